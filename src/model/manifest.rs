@@ -1,0 +1,73 @@
+//! What the cache needs to know of OCI manifests and indexes. Their bytes are always kept as they came.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Key, Repository};
+
+pub(crate) const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub(crate) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Manifest {
+    schema_version: Option<u32>,
+    media_type: Option<String>,
+    config: Option<Descriptor>,
+    layers: Option<Vec<Descriptor>>,
+    manifests: Option<Vec<Descriptor>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Descriptor {
+    #[serde(default)]
+    pub(crate) media_type: String,
+    pub(crate) digest: String,
+    #[serde(default)]
+    pub(crate) size: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) artifact_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) annotations: Option<BTreeMap<String, String>>,
+}
+
+/// Something that a manifest names.
+pub(crate) struct Part {
+    pub(crate) key: Key,
+    pub(crate) size: u64,
+    /// Registries need not hold foreign layers.
+    pub(crate) required: bool,
+}
+
+impl Manifest {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let manifest: Self = serde_json::from_slice(bytes).map_err(|error| format!("it is not a manifest ({error})"))?;
+        if manifest.schema_version.is_none() && manifest.config.is_none() && manifest.manifests.is_none() {
+            return Err("it is JSON, but not a manifest".to_owned());
+        }
+        Ok(manifest)
+    }
+
+    /// For a server that stated no usable type.
+    pub(crate) fn media_type(&self) -> &str {
+        self.media_type.as_deref().unwrap_or(if self.manifests.is_some() { INDEX } else { MANIFEST })
+    }
+
+    pub(crate) fn parts(&self, repository: &Repository) -> Vec<Part> {
+        let part = |descriptor: &Descriptor, key: fn(&Repository, Digest) -> Key| {
+            let foreign = ["nondistributable", ".foreign."].iter().any(|word| descriptor.media_type.contains(word));
+            Some(Part { key: key(repository, descriptor.digest.parse().ok()?), size: descriptor.size, required: !foreign })
+        };
+        let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
+        let blobs = self.config.iter().chain(self.layers.iter().flatten());
+        manifests.chain(blobs.filter_map(|descriptor| part(descriptor, Key::blob))).collect()
+    }
+
+    /// The first digest in an algorithm that the cache cannot check, and so cannot hold.
+    pub(crate) fn unsupported_digest(&self) -> Option<&str> {
+        let all = self.config.iter().chain(self.layers.iter().flatten()).chain(self.manifests.iter().flatten());
+        all.map(|descriptor| descriptor.digest.as_str()).find(|digest| digest.parse::<Digest>().is_err())
+    }
+}

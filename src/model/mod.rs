@@ -1,0 +1,38 @@
+//! Names, digests and the documents that hold them. No I/O.
+
+pub(crate) mod asset;
+mod digest;
+mod key;
+pub(crate) mod links;
+pub(crate) mod manifest;
+mod path;
+mod reference;
+mod repository;
+pub(crate) mod schematic;
+pub(crate) mod sniff;
+pub(crate) mod text;
+pub(crate) mod yaml;
+
+pub(crate) use digest::{Digest, Hasher};
+pub(crate) use key::{Key, Kind};
+pub(crate) use path::{Algorithm, AssetRequest, Endpoint, Target, View};
+pub(crate) use reference::parse_reference;
+pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};
+
+/// What is wrong with a name that a client or a person gave.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum NameError {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    MalformedDigest(String),
+    /// Well formed, but nothing could ever be there.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl NameError {
+    fn malformed(what: &str, given: &str, expected: &str) -> Self {
+        Self::Malformed(format!("malformed {what} {}: expected {expected}", text::quoted(given)))
+    }
+}

@@ -1,0 +1,180 @@
+//! A request's path, parsed once into what it asks for.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use super::{Key, Kind, NameError, Repository, asset, text};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Asset(AssetRequest),
+    /// Anything else that can be stored.
+    Object(Key),
+    Endpoint(Endpoint),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Endpoint {
+    Root,
+    Status,
+    StatusJson,
+    Health,
+    Ready,
+    Metrics,
+    RegistryPing,
+    Schematics,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AssetRequest {
+    /// The file as the client named it, without a checksum's suffix.
+    pub(crate) key: Key,
+    pub(crate) under_zstd: bool,
+    pub(crate) checksum: Option<Algorithm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum View {
+    Raw,
+    Zstd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Algorithm {
+    Sha256,
+    Sha512,
+}
+
+impl Target {
+    /// `namespace` is the registry that the request names outside its path.
+    pub(crate) fn parse(path: &str, namespace: Option<&str>) -> Result<Self, NameError> {
+        let decoded = segments(path);
+        let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+        let (under_zstd, segments) = match segments.as_slice() {
+            ["zstd", rest @ ..] => (true, rest),
+            all => (false, all),
+        };
+        let endpoint = match segments {
+            [] => Endpoint::Root,
+            ["status"] => Endpoint::Status,
+            ["status.json"] => Endpoint::StatusJson,
+            ["healthz"] => Endpoint::Health,
+            ["readyz"] => Endpoint::Ready,
+            ["metrics"] => Endpoint::Metrics,
+            ["v2"] => Endpoint::RegistryPing,
+            ["schematics"] => Endpoint::Schematics,
+            _ => return key_of(segments, namespace).map(|key| Self::of(key, under_zstd)),
+        };
+        Ok(Self::Endpoint(endpoint))
+    }
+
+    fn of(key: Key, under_zstd: bool) -> Self {
+        if key.kind() != Kind::Asset {
+            return Self::Object(key);
+        }
+        let summed = [(".sha256", Algorithm::Sha256), (".sha512", Algorithm::Sha512)]
+            .into_iter()
+            .find_map(|(suffix, algorithm)| Some((key.with_suffix(suffix, "")?, Some(algorithm))));
+        let (key, checksum) = summed.unwrap_or((key, None));
+        Self::Asset(AssetRequest { key, under_zstd, checksum })
+    }
+
+    /// Whether the clients of `path` expect a registry's errors, even if it does not parse.
+    pub(crate) fn is_registry_path(path: &str) -> bool {
+        segments(path).iter().find(|segment| *segment != "zstd").is_some_and(|first| first == "v2")
+    }
+}
+
+/// Splits before it decodes, so that an encoded slash never separates.
+fn segments(path: &str) -> Vec<Cow<'_, str>> {
+    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
+    path.split('/').filter(|segment| !segment.is_empty()).map(decode).collect()
+}
+
+pub(super) fn parse_key(path: &str) -> Result<Key, NameError> {
+    key_of(&path.split('/').filter(|segment| !segment.is_empty()).collect::<Vec<_>>(), None)
+}
+
+fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> {
+    let whole = || format!("/{}", segments.join("/"));
+    match *segments {
+        ["image", schematic, version, name] => Key::asset(schematic, version, name),
+        ["image", ..] => Err(NameError::malformed("path", &whole(), "/image/SCHEMATIC/VERSION/ASSET")),
+        ["pxe", schematic, version, name] => Key::pxe(schematic, version, name),
+        ["pxe", ..] => Err(NameError::malformed("path", &whole(), "/pxe/SCHEMATIC/VERSION/PLATFORM-ARCH")),
+        ["schematics", id] => Key::schematic(id),
+        ["versions"] => Ok(Key::new(Kind::Versions, &["/versions"])),
+        ["version", version, list @ ("extensions" | "overlays"), "official"] => Key::catalog(version, list),
+        ["talosctl", version] => Ok(Key::new(Kind::TalosctlList, &["/talosctl/", &asset::version(version)?])),
+        ["talosctl", version, name] => {
+            Ok(Key::new(Kind::Talosctl, &["/talosctl/", &asset::version(version)?, "/", &asset::file_name(name)?]))
+        }
+        ["secureboot", "signing-cert.pem"] | ["oci", "cosign", "signing-key.pub"] => {
+            Ok(Key::new(Kind::SigningKey, &[&whole()]))
+        }
+        ["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]
+            if route != "tags" || last == "list" =>
+        {
+            if name.iter().any(|segment| segment.contains('/')) {
+                return Err(NameError::malformed("path", &whole(), "no encoded slash"));
+            }
+            let repository = Repository::parse(namespace, &name.join("/"))?;
+            match route {
+                "manifests" if last.contains(':') => Ok(Key::manifest(&repository, last.parse()?)),
+                "manifests" => Key::tag(&repository, last),
+                "blobs" => Ok(Key::blob(&repository, last.parse()?)),
+                "referrers" => Ok(Key::referrers(&repository, last.parse()?)),
+                _ => Ok(Key::tags(&repository)),
+            }
+        }
+        _ => Err(NameError::Unknown(format!(
+            "{} is not a path of the factory; assets are at /image/SCHEMATIC/VERSION/ASSET",
+            text::quoted(&whole())
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn key(path: &str) -> Option<Key> {
+        match Target::parse(path, None).ok()? {
+            Target::Asset(request) => Some(request.key),
+            Target::Object(key) => Some(key),
+            Target::Endpoint(_) => None,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_spelling_of_an_asset_is_one_key(
+            schematic in "[0-9a-fA-F]{64}",
+            (v, version) in ("v?", "[1-9]\\.[1-9][0-9]?\\.[0-9](-alpha\\.[1-9])?"),
+            (arch, extension) in ("amd64|x86_64|i386", "(-secureboot)?(\\.iso|\\.raw\\.xz)?"),
+            (prefix, slash) in ("(/zstd)?", "/{1,3}"),
+        ) {
+            let path = format!("{prefix}{slash}image/{schematic}{slash}{v}{version}/metal-{arch}{extension}");
+            let canonical = format!("/image/{}/v{version}/metal-amd64{extension}", schematic.to_lowercase());
+            prop_assert_eq!(key(&path).map(|key| key.to_string()), Some(canonical));
+        }
+
+        #[test]
+        fn a_key_is_safe_as_a_path_and_reads_back(
+            start in "/(image/a{64}/v1\\.2\\.3|pxe/b{64}/1\\.2\\.3|talosctl/v1\\.2\\.3|v2|v2/ghcr\\.io)",
+            rest in "(/(\\.\\.|%2e%2e|%2f|%00|manifests|blobs|tags|list|sha256:c{64}|[a-c.:_-]{1,4}|\\PC{1,3})){1,4}",
+        ) {
+            if let Some(key) = key(&format!("{start}{rest}")) {
+                prop_assert!(key.as_str().bytes().all(|b| b.is_ascii_graphic() && !b"%?#\\\"".contains(&b)));
+                prop_assert!(key.as_str().split('/').skip(1).all(|segment| !matches!(segment, "" | "." | "..")));
+                prop_assert_eq!(key.as_str().parse(), Ok(key));
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A REF: whatever a person would paste to name something.
+
+use super::repository::is_host;
+use super::{FACTORY_HOST, Key, NameError, Repository, Target, asset, text};
+
+/// First segments of the factory's paths.
+const ROUTES: [&str; 10] =
+    ["image", "pxe", "schematics", "versions", "version", "talosctl", "secureboot", "oci", "v2", "zstd"];
+
+pub(crate) fn parse_reference(given: &str) -> Result<Key, NameError> {
+    let given = given.trim().trim_matches(['"', '\'']);
+    let bare = ["docker://", "oci://"].iter().find_map(|scheme| given.strip_prefix(scheme)).unwrap_or(given);
+    let (location, query) = bare.split('#').next().unwrap_or(bare).split_once('?').unwrap_or((bare, ""));
+    let location = location.split('#').next().unwrap_or(location);
+    let namespace = query.split('&').find_map(|pair| pair.strip_prefix("ns="));
+
+    if let Some((scheme, rest)) = location.split_once("://") {
+        if !["http", "https"].contains(&scheme.to_ascii_lowercase().as_str()) {
+            return Err(not_a_reference(given));
+        }
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let host = authority.rsplit('@').next().unwrap_or(authority);
+        return under_any_prefix(path, namespace).unwrap_or_else(|| {
+            if path.contains(':') { image(&format!("{host}/{path}")) } else { Err(not_a_reference(given)) }
+        });
+    }
+
+    let (first, rest) = location.split_once('/').unwrap_or((location, ""));
+    let tagged = location.rsplit('/').next().is_some_and(|last| last.contains(':'));
+    if first.is_empty() || first == "v2" || (ROUTES.contains(&first) && !tagged) {
+        factory_path(location, namespace)
+    } else if first.len() > 32 && first.bytes().all(|b| b.is_ascii_alphanumeric()) && !tagged {
+        factory_path(&format!("image/{location}"), None)
+    } else if is_host(first) && !rest.is_empty() {
+        // A URL without its scheme, unless a registry happens to have a repository with a route's name.
+        match factory_path(rest, namespace) {
+            Ok(key) => Ok(key),
+            Err(error) if !tagged && (rest.starts_with("image/") || rest.starts_with("pxe/")) => Err(error),
+            Err(_) => image(location),
+        }
+    } else if tagged {
+        image(&format!("{}/{location}", if names_installer(location) { FACTORY_HOST } else { "docker.io" }))
+    } else {
+        Err(not_a_reference(given))
+    }
+}
+
+/// A factory may sit under a path prefix, so its route may start at any segment.
+fn under_any_prefix(path: &str, namespace: Option<&str>) -> Option<Result<Key, NameError>> {
+    let segments: Vec<&str> = path.split('/').collect();
+    let starts = (0..segments.len()).filter(|&start| ROUTES.contains(&segments[start]));
+    let attempts: Vec<_> = starts.take(8).map(|start| factory_path(&segments[start..].join("/"), namespace)).collect();
+    attempts.iter().find(|attempt| attempt.is_ok()).or(attempts.first()).cloned()
+}
+
+fn factory_path(path: &str, namespace: Option<&str>) -> Result<Key, NameError> {
+    match Target::parse(path, namespace)? {
+        Target::Asset(request) => Ok(request.key),
+        Target::Object(key) => Ok(key),
+        Target::Endpoint(_) => Err(not_a_reference(path)),
+    }
+}
+
+fn names_installer(name: &str) -> bool {
+    name.split_once('/').is_some_and(|(first, rest)| {
+        first.contains("installer") && rest.split([':', '@']).next().is_some_and(|id| asset::schematic_id(id).is_ok())
+    })
+}
+
+/// `HOST/NAME[:TAG][@DIGEST]`. As in containerd, a digest overrides a tag.
+fn image(reference: &str) -> Result<Key, NameError> {
+    let (host, rest) = reference.split_once('/').ok_or_else(|| not_a_reference(reference))?;
+    let (rest, digest) = rest.split_once('@').map_or((rest, None), |(rest, digest)| (rest, Some(digest)));
+    let (name, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
+    let from_factory = host.eq_ignore_ascii_case(FACTORY_HOST);
+    let name = if from_factory { name.to_ascii_lowercase() } else { name.to_owned() };
+    let repository = Repository::parse(Some(host), &name)?;
+    match (digest, asset::version(tag)) {
+        (Some(digest), _) => Ok(Key::manifest(&repository, digest.parse()?)),
+        (None, Ok(version)) if from_factory => Key::tag(&repository, &version),
+        (None, _) => Key::tag(&repository, tag),
+    }
+}
+
+fn not_a_reference(given: &str) -> NameError {
+    NameError::Malformed(format!(
+        "{} is not a REF: expected a factory URL, /image/SCHEMATIC/VERSION/ASSET or an image such as \
+         ghcr.io/siderolabs/kubelet:v1.35.6",
+        text::quoted(given)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_people_paste_is_understood() {
+        let s = "ab".repeat(32);
+        let asset = format!("/image/{s}/v1.13.6/metal-amd64.raw.xz");
+        let installer = format!("/v2/installer/{s}/manifests/v1.13.6");
+        for (given, name) in [
+            (format!("https://me:pw@example.test/mirror/zstd{asset}?filename=x#top"), asset.clone()),
+            (format!("factory.talos.dev{asset}"), asset.clone()),
+            (format!(" {}/1.13.6/metal-x86_64.raw.xz ", s.to_uppercase()), asset),
+            (format!("factory.talos.dev/installer/{}:1.13.6", s.to_uppercase()), installer.clone()),
+            (format!("installer/{s}:v1.13.6"), installer.clone()),
+            (installer.clone(), installer),
+            ("docker://busybox:1".into(), "/v2/docker.io/library/busybox/manifests/1".into()),
+            ("localhost:5000/a/b".into(), "/v2/localhost:5000/a/b/manifests/latest".into()),
+            (format!("ghcr.io/a:v1@sha256:{s}"), format!("/v2/ghcr.io/a/manifests/sha256:{s}")),
+            ("talosctl/1.13.6".into(), "/talosctl/v1.13.6".into()),
+        ] {
+            assert_eq!(parse_reference(&given).map(|key| key.to_string()), Ok(name), "{given}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for given in ["", "/", "hello", "two words", "metal-amd64.iso", "ftp://host/versions", "/image/x/v1.0.0/a"] {
+            assert!(parse_reference(given).is_err(), "{given}");
+        }
+    }
+}
