@@ -1,0 +1,85 @@
+//! Checks xz files, derives seekable zstd from them, and reads that back at any offset.
+//!
+//! Everything here blocks, and reads by position because descriptors are shared.
+
+mod disk;
+mod frame;
+mod frame_cache;
+mod plan;
+mod seek_table;
+mod transcode;
+mod workers;
+mod xz_decode;
+mod xz_index;
+
+#[cfg(test)]
+mod tests;
+
+use std::{fs::File, io};
+
+pub(crate) use disk::Disk;
+pub(crate) use transcode::{derive, verify};
+use xz_index::IndexError;
+
+const MIB: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CodecError {
+    #[error("{0}")]
+    Damaged(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("decoding was cancelled")]
+    Cancelled,
+    #[error("cannot read the compressed disk: {0}")]
+    Read(io::Error),
+    #[error("cannot write the zstd file: {0}")]
+    Write(io::Error),
+}
+
+impl CodecError {
+    /// A file that ends before its recorded size is damaged, and reading it again will not help.
+    fn reading(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof {
+            Self::Damaged("the compressed disk is shorter than its recorded size".into())
+        } else {
+            Self::Read(error)
+        }
+    }
+}
+
+impl From<IndexError> for CodecError {
+    fn from(error: IndexError) -> Self {
+        match error {
+            IndexError::Damaged(cause) => Self::Damaged(format!("the xz file {cause}")),
+            IndexError::TooLarge(cause) => Self::TooLarge(format!("the xz file {cause}")),
+            IndexError::Read(error) => Self::reading(error),
+        }
+    }
+}
+
+/// The limits of one full decode.
+pub(crate) struct Job<'a> {
+    pub max_disk_size: u64,
+    /// The most threads that decode. Fewer do when the memory limit requires it.
+    pub threads: usize,
+    pub cancelled: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl Job<'_> {
+    fn check_cancelled(&self) -> Result<(), CodecError> {
+        if (self.cancelled)() { Err(CodecError::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// Checks the header, index and footer of every stream without decoding, and returns the decompressed size.
+pub(crate) fn check_index(xz: &File, size: u64) -> Result<u64, CodecError> {
+    xz_index::walk(xz, size, |_| Ok(()))
+}
+
+/// Checks as much of the last stream as lies in `tail`, the end of a file.
+///
+/// A tail of nothing but zeros is refused: it is far likelier to be damage than stream padding.
+pub(crate) fn check_footer(tail: &[u8]) -> Result<(), CodecError> {
+    Ok(xz_index::check_tail(tail)?)
+}

@@ -1,0 +1,74 @@
+//! Runs tasks on several threads, and hands back what they emit in the tasks' order.
+
+use std::{
+    io,
+    sync::mpsc::{Receiver, sync_channel},
+    thread,
+};
+
+use super::CodecError;
+
+/// Passes one output to the consumer. Fails once the consumer has left, which is how a worker learns to stop.
+pub(super) type Emit<'a, T> = &'a dyn Fn(T) -> Result<(), CodecError>;
+
+/// `None` ends a task.
+type Message<T> = Result<Option<T>, CodecError>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Workers {
+    pub threads: usize,
+    /// How many outputs each thread may queue.
+    pub backlog: usize,
+}
+
+impl Workers {
+    /// Deals `tasks` out in turn to workers made by `new_worker`, while `consume` runs on this thread.
+    pub(super) fn run<Task: Sync, T: Send, Worker, R>(
+        self,
+        tasks: &[Task],
+        new_worker: impl Fn() -> Worker + Sync,
+        consume: impl FnOnce(&mut Outputs<T>) -> Result<R, CodecError>,
+    ) -> Result<R, CodecError>
+    where
+        Worker: FnMut(&Task, Emit<T>) -> Result<(), CodecError>,
+    {
+        let threads = self.threads.min(tasks.len()).max(1);
+        let new_worker = &new_worker;
+        thread::scope(|scope| {
+            let mut outputs = Outputs { queues: Vec::new(), task: 0 };
+            for first in 0..threads {
+                let (sender, queue) = sync_channel(self.backlog);
+                outputs.queues.push(queue);
+                let work = move || {
+                    let mut worker = new_worker();
+                    let emit = |output| sender.send(Ok(Some(output))).map_err(|_| CodecError::Cancelled);
+                    for task in tasks.iter().skip(first).step_by(threads) {
+                        let outcome = worker(task, &emit);
+                        let failed = outcome.is_err();
+                        if sender.send(outcome.map(|()| None)).is_err() || failed {
+                            break;
+                        }
+                    }
+                };
+                thread::Builder::new().name("codec".into()).spawn_scoped(scope, work).map_err(|error| {
+                    CodecError::Read(io::Error::new(error.kind(), format!("cannot start a thread: {error}")))
+                })?;
+            }
+            consume(&mut outputs)
+        })
+    }
+}
+
+pub(super) struct Outputs<T> {
+    queues: Vec<Receiver<Message<T>>>,
+    task: usize,
+}
+
+impl<T> Outputs<T> {
+    /// The current task's next output. `None` says that the task succeeded, and moves on to the next.
+    pub(super) fn next_of_task(&mut self) -> Result<Option<T>, CodecError> {
+        let output = self.queues[self.task % self.queues.len()].recv().map_err(|_| CodecError::Cancelled)??;
+        self.task += usize::from(output.is_none());
+        Ok(output)
+    }
+}

@@ -1,0 +1,316 @@
+//! The xz container: finds the blocks from the indexes, and frames some of them as a stream of their own.
+//!
+//! This file imports nothing from the crate, so that a fuzz target can include it by path.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read},
+    ops::Range,
+    os::unix::fs::FileExt,
+};
+
+const HEADER_MAGIC: &[u8; 6] = b"\xfd7zXZ\0";
+const FOOTER_MAGIC: &[u8; 2] = b"YZ";
+/// The length of a stream header, and of a footer.
+const EDGE: u64 = 12;
+/// The format's least: a block header alone is longer.
+const MIN_BLOCK: u64 = 5;
+/// Each stream costs several reads, so their number bounds the time of a walk.
+const MAX_STREAMS: u32 = 1 << 18;
+/// Smaller blocks are gathered until they hold this much, so that tiny blocks do not make tiny frames.
+const PIECE_SIZE: u64 = 1 << 20;
+/// Bounds the index that is built in memory for one piece.
+const MAX_PIECE_BLOCKS: u16 = 4096;
+
+/// The messages continue "the xz file".
+#[derive(Debug)]
+pub(crate) enum IndexError {
+    Damaged(&'static str),
+    TooLarge(String),
+    Read(io::Error),
+}
+
+pub(crate) trait ReadAt {
+    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+}
+
+impl ReadAt for File {
+    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+}
+
+impl ReadAt for [u8] {
+    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..));
+        rest.unwrap_or_default().read_exact(buffer)
+    }
+}
+
+/// Reads a range of a source in order. A source that ends inside the range is an error.
+pub(crate) struct Section<'a, S: ?Sized>(pub &'a S, pub Range<u64>);
+
+impl<S: ReadAt + ?Sized> Read for Section<'_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(source, range) = self;
+        let length = buffer.len().min(usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
+        source.fill(&mut buffer[..length], range.start)?;
+        range.start += length as u64;
+        Ok(length)
+    }
+}
+
+/// One block, or a run of small blocks of one stream, which can be decoded without the rest of the file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Piece {
+    /// Where the blocks are in the file.
+    pub blocks: Range<u64>,
+    /// Where their index records are.
+    pub records: Range<u64>,
+    /// Decompressed.
+    pub size: u64,
+    pub count: u16,
+    /// The stream's check type.
+    pub check: u8,
+}
+
+impl Piece {
+    /// The piece as a whole stream, since liblzma's bindings decode nothing smaller.
+    ///
+    /// The records are the file's own, so the decoder also checks them against the blocks.
+    pub(crate) fn as_stream<'a, S: ReadAt + ?Sized>(&self, source: &'a S) -> io::Result<impl Read + use<'a, S>> {
+        let flags = [0, self.check];
+        let header = [&HEADER_MAGIC[..], &flags, &crc(&flags)].concat();
+
+        let mut trailer = match self.count.to_le_bytes() {
+            [count @ ..0x80, 0] => vec![0, count],
+            [low, high] => vec![0, low | 0x80, (high << 1) | (low >> 7)],
+        };
+        Section(source, self.records.clone()).read_to_end(&mut trailer)?;
+        trailer.resize(trailer.len().next_multiple_of(4), 0);
+        let words = u32::try_from(trailer.len() / 4).map_err(io::Error::other)?;
+        trailer.extend(crc(&trailer));
+        let fields = [&words.to_le_bytes()[..], &flags].concat();
+        trailer.extend([&crc(&fields)[..], &fields, FOOTER_MAGIC].concat());
+
+        Ok(io::Cursor::new(header).chain(Section(source, self.blocks.clone())).chain(io::Cursor::new(trailer)))
+    }
+}
+
+/// Checks every stream, last first, passes each piece to `visit`, and returns the decompressed size.
+pub(crate) fn walk<S: ReadAt + ?Sized, E: From<IndexError>>(
+    source: &S,
+    size: u64,
+    mut visit: impl FnMut(Piece) -> Result<(), E>,
+) -> Result<u64, E> {
+    let (mut end, mut total) = (size, 0);
+    for _ in 0..MAX_STREAMS {
+        let footer = Footer::before(source, end)?;
+        let index = footer.index().ok_or(IndexError::Damaged("has an index that is longer than the file"))?;
+        // The first pass finds where the blocks start, and vouches for the records before any is passed on.
+        let sums = read_index(source, index.clone(), |_| Ok::<_, IndexError>(()))?;
+        end = sums.stream_start(&index).ok_or(IndexError::Damaged("is shorter than the blocks its index lists"))?;
+        check_header(source, end, footer.check)?;
+        total = add(total, sums.size)?;
+        gather_pieces(source, index, end + EDGE, footer.check, &mut visit)?;
+        if end == 0 {
+            return Ok(total);
+        }
+    }
+    Err(IndexError::TooLarge(format!("has more than the limit of {MAX_STREAMS} streams")).into())
+}
+
+/// Checks the last stream's footer, then its index and its header if they too lie in `tail`.
+pub(crate) fn check_tail(tail: &[u8]) -> Result<(), IndexError> {
+    let footer = Footer::before(tail, tail.len() as u64)?;
+    let Some(index) = footer.index() else { return Ok(()) };
+    let sums = read_index(tail, index.clone(), |_| Ok::<_, IndexError>(()))?;
+    sums.stream_start(&index).map_or(Ok(()), |start| check_header(tail, start, footer.check))
+}
+
+fn gather_pieces<S: ReadAt + ?Sized, E: From<IndexError>>(
+    source: &S,
+    index: Range<u64>,
+    mut offset: u64,
+    check: u8,
+    visit: &mut impl FnMut(Piece) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut open: Option<Piece> = None;
+    read_index(source, index, |record| {
+        let is_complete =
+            |piece: &mut Piece| piece.size.max(record.size) >= PIECE_SIZE || piece.count == MAX_PIECE_BLOCKS;
+        if let Some(piece) = open.take_if(is_complete) {
+            visit(piece)?;
+        }
+        let piece =
+            open.get_or_insert(Piece { blocks: offset..offset, records: record.at.clone(), check, ..Piece::default() });
+        offset = add(offset, record.length)?;
+        piece.blocks.end = offset;
+        piece.records.end = record.at.end;
+        piece.size += record.size;
+        piece.count += 1;
+        Ok::<_, E>(())
+    })?;
+    open.map_or(Ok(()), visit)
+}
+
+struct Footer {
+    start: u64,
+    index_length: u64,
+    check: u8,
+}
+
+impl Footer {
+    /// Reads the footer that ends at `end`, or where the stream padding before `end` begins.
+    fn before<S: ReadAt + ?Sized>(source: &S, end: u64) -> Result<Self, IndexError> {
+        const MISSING: IndexError = IndexError::Damaged("lacks a stream footer, so it is cut short or is not xz");
+        let start = skip_padding(source, end)?.checked_sub(EDGE).ok_or(MISSING)?;
+        let bytes = read_edge(source, start)?;
+        if !bytes.ends_with(FOOTER_MAGIC) {
+            return Err(MISSING);
+        }
+        if bytes[..4] != crc(&bytes[4..10]) {
+            return Err(IndexError::Damaged("has a stream footer that fails its checksum"));
+        }
+        let [_, _, _, _, a, b, c, d, 0, check @ ..16, _, _] = bytes else {
+            return Err(IndexError::Damaged("has unknown stream flags"));
+        };
+        Ok(Self { start, index_length: (u64::from(u32::from_le_bytes([a, b, c, d])) + 1) * 4, check })
+    }
+
+    fn index(&self) -> Option<Range<u64>> {
+        Some(self.start.checked_sub(self.index_length)?..self.start)
+    }
+}
+
+/// Steps back from `end` over whole groups of four zeros.
+fn skip_padding<S: ReadAt + ?Sized>(source: &S, mut end: u64) -> Result<u64, IndexError> {
+    let mut buffer = [0; 4096];
+    loop {
+        let length = buffer.len().min(usize::try_from(end).unwrap_or(usize::MAX));
+        let chunk = &mut buffer[..length];
+        source.fill(chunk, end - length as u64).map_err(IndexError::Read)?;
+        let padding = chunk.rchunks_exact(4).take_while(|group| *group == [0; 4]).count() * 4;
+        end -= padding as u64;
+        if padding < buffer.len() {
+            return Ok(end);
+        }
+    }
+}
+
+fn check_header<S: ReadAt + ?Sized>(source: &S, start: u64, check: u8) -> Result<(), IndexError> {
+    let bytes = read_edge(source, start)?;
+    if !bytes.starts_with(HEADER_MAGIC) {
+        return Err(IndexError::Damaged("lacks a stream header where its index places one"));
+    }
+    if bytes[6..8] != [0, check] || bytes[8..] != crc(&[0, check]) {
+        return Err(IndexError::Damaged("has a stream header that disagrees with its footer"));
+    }
+    Ok(())
+}
+
+fn read_edge<S: ReadAt + ?Sized>(source: &S, start: u64) -> Result<[u8; 12], IndexError> {
+    let mut bytes = [0; 12];
+    source.fill(&mut bytes, start).map_err(IndexError::Read)?;
+    Ok(bytes)
+}
+
+struct Record {
+    /// Where the record itself is.
+    at: Range<u64>,
+    /// Of the block in the file, with its padding.
+    length: u64,
+    size: u64,
+}
+
+#[derive(Default)]
+struct Sums {
+    length: u64,
+    size: u64,
+}
+
+impl Sums {
+    fn stream_start(&self, index: &Range<u64>) -> Option<u64> {
+        index.start.checked_sub(self.length)?.checked_sub(EDGE)
+    }
+}
+
+const MALFORMED: IndexError = IndexError::Damaged("has a malformed index");
+
+fn read_index<S: ReadAt + ?Sized, E: From<IndexError>>(
+    source: &S,
+    index: Range<u64>,
+    mut visit: impl FnMut(Record) -> Result<(), E>,
+) -> Result<Sums, E> {
+    let body = index.start..index.end - 4;
+    let mut reader =
+        IndexReader { bytes: BufReader::new(Section(source, body.clone())), rest: body, crc: crc32fast::Hasher::new() };
+    let mut sums = Sums::default();
+    reader.zero()?;
+    for _ in 0..reader.number()? {
+        let start = reader.rest.start;
+        let (unpadded, size) = (reader.number()?, reader.number()?);
+        if unpadded < MIN_BLOCK {
+            return Err(MALFORMED.into());
+        }
+        let length = unpadded.next_multiple_of(4);
+        sums = Sums { length: add(sums.length, length)?, size: add(sums.size, size)? };
+        visit(Record { at: start..reader.rest.start, length, size })?;
+    }
+    if reader.rest.end - reader.rest.start > 3 {
+        return Err(MALFORMED.into());
+    }
+    while !reader.rest.is_empty() {
+        reader.zero()?;
+    }
+    let mut stored = [0; 4];
+    source.fill(&mut stored, reader.rest.end).map_err(IndexError::Read)?;
+    if stored != reader.crc.finalize().to_le_bytes() {
+        return Err(IndexError::Damaged("has an index that fails its checksum").into());
+    }
+    Ok(sums)
+}
+
+struct IndexReader<R> {
+    bytes: R,
+    rest: Range<u64>,
+    crc: crc32fast::Hasher,
+}
+
+impl<R: Read> IndexReader<R> {
+    fn byte(&mut self) -> Result<u8, IndexError> {
+        self.rest.next().ok_or(MALFORMED)?;
+        let mut byte = [0];
+        self.bytes.read_exact(&mut byte).map_err(IndexError::Read)?;
+        self.crc.update(&byte);
+        Ok(byte[0])
+    }
+
+    fn zero(&mut self) -> Result<(), IndexError> {
+        if self.byte()? == 0 { Ok(()) } else { Err(MALFORMED) }
+    }
+
+    /// Up to 63 bits, seven to a byte, in the shortest form only.
+    fn number(&mut self) -> Result<u64, IndexError> {
+        let mut value = 0;
+        for shift in (0..63).step_by(7) {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            match byte {
+                0 if shift > 0 => break,
+                ..0x80 => return Ok(value),
+                _ => {}
+            }
+        }
+        Err(MALFORMED)
+    }
+}
+
+/// The format keeps every size and sum below 2^63.
+fn add(a: u64, b: u64) -> Result<u64, IndexError> {
+    a.checked_add(b).filter(|sum| sum >> 63 == 0).ok_or(IndexError::Damaged("has an index whose sizes overflow"))
+}
+
+fn crc(bytes: &[u8]) -> [u8; 4] {
+    crc32fast::hash(bytes).to_le_bytes()
+}
