@@ -1,0 +1,145 @@
+//! Reading blobs, keeping the busy ones open, and dropping those found damaged.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{Entry, Store, StoreError, layout};
+use crate::model::{Digest, Key};
+use crate::sys;
+
+/// Leaves nearly all descriptors to clients.
+const MOST_KEPT_OPEN: usize = 128;
+const KEPT_OPEN_FOR: Duration = Duration::from_secs(2);
+const SCAN_STEP: usize = 256 << 10;
+
+/// An open file that any number of readers share, by position.
+pub(crate) struct Blob {
+    file: Arc<File>,
+    longest: u64,
+    mapping: OnceLock<Option<Bytes>>,
+}
+
+impl Blob {
+    pub(super) fn new(file: File, longest: u64) -> Arc<Self> {
+        Arc::new(Self { file: Arc::new(file), longest, mapping: OnceLock::new() })
+    }
+
+    pub(crate) fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
+    /// See [`sys::map`]. `None` where the file cannot be mapped.
+    pub(crate) fn mapping(&self) -> Option<&Bytes> {
+        self.mapping.get_or_init(|| sys::map(&self.file, self.longest).ok()).as_ref()
+    }
+
+    pub(crate) fn read(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        let mut buffer = vec![0; length];
+        self.file.read_exact_at(&mut buffer, offset)?;
+        Ok(buffer.into())
+    }
+
+    /// Hands over the first `size` bytes, in order.
+    pub(crate) fn scan<E: From<io::Error>>(
+        &self,
+        size: u64,
+        mut visit: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut buffer = vec![0; usize::try_from(size).map_or(SCAN_STEP, |size| size.min(SCAN_STEP))];
+        for offset in (0..size).step_by(SCAN_STEP) {
+            let part = &mut buffer[..usize::try_from(size - offset).map_or(SCAN_STEP, |left| left.min(SCAN_STEP))];
+            self.file.read_exact_at(part, offset)?;
+            visit(part)?;
+        }
+        Ok(())
+    }
+}
+
+/// The entries that keep their blob open, oldest first.
+#[derive(Default)]
+pub(super) struct OpenBlobs(Mutex<VecDeque<Weak<Entry>>>);
+
+impl Store {
+    /// The blob of a busy entry, without touching the disk.
+    pub(crate) fn reuse(entry: &Entry) -> Option<Arc<Blob>> {
+        let blob = entry.open_blob.read().clone()?;
+        blob.file.metadata().is_ok_and(|metadata| metadata.len() == entry.size && metadata.nlink() > 0).then_some(blob)
+    }
+
+    /// Opens an entry's blob, and keeps it open for [`Self::reuse`].
+    pub(crate) fn open_to_serve(&self, entry: &Arc<Entry>) -> Result<Arc<Blob>, StoreError> {
+        let blob = self.open_blob(entry)?;
+        if entry.open_blob.write().replace(Arc::clone(&blob)).is_none() {
+            let mut open = self.open_blobs.0.lock();
+            open.push_back(Arc::downgrade(entry));
+            if open.len() > MOST_KEPT_OPEN
+                && let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade())
+            {
+                oldest.open_blob.write().take();
+            }
+        }
+        Ok(blob)
+    }
+
+    /// A blob that is missing or has the wrong length loses its names.
+    pub(crate) fn open_blob(&self, entry: &Entry) -> Result<Arc<Blob>, StoreError> {
+        let (file, fault) = match fs_err::File::open(self.layout.blob(entry.digest)) {
+            Ok(file) if file.metadata()?.len() == entry.size => return Ok(Blob::new(file.into_file(), entry.size)),
+            Ok(file) => (Some(file.into_file()), "of the wrong length"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (None, "missing"),
+            Err(error) => return Err(error.into()),
+        };
+        for name in self.discard(entry.digest, file.as_ref()) {
+            tracing::warn!("{name} is no longer stored: its file is {fault}");
+        }
+        Err(StoreError::Lost(fault))
+    }
+
+    pub(crate) fn close_idle_blobs(&self) {
+        self.open_blobs.0.lock().retain(|entry| {
+            let Some(entry) = entry.upgrade() else { return false };
+            let busy = entry.idle_for() < KEPT_OPEN_FOR;
+            if !busy {
+                entry.open_blob.write().take();
+            }
+            busy
+        });
+    }
+
+    /// Sets a damaged blob aside and drops every name for it, which it returns. `examined` is the file that was found
+    /// damaged, or `None` if it was missing: a sound copy may have arrived since.
+    pub(crate) fn discard(&self, digest: Digest, examined: Option<&File>) -> Vec<Key> {
+        let mut edit = self.edit();
+        let path = self.layout.blob(digest);
+        if let Ok(current) = std::fs::metadata(&path)
+            && !examined.and_then(|file| file.metadata().ok()).is_some_and(|file| layout::same_file(&file, &current))
+        {
+            return Vec::new();
+        }
+        let mut names: Vec<Key> =
+            edit.ledger.entries().filter(|entry| entry.digest == digest).map(|entry| entry.name.clone()).collect();
+        if names.is_empty() {
+            return names;
+        }
+        names.sort_unstable();
+        for name in &names {
+            edit.set(name, None);
+        }
+        if examined.is_some() {
+            let _ = self.layout.set_aside(&path, &digest.hex());
+        }
+        if let Err(error) = edit.commit_regardless() {
+            tracing::warn!("cannot record that {digest} is damaged: {error}");
+        }
+        self.damaged.fetch_add(1, Ordering::Relaxed);
+        names
+    }
+}

@@ -1,0 +1,218 @@
+//! A change to the names, all or nothing.
+//!
+//! A blob is durable before the journal names it, and is deleted only after the journal has let go of it. So a crash
+//! leaves at worst a blob without a name, which the next start sweeps away.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::error::is_disk_full;
+use super::journal::Change;
+use super::ledger::{Ledger, layer_digest};
+use super::{Entry, Record, Sealed, Store, StoreError, layout};
+use crate::model::{Digest, Key, Kind};
+
+/// Keeps other edits out until it is committed or dropped. Dropping it undoes it.
+pub(crate) struct Edit<'a> {
+    store: &'a Store,
+    pub(super) ledger: MutexGuard<'a, Ledger>,
+    /// What each touched name was at the start.
+    earlier: HashMap<Key, Option<Arc<Entry>>>,
+    blobs: Vec<Sealed>,
+}
+
+impl Store {
+    pub(crate) fn edit(&self) -> Edit<'_> {
+        Edit { store: self, ledger: self.ledger.lock(), earlier: HashMap::new(), blobs: Vec::new() }
+    }
+}
+
+impl Edit<'_> {
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.ledger.get(key).cloned()
+    }
+
+    /// The size of a blob that some name already has.
+    pub(crate) fn blob_size(&self, digest: Digest) -> Option<u64> {
+        self.ledger.blob_size(digest)
+    }
+
+    /// Offers the bytes for a record of this edit. They are dropped if none needs them.
+    pub(crate) fn supply(&mut self, blob: Sealed) {
+        self.blobs.push(blob);
+    }
+
+    /// Sets a name, whose blob must be stored or supplied.
+    pub(crate) fn put(&mut self, mut record: Record) {
+        // A cycle would have no root to list, evict or remove it by.
+        record.children.retain(|child| !self.ledger.reaches(child, &record.name));
+        let entry = Entry::new(record);
+        if let Some(earlier) = self.ledger.get(&entry.name).filter(|earlier| earlier.digest == entry.digest) {
+            entry.succeed(earlier);
+        }
+        self.set(&entry.name, Some(Arc::clone(&entry)));
+        // Each repository whose manifest names a stored layer gets its own name for it, and so its own claim on it.
+        for digest in entry.children.iter().filter_map(layer_digest).chain([entry.digest]) {
+            let Some(size) = self.ledger.blob_size(digest) else { continue };
+            for name in self.ledger.layer_names(digest).to_vec() {
+                if self.ledger.get(&name).is_none() {
+                    self.set(&name, Some(Entry::new(Record::new(name.clone(), digest, size))));
+                }
+            }
+        }
+    }
+
+    /// Changes a stored record. Returns whether there is one.
+    pub(crate) fn update(&mut self, key: &Key, change: impl FnOnce(&mut Record)) -> bool {
+        let Some(earlier) = self.ledger.get(key).map(|entry| entry.to_record()) else { return false };
+        let mut record = earlier.clone();
+        change(&mut record);
+        if record != earlier {
+            self.put(record);
+        }
+        true
+    }
+
+    /// Removes a name, and whatever under it is neither pinned nor needed by another.
+    pub(crate) fn remove(&mut self, key: &Key) {
+        self.remove_sparing(key, |_| false);
+    }
+
+    pub(super) fn remove_sparing(&mut self, key: &Key, spared: impl Fn(&Key) -> bool) {
+        let mut pending = vec![key.clone()];
+        while let Some(key) = pending.pop() {
+            let Some(removed) = self.set(&key, None) else { continue };
+            let orphans = removed.children.iter().filter(|child| !self.ledger.has_parent(child) && !spared(child));
+            pending.extend(orphans.filter(|child| self.ledger.get(child).is_some_and(|entry| !entry.pinned)).cloned());
+        }
+    }
+
+    pub(crate) fn has_parent(&self, key: &Key) -> bool {
+        self.ledger.has_parent(key)
+    }
+
+    pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
+        let earlier = self.ledger.set(key, entry);
+        self.earlier.entry(key.clone()).or_insert_with(|| earlier.clone());
+        earlier
+    }
+
+    pub(crate) fn commit(self) -> Result<(), StoreError> {
+        self.finish(false)
+    }
+
+    /// For names that must not be served again: they go even if the disk will not record it.
+    pub(super) fn commit_regardless(self) -> Result<(), StoreError> {
+        self.finish(true)
+    }
+
+    fn finish(mut self, regardless: bool) -> Result<(), StoreError> {
+        self.remove_orphaned_views();
+        let change = self.change();
+        let store = self.store;
+        let mut journal = store.journal.lock();
+
+        let mut placed = Vec::new();
+        let mut recorded = self.place_blobs(&mut placed);
+        if recorded.is_ok() {
+            self.changed_assets().filter_map(|(earlier, _)| earlier).for_each(|entry| store.unlink(entry));
+            recorded = journal.append(&change);
+        }
+        // On a full disk the only way to make room for the line is to delete first.
+        let delete_first = change.put.is_empty() && recorded.as_ref().is_err_and(is_disk_full);
+        if recorded.is_err() && !regardless && !delete_first {
+            self.changed_assets().filter_map(|(earlier, _)| earlier).for_each(|entry| store.link(entry));
+            for digest in placed {
+                let _ = std::fs::remove_file(store.layout.blob(digest));
+            }
+            return Ok(recorded?);
+        }
+
+        self.publish();
+        if delete_first {
+            // If this fails too, the next start finds the blobs missing and drops their names.
+            let _ = journal.append(&change);
+            return Ok(());
+        }
+        if journal.is_mostly_outdated(self.ledger.entries().len() as u64)
+            && let Err(error) = journal.rewrite(&store.layout, self.ledger.entries().map(|entry| entry.to_record()))
+        {
+            tracing::warn!("cannot shorten names.log: {error}");
+        }
+        Ok(recorded?)
+    }
+
+    fn remove_orphaned_views(&mut self) {
+        let former_children = self.earlier.values().flatten().flat_map(|entry| &entry.children);
+        let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind() == Kind::View);
+        let orphans: Vec<Key> = views.filter(|view| !self.ledger.has_parent(view)).cloned().collect();
+        for view in orphans {
+            self.set(&view, None);
+        }
+    }
+
+    fn change(&self) -> Change {
+        let mut change = Change::default();
+        for (key, earlier) in &self.earlier {
+            match self.ledger.get(key) {
+                Some(entry) => change.put.push(entry.to_record()),
+                None if earlier.is_some() => change.remove.push(key.clone()),
+                None => {}
+            }
+        }
+        let used = std::mem::take(&mut *self.store.recently_used.lock());
+        change.used = used.into_iter().filter_map(|key| self.ledger.get(&key).map(|entry| (key, entry.take_use()))).collect();
+        change
+    }
+
+    /// Moves the supplied blobs that are needed into place, and notes them in `placed`.
+    fn place_blobs(&mut self, placed: &mut Vec<Digest>) -> io::Result<()> {
+        let layout = &self.store.layout;
+        for blob in &self.blobs {
+            let path = layout.blob(blob.digest());
+            let present = std::fs::metadata(&path).is_ok_and(|metadata| metadata.len() == blob.size());
+            if !present && self.ledger.blob_size(blob.digest()).is_some() {
+                layout.create_directory(&layout.blobs())?;
+                fs_err::rename(blob.path(), path)?;
+                placed.push(blob.digest());
+            }
+        }
+        if placed.is_empty() { Ok(()) } else { layout::sync_directory(&layout.blobs()) }
+    }
+
+    /// Each asset whose bytes this edit changes, as it was and as it is.
+    fn changed_assets(&self) -> impl Iterator<Item = (Option<&Arc<Entry>>, Option<&Arc<Entry>>)> {
+        let assets = self.earlier.iter().filter(|(key, _)| key.kind() == Kind::Asset);
+        let both = assets.map(|(key, earlier)| (earlier.as_ref(), self.ledger.get(key)));
+        both.filter(|(earlier, now)| earlier.map(|entry| entry.digest) != now.map(|entry| entry.digest))
+    }
+
+    fn publish(&mut self) {
+        let store = self.store;
+        self.changed_assets().filter_map(|(_, now)| now).for_each(|entry| store.link(entry));
+        let mut released = HashSet::new();
+        for (key, earlier) in self.earlier.drain() {
+            match self.ledger.get(&key) {
+                Some(entry) => drop(store.index.insert(key, Arc::clone(entry))),
+                None => drop(store.index.remove(&key)),
+            }
+            released.extend(earlier.map(|entry| entry.digest));
+        }
+        for digest in released.into_iter().filter(|digest| self.ledger.blob_size(*digest).is_none()) {
+            let _ = std::fs::remove_file(store.layout.blob(digest));
+        }
+        // Their bytes now count as stored, and must stop counting as reserved before anyone else looks.
+        self.blobs.clear();
+    }
+}
+
+impl Drop for Edit<'_> {
+    fn drop(&mut self) {
+        for (key, earlier) in self.earlier.drain() {
+            self.ledger.set(&key, earlier);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The names as a graph, and the bytes that they add up to. No I/O.
+
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Entry, distinct_bytes};
+use crate::model::{Digest, Key, Kind};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: HashMap<Key, Arc<Entry>>,
+    /// How many entries list each name as a child, whether or not it is stored.
+    parents: HashMap<Key, u32>,
+    /// The names under which stored manifests refer to a layer.
+    layer_names: HashMap<Digest, Vec<Key>>,
+    blobs: HashMap<Digest, BlobUse>,
+    bytes: u64,
+    views: u64,
+    pinned_bytes: Option<u64>,
+}
+
+struct BlobUse {
+    size: u64,
+    names: u32,
+}
+
+impl Ledger {
+    pub(super) fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
+        self.entries.get(key)
+    }
+
+    pub(super) fn entries(&self) -> impl ExactSizeIterator<Item = &Arc<Entry>> {
+        self.entries.values()
+    }
+
+    pub(super) fn has_parent(&self, key: &Key) -> bool {
+        self.parents.contains_key(key)
+    }
+
+    pub(super) fn layer_names(&self, digest: Digest) -> &[Key] {
+        self.layer_names.get(&digest).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn blob_size(&self, digest: Digest) -> Option<u64> {
+        self.blobs.get(&digest).map(|blob| blob.size)
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn object_count(&self) -> u64 {
+        self.entries.len() as u64 - self.views
+    }
+
+    pub(super) fn pinned(&self) -> impl Iterator<Item = &Key> {
+        self.entries().filter(|entry| entry.pinned).map(|entry| &entry.name)
+    }
+
+    pub(super) fn pinned_bytes(&mut self) -> u64 {
+        let bytes = self.pinned_bytes.unwrap_or_else(|| distinct_bytes(self.closure(self.pinned())));
+        *self.pinned_bytes.insert(bytes)
+    }
+
+    /// The stored entries among `keys` and under them, each once.
+    pub(super) fn closure<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> Vec<&Arc<Entry>> {
+        let mut pending: Vec<&Arc<Entry>> = keys.into_iter().filter_map(|key| self.get(key)).collect();
+        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        while let Some(entry) = pending.pop() {
+            if seen.insert(&entry.name) {
+                pending.extend(entry.children.iter().filter_map(|child| self.get(child)));
+                found.push(entry);
+            }
+        }
+        found
+    }
+
+    /// Whether `target` is `from`, or is listed anywhere under it.
+    pub(super) fn reaches(&self, from: &Key, target: &Key) -> bool {
+        from == target || self.closure([from]).iter().any(|entry| entry.children.contains(target))
+    }
+
+    /// Sets or clears one name and nothing else. Returns what it was.
+    pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
+        self.pinned_bytes = None;
+        let earlier = match entry {
+            Some(entry) => {
+                self.count_in(&entry);
+                self.entries.insert(entry.name.clone(), entry)
+            }
+            None => self.entries.remove(key),
+        };
+        if let Some(earlier) = &earlier {
+            self.count_out(earlier);
+        }
+        earlier
+    }
+
+    fn count_in(&mut self, entry: &Entry) {
+        self.views += u64::from(entry.name.kind() == Kind::View);
+        let blob = self.blobs.entry(entry.digest).or_insert(BlobUse { size: entry.size, names: 0 });
+        blob.names += 1;
+        if blob.names == 1 {
+            self.bytes += blob.size;
+        }
+        for child in &entry.children {
+            let parents = self.parents.entry(child.clone()).or_default();
+            *parents += 1;
+            if let Some(digest) = layer_digest(child).filter(|_| *parents == 1) {
+                self.layer_names.entry(digest).or_default().push(child.clone());
+            }
+        }
+    }
+
+    fn count_out(&mut self, entry: &Entry) {
+        self.views -= u64::from(entry.name.kind() == Kind::View);
+        if let Slot::Occupied(mut blob) = self.blobs.entry(entry.digest) {
+            blob.get_mut().names -= 1;
+            if blob.get().names == 0 {
+                self.bytes -= blob.remove().size;
+            }
+        }
+        for child in &entry.children {
+            let Slot::Occupied(mut parents) = self.parents.entry(child.clone()) else { continue };
+            *parents.get_mut() -= 1;
+            if *parents.get() > 0 {
+                continue;
+            }
+            parents.remove();
+            if let Some(Slot::Occupied(mut names)) = layer_digest(child).map(|digest| self.layer_names.entry(digest)) {
+                names.get_mut().retain(|name| name != child);
+                if names.get().is_empty() {
+                    names.remove();
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn layer_digest(key: &Key) -> Option<Digest> {
+    (key.kind() == Kind::Blob).then(|| key.digest()).flatten()
+}

@@ -1,0 +1,158 @@
+//! The data directory: blobs named by their SHA-256, and the names that point at them.
+//!
+//! Looking a name up and reusing an open blob never block. Everything else does, and belongs on a blocking thread.
+
+mod blob;
+mod edit;
+mod error;
+mod journal;
+mod layout;
+mod ledger;
+mod missed;
+mod record;
+mod recovery;
+mod room;
+mod staging;
+mod tree;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+pub(crate) use blob::Blob;
+pub(crate) use edit::Edit;
+pub(crate) use error::StoreError;
+pub(crate) use layout::{Layout, Lock};
+pub(crate) use record::{Entry, Record};
+pub(crate) use room::{Eviction, Hold};
+pub(crate) use staging::{Sealed, Staged};
+
+use crate::model::{Digest, Key, Kind};
+
+pub(crate) struct Store {
+    layout: Layout,
+    limit: u64,
+    /// What readers see: the ledger's entries, as of its last durable change.
+    index: DashMap<Key, Arc<Entry>>,
+    ledger: Mutex<ledger::Ledger>,
+    journal: Mutex<journal::Journal>,
+    claims: Mutex<room::Claims>,
+    /// Entries used since the journal last recorded it.
+    recently_used: Mutex<Vec<Key>>,
+    open_blobs: blob::OpenBlobs,
+    missed: missed::Missed,
+    evictions: AtomicU64,
+    damaged: AtomicU64,
+    lost_at_start: Mutex<Vec<(Key, &'static str)>>,
+    _lock: Lock,
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
+    pub(crate) pinned_bytes: u64,
+    pub(crate) limit_bytes: u64,
+    pub(crate) objects: u64,
+    pub(crate) evictions: u64,
+    pub(crate) damaged: u64,
+}
+
+/// A name as people see it: with everything under it, such as a tag's layers.
+pub(crate) struct Root {
+    pub(crate) entry: Arc<Entry>,
+    pub(crate) total_size: u64,
+}
+
+impl Store {
+    pub(crate) fn path(&self) -> &Path {
+        self.layout.root()
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.index.get(key).map(|entry| Arc::clone(&entry))
+    }
+
+    /// Makes `entry` the last to be evicted.
+    pub(crate) fn touch(&self, entry: &Entry) {
+        if entry.mark_used() {
+            self.recently_used.lock().push(entry.name.clone());
+        }
+    }
+
+    pub(crate) fn entries(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
+        self.index.iter().filter(|entry| wanted(entry)).map(|entry| Arc::clone(&entry)).collect()
+    }
+
+    /// Entries that are pinned or part of nothing else, by name.
+    pub(crate) fn roots(&self) -> Vec<Root> {
+        let ledger = self.ledger.lock();
+        let listed = ledger.entries().filter(|entry| entry.pinned || !ledger.has_parent(&entry.name));
+        let mut roots: Vec<Root> = listed
+            .map(|entry| {
+                let parts = ledger.closure([&entry.name]).into_iter().filter(|part| part.name.kind() != Kind::View);
+                Root { entry: Arc::clone(entry), total_size: distinct_bytes(parts) }
+            })
+            .collect();
+        drop(ledger);
+        roots.sort_unstable_by(|a, b| a.entry.name.cmp(&b.entry.name));
+        roots
+    }
+
+    /// The stored entries among `keys` and everything under them.
+    pub(crate) fn closure<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Vec<Arc<Entry>> {
+        self.ledger.lock().closure(keys).into_iter().cloned().collect()
+    }
+
+    pub(crate) fn has_blob(&self, digest: Digest) -> bool {
+        self.ledger.lock().blob_size(digest).is_some()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let mut ledger = self.ledger.lock();
+        Usage {
+            bytes: ledger.bytes() + self.claims.lock().reserved,
+            pinned_bytes: ledger.pinned_bytes(),
+            limit_bytes: self.limit,
+            objects: ledger.object_count(),
+            evictions: self.evictions.load(Ordering::Relaxed),
+            damaged: self.damaged.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Writes what is kept in memory between changes: the order of use, and offline misses.
+    pub(crate) fn flush(&self) -> Result<(), StoreError> {
+        self.edit().commit()?;
+        self.save_missed()
+    }
+
+    /// The names that opening the store had to drop, each with what was wrong with its file. Tells them once.
+    pub(crate) fn take_lost_at_start(&self) -> Vec<(Key, &'static str)> {
+        std::mem::take(&mut self.lost_at_start.lock())
+    }
+
+    pub(crate) fn note_miss(&self, key: &Key) {
+        self.missed.note(key);
+    }
+
+    /// Offline misses that are still missing, oldest first.
+    pub(crate) fn missed(&self) -> Vec<Key> {
+        self.missed.keys().into_iter().filter(|key| !self.index.contains_key(key)).collect()
+    }
+
+    pub(crate) fn save_missed(&self) -> Result<(), StoreError> {
+        self.missed.save(&self.layout)
+    }
+}
+
+fn distinct_bytes<'a>(entries: impl IntoIterator<Item = &'a Arc<Entry>>) -> u64 {
+    let mut seen = HashSet::new();
+    entries.into_iter().filter(|entry| seen.insert(entry.digest)).map(|entry| entry.size).sum()
+}

@@ -1,0 +1,151 @@
+//! What the store knows about a name.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::Blob;
+use crate::model::{Digest, Key};
+
+/// The durable part, as the journal holds it. Times are microseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) name: Key,
+    pub(crate) digest: Digest,
+    pub(crate) size: u64,
+    stored: u64,
+    used: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) media_type: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) pinned: bool,
+    /// A person supplied these bytes, so no other replica's build replaces them.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) provided: bool,
+    /// A `.raw.xz` that has been decoded from end to end.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) decoded: bool,
+    /// Names that go with this one, stored or not: a pin covers them, and removal takes those that nothing else needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) children: Vec<Key>,
+    /// Checksums that took a pass over the bytes, in hex.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) sums: BTreeMap<String, String>,
+    /// For a schematic, the meanings that the factory gave this ID.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) meanings: Vec<Digest>,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+impl Record {
+    pub(crate) fn new(name: Key, digest: Digest, size: u64) -> Self {
+        let now = now();
+        Self {
+            children: if name.is_disk() { vec![Key::view(digest)] } else { Vec::new() },
+            name,
+            digest,
+            size,
+            stored: now,
+            used: now,
+            media_type: None,
+            pinned: false,
+            provided: false,
+            decoded: false,
+            sums: BTreeMap::new(),
+            meanings: Vec::new(),
+        }
+    }
+
+    pub(crate) fn stored_at(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_micros(self.stored)
+    }
+}
+
+/// A record, with what changes on every hit and so stays in memory.
+pub(crate) struct Entry {
+    record: Record,
+    last_used: AtomicU64,
+    use_is_unrecorded: AtomicBool,
+    confirmed: AtomicU64,
+    pub(super) open_blob: RwLock<Option<Arc<Blob>>>,
+}
+
+impl Entry {
+    pub(super) fn new(record: Record) -> Arc<Self> {
+        Arc::new(Self {
+            last_used: record.used.into(),
+            use_is_unrecorded: false.into(),
+            confirmed: record.stored.into(),
+            open_blob: RwLock::default(),
+            record,
+        })
+    }
+
+    /// A copy to change and put back.
+    pub(crate) fn to_record(&self) -> Record {
+        Record { used: self.last_used(), ..self.record.clone() }
+    }
+
+    /// Takes over what `earlier` knew in memory about the same bytes.
+    pub(super) fn succeed(&self, earlier: &Self) {
+        self.confirmed.fetch_max(earlier.confirmed.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    /// Returns whether this is the first use that the journal lacks.
+    pub(super) fn mark_used(&self) -> bool {
+        self.last_used.store(now(), Ordering::Relaxed);
+        !self.use_is_unrecorded.load(Ordering::Relaxed) && !self.use_is_unrecorded.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn take_use(&self) -> u64 {
+        self.use_is_unrecorded.store(false, Ordering::Relaxed);
+        self.last_used()
+    }
+
+    pub(super) fn restore_use(&self, used: u64) {
+        self.last_used.store(used, Ordering::Relaxed);
+    }
+
+    pub(super) fn last_used(&self) -> u64 {
+        self.last_used.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn idle_for(&self) -> Duration {
+        since(self.last_used())
+    }
+
+    /// Notes that upstream still gives these bytes.
+    pub(crate) fn confirm(&self) {
+        self.confirmed.store(now(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn unconfirmed_for(&self) -> Duration {
+        since(self.confirmed.load(Ordering::Relaxed))
+    }
+}
+
+impl Deref for Entry {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(u64::MAX))
+}
+
+/// A time in the future, left by a clock that was set back, counts as that long ago.
+fn since(then: u64) -> Duration {
+    Duration::from_micros(now().abs_diff(then))
+}

@@ -1,0 +1,127 @@
+//! The quota: reserving room before it is written, and evicting the least recently used to find it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Edit, Store, StoreError, distinct_bytes};
+use crate::model::Key;
+
+/// What is spoken for without being stored or pinned.
+#[derive(Default)]
+pub(super) struct Claims {
+    pub(super) reserved: u64,
+    held: HashMap<Key, u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Eviction {
+    Now,
+    /// For work that may yet be refused, and must then have changed nothing. [`Store::trim`] follows it.
+    Deferred,
+}
+
+/// Keeps a name, and all under it, from eviction until it is dropped.
+pub(crate) struct Hold {
+    store: Arc<Store>,
+    key: Key,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut claims = self.store.claims.lock();
+        if let Some(holders) = claims.held.remove(&self.key).filter(|holders| *holders > 1) {
+            claims.held.insert(self.key.clone(), holders - 1);
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn hold(self: &Arc<Self>, key: &Key) -> Hold {
+        *self.claims.lock().held.entry(key.clone()).or_default() += 1;
+        Hold { store: Arc::clone(self), key: key.clone() }
+    }
+
+    /// Fails if `needed` more bytes could not be stored even by evicting all that may go.
+    pub(crate) fn check_room(&self, needed: u64) -> Result<(), StoreError> {
+        let pinned = self.ledger.lock().pinned_bytes();
+        self.fits(needed, pinned)
+    }
+
+    fn fits(&self, needed: u64, kept: u64) -> Result<(), StoreError> {
+        if kept.saturating_add(needed) > self.limit {
+            return Err(StoreError::OverQuota { needed, kept, limit: self.limit });
+        }
+        Ok(())
+    }
+
+    /// Nothing is evicted unless that makes enough room.
+    pub(super) fn reserve(&self, needed: u64, eviction: Eviction) -> Result<(), StoreError> {
+        let (volume, free) = self.layout.volume()?;
+        // Some network file systems report no size at all.
+        let short_of_disk = if volume == 0 { 0 } else { needed.saturating_sub(free) };
+        let mut edit = self.edit();
+        let reserved = self.claims.lock().reserved;
+        let over_quota = (edit.ledger.bytes() + reserved).saturating_add(needed).saturating_sub(self.limit);
+        let mut evicted = 0;
+        if over_quota > 0 || short_of_disk > 0 {
+            let kept = distinct_bytes(edit.ledger.closure(&self.unevictable(&edit)));
+            self.fits(needed, kept + reserved)?;
+            let may_go = if eviction == Eviction::Now { edit.ledger.bytes() - kept } else { 0 };
+            if short_of_disk > may_go {
+                return Err(StoreError::DiskFull { needed, free });
+            }
+            if eviction == Eviction::Now {
+                evicted = self.evict(&mut edit, over_quota.max(short_of_disk));
+            }
+        }
+        self.claims.lock().reserved += needed;
+        if evicted > 0 {
+            edit.commit().inspect_err(|_| self.release(needed))?;
+            self.evictions.fetch_add(evicted, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&self, bytes: u64) {
+        self.claims.lock().reserved -= bytes;
+    }
+
+    /// Evicts down to the quota, as far as pins allow.
+    pub(crate) fn trim(&self) -> Result<(), StoreError> {
+        let mut edit = self.edit();
+        let over_quota = (edit.ledger.bytes() + self.claims.lock().reserved).saturating_sub(self.limit);
+        if over_quota > 0 {
+            let evicted = self.evict(&mut edit, over_quota);
+            edit.commit()?;
+            self.evictions.fetch_add(evicted, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn unevictable(&self, edit: &Edit<'_>) -> HashSet<Key> {
+        let held: Vec<Key> = self.claims.lock().held.keys().cloned().collect();
+        edit.ledger.pinned().cloned().chain(held).collect()
+    }
+
+    /// Removes whole images, never one's layer, until `bytes` are free. Returns how many it removed.
+    fn evict(&self, edit: &mut Edit<'_>, bytes: u64) -> u64 {
+        let unevictable = self.unevictable(edit);
+        let ledger = &edit.ledger;
+        let roots = ledger.entries().filter(|entry| !ledger.has_parent(&entry.name) && !unevictable.contains(&entry.name));
+        let last_use = |key: &Key| ledger.closure([key]).iter().map(|entry| entry.last_used()).max();
+        let mut victims: Vec<_> = roots.map(|entry| (last_use(&entry.name), entry.name.clone())).collect();
+        victims.sort_unstable();
+
+        let goal = ledger.bytes().saturating_sub(bytes);
+        let mut evicted = 0;
+        for (_, victim) in victims {
+            if edit.ledger.bytes() <= goal {
+                break;
+            }
+            edit.remove_sparing(&victim, |key| unevictable.contains(key));
+            evicted += 1;
+        }
+        evicted
+    }
+}
