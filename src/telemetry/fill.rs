@@ -1,0 +1,172 @@
+//! One fetch from upstream, as the log and the status page know it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::line::{Event, Value};
+use super::{Client, PROGRESS_INTERVAL, RequestId, Telemetry};
+use crate::model::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FillResult {
+    Stored,
+    Failed,
+    /// Upstream does not have it.
+    Refused,
+    Bypassed,
+}
+
+impl FillResult {
+    pub(super) const ALL: [Self; 4] = [Self::Stored, Self::Failed, Self::Refused, Self::Bypassed];
+
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Stored => "stored",
+            Self::Failed => "failed",
+            Self::Refused => "refused",
+            Self::Bypassed => "bypassed",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RetryReason {
+    Network,
+    Stall,
+    Timeout,
+    Status,
+    Rebuilt,
+    /// An answer could not be shown to continue, or to complete, what was there.
+    Resume,
+}
+
+impl RetryReason {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Network, Self::Stall, Self::Timeout, Self::Status, Self::Rebuilt, Self::Resume];
+
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Network => "network",
+            Self::Stall => "stall",
+            Self::Timeout => "timeout",
+            Self::Status => "status",
+            Self::Rebuilt => "rebuilt",
+            Self::Resume => "resume",
+        }
+    }
+}
+
+pub(crate) struct Fill {
+    telemetry: Arc<Telemetry>,
+    key: Key,
+    client: Option<Client>,
+    id: RequestId,
+    started: Instant,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    received: u64,
+    size: Option<u64>,
+    retries: u32,
+    progress_lines: u64,
+    finished: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct FillView {
+    pub(crate) path: Key,
+    pub(crate) received: u64,
+    pub(crate) size: Option<u64>,
+    pub(crate) retries: u32,
+    pub(crate) duration: f64,
+}
+
+impl Telemetry {
+    /// `client` and `id` are those of the request that caused it. A seed has no client.
+    pub(crate) fn start_fill(self: &Arc<Self>, key: &Key, client: Option<Client>, id: RequestId) -> Arc<Fill> {
+        let (telemetry, key, progress) = (Arc::clone(self), key.clone(), Mutex::default());
+        let fill = Arc::new(Fill { telemetry, key, client, id, started: Instant::now(), progress });
+        self.metrics.fills_in_flight.inc();
+        self.activity.add_fill(&fill);
+        fill.log("fill-started", &[]);
+        fill
+    }
+}
+
+impl Fill {
+    /// Counts bytes that came over the network, whether or not they were new.
+    pub(crate) fn count_upstream_bytes(&self, bytes: usize) {
+        self.telemetry.metrics.upstream_bytes.inc_by(bytes as u64);
+    }
+
+    pub(crate) fn advance(&self, received: u64, size: Option<u64>) {
+        let mut progress = self.progress.lock();
+        (progress.received, progress.size) = (received, size);
+    }
+
+    /// `offset` is where the attempt broke, and `kept` how much the next one builds on.
+    pub(crate) fn retry(&self, reason: RetryReason, offset: u64, kept: u64, detail: &str) {
+        self.progress.lock().retries += 1;
+        self.telemetry.metrics.count_retry(reason);
+        self.log(
+            "fill-retry",
+            &[
+                ("reason", Value::Word(reason.as_str())),
+                ("offset", Value::Count(Some(offset))),
+                ("kept", Value::Count(Some(kept))),
+                ("detail", Value::Sentence(detail)),
+            ],
+        );
+    }
+
+    /// Only the first call counts.
+    pub(crate) fn finish(&self, result: FillResult, cause: Option<&str>) {
+        let mut progress = self.progress.lock();
+        if std::mem::replace(&mut progress.finished, true) {
+            return;
+        }
+        let received = progress.received;
+        drop(progress);
+        self.telemetry.activity.remove_fill(self);
+        self.telemetry.metrics.count_fill(result);
+        let mut fields = vec![
+            ("result", Value::Word(result.as_str())),
+            ("received", Value::Count(Some(received))),
+            ("duration", Value::Seconds(self.started.elapsed())),
+        ];
+        fields.extend(cause.map(|cause| ("detail", Value::Sentence(cause))));
+        self.log("fill-finished", &fields);
+    }
+
+    pub(super) fn view(&self) -> FillView {
+        let Progress { received, size, retries, .. } = *self.progress.lock();
+        FillView { path: self.key.clone(), received, size, retries, duration: self.started.elapsed().as_secs_f64() }
+    }
+
+    pub(super) fn log_progress_if_due(&self) {
+        let duration = self.started.elapsed();
+        let due = duration.as_secs() / PROGRESS_INTERVAL.as_secs();
+        let mut progress = self.progress.lock();
+        if due > std::mem::replace(&mut progress.progress_lines, due) {
+            let (received, size) = (Value::Count(Some(progress.received)), Value::Count(progress.size));
+            self.log("fill-progress", &[("received", received), ("size", size), ("duration", Value::Seconds(duration))]);
+        }
+    }
+
+    fn log(&self, name: &'static str, fields: &[(&'static str, Value<'_>)]) {
+        let fields = [&[("path", Value::Word(self.key.as_str()))], fields, &[("id", Value::Id(self.id))]].concat();
+        let client = self.client.as_ref().map_or("-", |client| &client.0);
+        self.telemetry.emit(&Event { name, client, method: "GET", fields: &fields });
+    }
+}
+
+impl Drop for Fill {
+    fn drop(&mut self) {
+        self.finish(FillResult::Failed, Some("it was abandoned"));
+    }
+}

@@ -1,0 +1,178 @@
+//! The three formats of the access log.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::{ByteRange, RequestId, Sink, Visit};
+use crate::model::text;
+
+/// The previous server's `transfer-finished` line has the first this many of ours.
+const LEGACY_FIELDS: usize = 6;
+const LONGEST_PATH: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Legacy,
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        clap::ValueEnum::from_str(given, true).map_err(|_| "expected the log format text, legacy or json".to_owned())
+    }
+}
+
+/// A client's path as one word that needs no escaping in any format.
+pub(crate) fn loggable_path(path: &str) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\\');
+    let plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\' | b'=' | b'@');
+    if path.len() <= LONGEST_PATH && path.bytes().all(plain) {
+        return path.to_owned();
+    }
+    utf8_percent_encode(&text::one_line(path, LONGEST_PATH), ESCAPED).collect()
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Value<'a> {
+    /// Needs no quotes in text and no escapes in JSON.
+    Word(&'a str),
+    Sentence(&'a str),
+    Count(Option<u64>),
+    Seconds(Duration),
+    Range(Option<ByteRange>),
+    Id(RequestId),
+}
+
+pub(super) struct Event<'a> {
+    pub(super) name: &'static str,
+    pub(super) client: &'a str,
+    pub(super) method: &'a str,
+    pub(super) fields: &'a [(&'static str, Value<'a>)],
+}
+
+pub(super) struct Log {
+    pub(super) format: LogFormat,
+    pub(super) sink: Sink,
+}
+
+impl Log {
+    pub(super) fn request(&self, visit: &Visit, status: u16, cache: &'static str, first_byte: Duration) {
+        let version = if visit.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
+        let (client, method) = (&*visit.client.0, visit.method.as_str());
+        let fields = [
+            ("path", Value::Word(&visit.path)),
+            ("version", Value::Word(version)),
+            ("status", Value::Count(Some(status.into()))),
+            ("cache", Value::Word(cache)),
+            ("ttfb", Value::Seconds(first_byte)),
+            ("id", Value::Id(visit.id)),
+        ];
+        if self.format == LogFormat::Json {
+            return self.event(&Event { name: "request", client, method, fields: &fields });
+        }
+        self.write(|line| {
+            self.start_plain(line, client);
+            line.extend(["\"", method, " ", &visit.path, " ", version, "\" "]);
+            push_number(line, status.into());
+            if self.format == LogFormat::Legacy { line.push_str(" -") } else { push_plain(line, &fields[3..]) }
+        });
+    }
+
+    pub(super) fn event(&self, event: &Event<'_>) {
+        let fields = match self.format {
+            LogFormat::Json => return self.write(|line| push_json(line, event)),
+            LogFormat::Text => event.fields,
+            LogFormat::Legacy if event.name == "transfer-finished" => &event.fields[..LEGACY_FIELDS],
+            LogFormat::Legacy => return,
+        };
+        self.write(|line| {
+            self.start_plain(line, event.client);
+            line.push_str(event.name);
+            push_plain(line, fields);
+        });
+    }
+
+    fn write(&self, compose: impl FnOnce(&mut String)) {
+        thread_local!(static LINE: RefCell<String> = const { RefCell::new(String::new()) });
+        LINE.with_borrow_mut(|line| {
+            line.clear();
+            compose(line);
+            line.push('\n');
+            self.sink.push(line.as_bytes());
+        });
+    }
+
+    fn start_plain(&self, line: &mut String, client: &str) {
+        if self.format == LogFormat::Legacy {
+            let _ = write!(line, "{client} - - [{}] ", Timestamp::now().strftime("%d/%b/%Y %H:%M:%S"));
+            return;
+        }
+        let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        for (part, after) in [(seconds / 3600 % 24, ':'), (seconds / 60 % 60, ':'), (seconds % 60, ' ')] {
+            line.extend([digit(part / 10), digit(part), after]);
+        }
+        line.extend([client, " "]);
+    }
+}
+
+fn push_plain(line: &mut String, fields: &[(&'static str, Value<'_>)]) {
+    for (name, value) in fields {
+        line.extend([" ", name, "="]);
+        push_bare(line, *value, "-");
+        if matches!(value, Value::Seconds(_)) {
+            line.push('s');
+        }
+    }
+}
+
+fn push_json(line: &mut String, event: &Event<'_>) {
+    let Event { name, client, method, fields } = event;
+    let _ = write!(line, r#"{{"time":"{:.3}","event":"{name}","client":"{client}","method":"{method}""#, Timestamp::now());
+    for (name, value) in *fields {
+        let quote = if matches!(value, Value::Word(_) | Value::Range(_) | Value::Id(_)) { "\"" } else { "" };
+        line.extend([",\"", name, "\":", quote]);
+        push_bare(line, *value, "null");
+        line.push_str(quote);
+    }
+    line.push('}');
+}
+
+/// The common values avoid `write!`, which would be a fifth of the work for a small range.
+fn push_bare(line: &mut String, value: Value<'_>, unknown: &str) {
+    match value {
+        Value::Word(word) => line.push_str(word),
+        Value::Sentence(sentence) => line.push_str(&serde_json::Value::from(text::one_line(sentence, 400)).to_string()),
+        Value::Count(Some(count)) => push_number(line, count),
+        Value::Count(None) => line.push_str(unknown),
+        Value::Seconds(duration) => {
+            let millis = u64::from(duration.subsec_millis());
+            push_number(line, duration.as_secs());
+            line.extend(['.', digit(millis / 100), digit(millis / 10), digit(millis)]);
+        }
+        Value::Range(None) => line.push_str("full"),
+        Value::Range(Some(range)) => {
+            for (before, number) in [("", range.first), ("-", range.last), ("/", range.size)] {
+                line.push_str(before);
+                push_number(line, number);
+            }
+        }
+        Value::Id(id) => line.extend(id.digits().map(char::from)),
+    }
+}
+
+fn push_number(line: &mut String, number: u64) {
+    line.push_str(itoa::Buffer::new().format(number));
+}
+
+/// The last decimal digit.
+fn digit(number: u64) -> char {
+    char::from(b'0' + (number % 10) as u8)
+}

@@ -1,0 +1,172 @@
+//! The Prometheus metrics. No label takes a value that a client chose.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::Method;
+use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::{FillResult, Outcome, RetryReason};
+
+/// From a hit in the page cache to the factory's longest build.
+const SECONDS: [f64; 15] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 180.0, 600.0, 1500.0];
+
+/// What other modules know, as of a scrape.
+pub(crate) struct Gauges {
+    pub(crate) store_bytes: u64,
+    pub(crate) pinned_bytes: u64,
+    pub(crate) limit_bytes: u64,
+    pub(crate) objects: u64,
+    pub(crate) evictions: u64,
+    pub(crate) damaged: u64,
+    pub(crate) ready: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RequestLabels {
+    route: &'static str,
+    method: &'static str,
+    status: u16,
+    cache: &'static str,
+}
+
+pub(super) struct Metrics {
+    registry: Registry,
+    requests: Family<RequestLabels, Counter>,
+    first_byte: Histogram,
+    transfers: [Counter; 2],
+    transfer_duration: Histogram,
+    upstream_wait: Counter<f64, AtomicU64>,
+    client_wait: Counter<f64, AtomicU64>,
+    sent_bytes: [Counter; 5],
+    fills: [Counter; 4],
+    pub(super) fills_in_flight: Gauge,
+    pub(super) upstream_bytes: Counter,
+    retries: [Counter; 6],
+    pub(super) offline_misses: Counter,
+    store_bytes: Gauge,
+    pinned_bytes: Gauge,
+    limit_bytes: Gauge,
+    objects: Gauge,
+    ready: Gauge,
+    evictions: Counter,
+    damaged: Counter,
+    lines_dropped: Counter,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let mut registry = Registry::with_prefix("talos_image_cache");
+        let r = &mut registry;
+        let build: Family<[(&str, &str); 1], Gauge> = plain(r, "build_info", "The release that is running");
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let sent_labels = Outcome::ALL.map(Outcome::as_str);
+        let retry_labels = RetryReason::ALL.map(RetryReason::as_str);
+        Self {
+            requests: plain(r, "requests", "Requests answered"),
+            first_byte: add(r, "first_byte_seconds", "Time from a request to its headers", Histogram::new(SECONDS)),
+            transfers: labelled(r, "transfers", "Bodies that ended", "status", ["interrupted", "complete"]),
+            transfer_duration: add(r, "transfer_duration_seconds", "Time to a body's end", Histogram::new(SECONDS)),
+            upstream_wait: plain(r, "upstream_wait_seconds", "Time that transfers waited for upstream"),
+            client_wait: plain(r, "client_wait_seconds", "Time that transfers waited for their clients"),
+            sent_bytes: labelled(r, "sent_bytes", "Body bytes that sockets took", "cache", sent_labels),
+            fills: labelled(r, "fills", "Fills that ended", "result", FillResult::ALL.map(FillResult::as_str)),
+            fills_in_flight: plain(r, "fills_in_flight", "Fills running"),
+            upstream_bytes: plain(r, "upstream_bytes", "Body bytes received, rereads included"),
+            retries: labelled(r, "upstream_retries", "Attempts that had to be repeated", "reason", retry_labels),
+            offline_misses: plain(r, "offline_misses", "Requests for what an offline cache lacks"),
+            store_bytes: plain(r, "store_bytes", "Bytes stored or reserved"),
+            pinned_bytes: plain(r, "store_pinned_bytes", "Bytes that eviction cannot free"),
+            limit_bytes: plain(r, "store_limit_bytes", "The quota"),
+            objects: plain(r, "store_objects", "Names stored, without views"),
+            ready: plain(r, "ready", "Whether /readyz answers 200"),
+            evictions: plain(r, "evictions", "Objects evicted to make room"),
+            damaged: plain(r, "damaged", "Blobs found damaged or missing"),
+            lines_dropped: plain(r, "log_lines_dropped", "Log lines that stdout did not take"),
+            registry,
+        }
+    }
+
+    pub(super) fn count_request(
+        &self,
+        route: &'static str,
+        method: &Method,
+        status: u16,
+        cache: &'static str,
+        first_byte: Duration,
+    ) {
+        let method = ["GET", "HEAD", "POST"].into_iter().find(|known| method == known).unwrap_or("other");
+        self.requests.get_or_create(&RequestLabels { route, method, status, cache }).inc();
+        self.first_byte.observe(first_byte.as_secs_f64());
+    }
+
+    pub(super) fn count_sent(&self, outcome: Outcome, bytes: u64) {
+        self.sent_bytes[outcome as usize].inc_by(bytes);
+    }
+
+    pub(super) fn count_transfer(&self, complete: bool, duration: Duration, upstream: Duration, client: Duration) {
+        self.transfers[usize::from(complete)].inc();
+        self.transfer_duration.observe(duration.as_secs_f64());
+        for (counter, wait) in [(&self.upstream_wait, upstream), (&self.client_wait, client)] {
+            if !wait.is_zero() {
+                counter.inc_by(wait.as_secs_f64());
+            }
+        }
+    }
+
+    pub(super) fn count_fill(&self, result: FillResult) {
+        self.fills_in_flight.dec();
+        self.fills[result as usize].inc();
+    }
+
+    pub(super) fn count_retry(&self, reason: RetryReason) {
+        self.retries[reason as usize].inc();
+    }
+
+    pub(super) fn render(&self, gauges: &Gauges, lines_dropped: u64) -> String {
+        for (gauge, value) in [
+            (&self.store_bytes, gauges.store_bytes),
+            (&self.pinned_bytes, gauges.pinned_bytes),
+            (&self.limit_bytes, gauges.limit_bytes),
+            (&self.objects, gauges.objects),
+            (&self.ready, gauges.ready.into()),
+        ] {
+            gauge.set(value.try_into().unwrap_or(i64::MAX));
+        }
+        for (counter, total) in
+            [(&self.evictions, gauges.evictions), (&self.damaged, gauges.damaged), (&self.lines_dropped, lines_dropped)]
+        {
+            counter.inner().fetch_max(total, Ordering::Relaxed);
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    add(registry, name, help, M::default())
+}
+
+/// Every series exists from the start, so that its first increase shows in a rate.
+fn labelled<const N: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    label: &'static str,
+    values: [&'static str; N],
+) -> [Counter; N] {
+    let family: Family<[(&str, &str); 1], Counter> = plain(registry, name, help);
+    values.map(|value| family.get_or_create(&[(label, value)]).clone())
+}

@@ -1,0 +1,146 @@
+//! One stream of events, written as log lines, counted as metrics and shown on the status page.
+
+mod activity;
+mod bottleneck;
+mod fill;
+mod line;
+mod metrics;
+mod sink;
+mod transfer;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use activity::Snapshot;
+pub(crate) use bottleneck::Bottleneck;
+pub(crate) use fill::{Fill, FillResult, FillView, RetryReason};
+pub(crate) use line::{LogFormat, loggable_path};
+pub(crate) use metrics::Gauges;
+pub(crate) use sink::Sink;
+pub(crate) use transfer::{ByteRange, Side, Transfer, TransferView};
+
+/// How often work that is still running says so.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(crate) struct Telemetry {
+    log: Option<line::Log>,
+    metrics: metrics::Metrics,
+    activity: activity::Activity,
+}
+
+/// The value of `X-Cache`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Hit,
+    Miss,
+    Join,
+    Stale,
+    Bypass,
+}
+
+impl Outcome {
+    const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Hit => "HIT",
+            Self::Miss => "MISS",
+            Self::Join => "JOIN",
+            Self::Stale => "STALE",
+            Self::Bypass => "BYPASS",
+        }
+    }
+}
+
+/// Ties together a response's `X-Request-Id`, its log lines, and those of the fill that it started.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestId(u32);
+
+impl RequestId {
+    pub(crate) fn random() -> Self {
+        Self(fastrand::u32(..))
+    }
+
+    pub(crate) fn digits(self) -> [u8; 8] {
+        let mut digits = [b'0'; 8];
+        let _ = hex::encode_to_slice(self.0.to_be_bytes(), &mut digits);
+        digits
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(str::from_utf8(&self.digits()).unwrap_or_default())
+    }
+}
+
+/// A client's address, spelled out once for all the requests of its connection.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Client(Arc<str>);
+
+impl From<IpAddr> for Client {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_canonical().to_string().into())
+    }
+}
+
+/// One request, as the log knows it.
+pub(crate) struct Visit {
+    pub(crate) client: Client,
+    pub(crate) method: http::Method,
+    /// From [`loggable_path`].
+    pub(crate) path: String,
+    pub(crate) version: http::Version,
+    pub(crate) id: RequestId,
+    pub(crate) arrived: Instant,
+}
+
+impl Telemetry {
+    pub(crate) fn new(log: Option<(LogFormat, Sink)>) -> Arc<Self> {
+        Arc::new(Self {
+            log: log.map(|(format, sink)| line::Log { format, sink }),
+            metrics: metrics::Metrics::new(),
+            activity: activity::Activity::default(),
+        })
+    }
+
+    /// Records that a response's headers are going out. `route` is a fixed word, never a path.
+    pub(crate) fn answered(&self, visit: &Visit, route: &'static str, status: u16, outcome: Option<Outcome>) {
+        let cache = outcome.map_or("NONE", Outcome::as_str);
+        let first_byte = visit.arrived.elapsed();
+        self.metrics.count_request(route, &visit.method, status, cache, first_byte);
+        if let Some(log) = &self.log {
+            log.request(visit, status, cache, first_byte);
+        }
+    }
+
+    /// Logs the progress of long transfers and fills. Call it about once a second.
+    pub(crate) fn tick(&self) {
+        self.activity.transfers().iter().for_each(|transfer| transfer.log_progress_if_due());
+        self.activity.fills().iter().for_each(|fill| fill.log_progress_if_due());
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        self.activity.snapshot()
+    }
+
+    pub(crate) fn fills(&self) -> Vec<FillView> {
+        self.activity.fills().iter().map(|fill| fill.view()).collect()
+    }
+
+    pub(crate) fn count_offline_miss(&self) {
+        self.metrics.offline_misses.inc();
+    }
+
+    pub(crate) fn render_metrics(&self, gauges: &Gauges) -> String {
+        self.metrics.render(gauges, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
+    }
+
+    fn emit(&self, event: &line::Event<'_>) {
+        if let Some(log) = &self.log {
+            log.event(event);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Lines on their way to a pipe that may block. Writers never wait for it.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+/// Past this, lines are dropped. It is a few tenths of a second at the highest rate of requests.
+const MOST_BUFFERED: usize = 4 << 20;
+/// Lines gather for this long, so that a busy server makes few writes.
+const GATHERING: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub(crate) struct Sink(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    dropped: AtomicU64,
+}
+
+#[derive(Default)]
+struct Queue {
+    lines: Vec<u8>,
+    writing: bool,
+}
+
+impl Sink {
+    pub(crate) fn spawn(out: impl Write + Send + 'static) -> io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let sink = Self(Arc::clone(&shared));
+        std::thread::Builder::new().name("log".to_owned()).spawn(move || shared.drain_into(out))?;
+        Ok(sink)
+    }
+
+    /// `line` includes its newline.
+    pub(crate) fn push(&self, line: &[u8]) {
+        let mut queue = self.0.queue.lock();
+        if queue.lines.len() + line.len() > MOST_BUFFERED {
+            self.0.dropped.fetch_add(1, Ordering::Relaxed);
+            return;
+        }
+        if queue.lines.is_empty() {
+            self.0.changed.notify_all();
+        }
+        queue.lines.extend_from_slice(line);
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        self.0.dropped.load(Ordering::Relaxed)
+    }
+
+    /// Waits until all is written, but not for long: a blocked pipe must not keep the process alive.
+    pub(crate) fn finish(&self) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let busy = |queue: &mut Queue| queue.writing || !queue.lines.is_empty();
+        self.0.changed.wait_while_until(&mut self.0.queue.lock(), busy, deadline);
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.push(line);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn drain_into(&self, mut out: impl Write) {
+        let mut batch = Vec::new();
+        loop {
+            self.changed.wait_while(&mut self.queue.lock(), |queue| queue.lines.is_empty());
+            std::thread::sleep(GATHERING);
+            let mut queue = self.queue.lock();
+            std::mem::swap(&mut queue.lines, &mut batch);
+            queue.writing = true;
+            drop(queue);
+
+            if out.write_all(&batch).and_then(|()| out.flush()).is_err() {
+                self.dropped.fetch_add(batch.split_inclusive(|byte| *byte == b'\n').count() as u64, Ordering::Relaxed);
+            }
+            batch.clear();
+            self.queue.lock().writing = false;
+            self.changed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! One response body, and where its time went.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::line::{Event, Value};
+use super::{Bottleneck, Outcome, PROGRESS_INTERVAL, Telemetry, Visit};
+
+/// Part of an object, as `Content-Range` states it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ByteRange {
+    pub(crate) first: u64,
+    pub(crate) last: u64,
+    pub(crate) size: u64,
+}
+
+impl fmt::Display for ByteRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}/{}", self.first, self.last, self.size)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Upstream,
+    Client,
+}
+
+/// Logs its end when the last holder, body or socket, lets go of it.
+pub(crate) struct Transfer {
+    telemetry: Arc<Telemetry>,
+    request: Request,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Clone)]
+pub(super) struct Request {
+    visit: Arc<Visit>,
+    outcome: Outcome,
+    range: Option<ByteRange>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    requested: Option<u64>,
+    sent: u64,
+    duration: Duration,
+    upstream_wait: Duration,
+    client_wait: Duration,
+    waiting: Option<(Side, Instant)>,
+    progress_lines: u32,
+    listed: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct TransferView {
+    pub(crate) id: String,
+    pub(crate) client: String,
+    pub(crate) path: String,
+    pub(crate) range: String,
+    pub(crate) status: &'static str,
+    pub(crate) cache: &'static str,
+    pub(crate) requested: Option<u64>,
+    pub(crate) sent: u64,
+    pub(crate) duration: f64,
+    pub(crate) upstream_wait: f64,
+    pub(crate) client_wait: f64,
+    pub(crate) bottleneck: Bottleneck,
+}
+
+impl Telemetry {
+    /// `upstream_wait` is what the request spent waiting before it had headers.
+    pub(crate) fn start_transfer(
+        self: &Arc<Self>,
+        visit: Arc<Visit>,
+        outcome: Outcome,
+        range: Option<ByteRange>,
+        requested: Option<u64>,
+        upstream_wait: Duration,
+    ) -> Arc<Transfer> {
+        Arc::new(Transfer {
+            telemetry: Arc::clone(self),
+            request: Request { visit, outcome, range },
+            progress: Mutex::new(Progress { requested, upstream_wait, ..Progress::default() }),
+        })
+    }
+}
+
+impl Transfer {
+    /// Counts bytes that the socket took.
+    pub(crate) fn add_sent(self: &Arc<Self>, bytes: u64) {
+        self.telemetry.metrics.count_sent(self.request.outcome, bytes);
+        let mut progress = self.progress.lock();
+        progress.sent += bytes;
+        if progress.requested != Some(progress.sent) {
+            self.list(&mut progress);
+        }
+    }
+
+    /// Starts the clock for `side`, unless one is running.
+    pub(crate) fn wait_for(self: &Arc<Self>, side: Side) {
+        let mut progress = self.progress.lock();
+        progress.waiting.get_or_insert_with(|| (side, Instant::now()));
+        self.list(&mut progress);
+    }
+
+    pub(crate) fn stop_waiting(&self) {
+        self.progress.lock().stop_waiting();
+    }
+
+    /// Gives the length of a body that had none, now that it has ended well.
+    pub(crate) fn ended_at(&self, length: u64) {
+        self.progress.lock().requested = Some(length);
+    }
+
+    /// Most ranges are gone in one write, and never need to be shown as in progress.
+    fn list(self: &Arc<Self>, progress: &mut Progress) {
+        if !std::mem::replace(&mut progress.listed, true) {
+            self.telemetry.activity.add_transfer(self);
+        }
+    }
+
+    fn so_far(&self) -> Progress {
+        let mut progress = *self.progress.lock();
+        progress.stop_waiting();
+        progress.duration = self.request.visit.arrived.elapsed();
+        progress
+    }
+
+    pub(super) fn view(&self) -> TransferView {
+        self.request.view(&self.so_far(), "running")
+    }
+
+    pub(super) fn log_progress_if_due(&self) {
+        let progress = self.so_far();
+        let due = u32::try_from(progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs()).unwrap_or(u32::MAX);
+        if due > progress.progress_lines {
+            self.progress.lock().progress_lines = due;
+            self.log("transfer-progress", &progress, None);
+        }
+    }
+
+    fn log(&self, name: &'static str, progress: &Progress, status: Option<&'static str>) {
+        let Request { visit, outcome, range } = &self.request;
+        let fields = [
+            ("status", Value::Word(status.unwrap_or_default())),
+            ("path", Value::Word(&visit.path)),
+            ("range", Value::Range(*range)),
+            ("requested", Value::Count(progress.requested)),
+            ("sent", Value::Count(Some(progress.sent))),
+            ("duration", Value::Seconds(progress.duration)),
+            ("cache", Value::Word(outcome.as_str())),
+            ("upstream_wait", Value::Seconds(progress.upstream_wait)),
+            ("client_wait", Value::Seconds(progress.client_wait)),
+            ("id", Value::Id(visit.id)),
+        ];
+        let fields = &fields[usize::from(status.is_none())..];
+        self.telemetry.emit(&Event { name, client: &visit.client.0, method: visit.method.as_str(), fields });
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        let progress = self.so_far();
+        let Progress { duration, upstream_wait, client_wait, .. } = progress;
+        self.telemetry.metrics.count_transfer(progress.is_complete(), duration, upstream_wait, client_wait);
+        self.log("transfer-finished", &progress, Some(progress.final_status()));
+        self.telemetry.activity.finish_transfer(progress.listed.then_some(self), self.request.clone(), progress);
+    }
+}
+
+impl Progress {
+    fn stop_waiting(&mut self) {
+        match self.waiting.take() {
+            Some((Side::Upstream, since)) => self.upstream_wait += since.elapsed(),
+            Some((Side::Client, since)) => self.client_wait += since.elapsed(),
+            None => {}
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.requested == Some(self.sent)
+    }
+
+    pub(super) fn final_status(&self) -> &'static str {
+        if self.is_complete() { "complete" } else { "interrupted" }
+    }
+}
+
+impl Request {
+    pub(super) fn view(&self, progress: &Progress, status: &'static str) -> TransferView {
+        TransferView {
+            id: self.visit.id.to_string(),
+            client: self.visit.client.0.to_string(),
+            path: self.visit.path.clone(),
+            range: self.range.map_or_else(|| "full".to_owned(), |range| range.to_string()),
+            status,
+            cache: self.outcome.as_str(),
+            requested: progress.requested,
+            sent: progress.sent,
+            duration: progress.duration.as_secs_f64(),
+            upstream_wait: progress.upstream_wait.as_secs_f64(),
+            client_wait: progress.client_wait.as_secs_f64(),
+            bottleneck: Bottleneck::of(progress.duration, progress.upstream_wait, progress.client_wait),
+        }
+    }
+}
