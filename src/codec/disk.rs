@@ -1,7 +1,6 @@
 //! The decompressed disk, read at any offset from its seekable zstd file.
 
 use std::{
-    collections::HashMap,
     fs::File,
     io::{self, BufReader, Read},
     os::unix::fs::FileExt,
@@ -15,16 +14,12 @@ use bytes::Bytes;
 
 use super::{
     CodecError,
-    frame::{self, ZEROS},
+    frame::{self, FRAME_SIZE},
     frame_cache::{self, FrameId},
     seek_table::{Extent, SeekTable},
     xz_index::Section,
+    zero_frame::{ZERO_FRAME, ZEROS},
 };
-
-/// No frame of zeros is longer.
-const MAX_ZERO_FRAME_LENGTH: usize = 128;
-/// Bounds the decoding that opening a disk does. Zeros that this misses are still read correctly.
-const MAX_SHORT_FRAMES_TRIED: usize = 32;
 
 pub(crate) struct Disk {
     /// Names this disk in the frame cache. Unlike a descriptor or an address, it is never reused.
@@ -89,28 +84,18 @@ impl Disk {
     }
 }
 
-/// Marks each frame whose very bytes were seen to decode to zeros. Such frames are short and lie together, so this
-/// reads little.
+/// Marks each frame that is, byte for byte, the frame of zeros. Those are short and lie together, so this reads little.
 fn find_zero_frames(zstd: &File, file_size: u64, table: &SeekTable) -> io::Result<Vec<bool>> {
-    let mut is_zeros = vec![false; table.frames()];
-    let mut verdicts = HashMap::new();
-    let mut content = Vec::new();
+    let mut bytes = vec![0; ZERO_FRAME.len()];
     let mut run = None;
-    for (frame, verdict) in is_zeros.iter_mut().enumerate() {
+    let is_zeros = |frame| {
         let Extent { file_offset, length, size, .. } = table.extent(frame);
-        if length > MAX_ZERO_FRAME_LENGTH {
+        if (length, size) != (bytes.len(), FRAME_SIZE) {
             run = None;
-            continue;
+            return Ok(false);
         }
-        let mut bytes = vec![0; length];
         run.get_or_insert_with(|| BufReader::new(Section(zstd, file_offset..file_size))).read_exact(&mut bytes)?;
-        let key = (bytes, size);
-        if let Some(&known) = verdicts.get(&key) {
-            *verdict = known;
-        } else if verdicts.len() < MAX_SHORT_FRAMES_TRIED {
-            *verdict = frame::decode(&key.0, size, &mut content).is_ok() && frame::is_zeros(&content);
-            verdicts.insert(key, *verdict);
-        }
-    }
-    Ok(is_zeros)
+        Ok(bytes == *ZERO_FRAME)
+    };
+    (0..table.frames()).map(is_zeros).collect()
 }

@@ -1,11 +1,14 @@
 //! One zstd frame: the unit of random access.
 
-use std::{io, sync::LazyLock};
+use std::io;
 
 use bytes::Bytes;
 use zstd::bulk::Compressor;
 
-use super::{CodecError, MIB};
+use super::{
+    CodecError, MIB,
+    zero_frame::{ZERO_FRAME, ZEROS},
+};
 
 /// The most that a frame holds. It is the factory's xz block size, so a block becomes exactly one frame.
 pub(super) const FRAME_SIZE: usize = MIB;
@@ -13,17 +16,9 @@ pub(super) const FRAME_SIZE: usize = MIB;
 pub(super) const MAX_FRAME_LENGTH: usize = FRAME_SIZE + FRAME_SIZE / 128;
 /// zstd's tables at `LEVEL`, and the frame being written.
 pub(super) const ENCODER_MEMORY: usize = 4 * MIB + MAX_FRAME_LENGTH;
-/// The lowest that keeps programs and text about as small as the factory's `xz -0` does.
+/// Keeps programs and text within about 1% of the size that the factory's `xz -0` gives them. Level 3 is 8% over.
 const LEVEL: i32 = 6;
 
-/// Never written, so its pages cost no memory.
-pub(super) static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; FRAME_SIZE]);
-
-pub(super) fn is_zeros(content: &[u8]) -> bool {
-    ZEROS.starts_with(content)
-}
-
-#[derive(Clone)]
 pub(super) struct Frame {
     pub bytes: Bytes,
     /// Decompressed.
@@ -33,21 +28,17 @@ pub(super) struct Frame {
 #[derive(Default)]
 pub(super) struct FrameEncoder {
     compressor: Compressor<'static>,
-    last_zeros: Option<Frame>,
 }
 
 impl FrameEncoder {
     /// The result depends on `content` alone.
     pub(super) fn encode(&mut self, content: &[u8]) -> Result<Frame, CodecError> {
-        let is_zeros = is_zeros(content);
-        if let Some(frame) = self.last_zeros.as_ref().filter(|frame| is_zeros && frame.size == content.len()) {
-            return Ok(frame.clone());
-        }
-        let frame = Frame { bytes: self.compress(content).map_err(CodecError::Write)?, size: content.len() };
-        if is_zeros {
-            self.last_zeros = Some(frame.clone());
-        }
-        Ok(frame)
+        let bytes = if content == *ZEROS {
+            Bytes::from_static(&ZERO_FRAME)
+        } else {
+            self.compress(content).map_err(CodecError::Write)?
+        };
+        Ok(Frame { bytes, size: content.len() })
     }
 
     fn compress(&mut self, content: &[u8]) -> io::Result<Bytes> {

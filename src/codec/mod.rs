@@ -11,6 +11,7 @@ mod transcode;
 mod workers;
 mod xz_decode;
 mod xz_index;
+mod zero_frame;
 
 #[cfg(test)]
 mod tests;

@@ -32,7 +32,7 @@ pub(super) struct SeekableWriter<'a> {
 
 impl<'a> SeekableWriter<'a> {
     pub(super) fn new(out: &'a mut (dyn Write + Send), frames: usize) -> Self {
-        // Most frames are a few dozen bytes, too few for a write of their own.
+        // Most frames are zeros, and too short for a write of their own.
         Self { out: io::BufWriter::with_capacity(64 * 1024, out), entries: Vec::with_capacity(frames * ENTRY) }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
-use crate::codec::plan::Plan;
+use crate::codec::{plan::Plan, zero_frame::ZERO_FRAME};
 
 #[track_caller]
 fn assert_round_trip(xz: &[u8], content: &[u8]) -> Disk {
@@ -62,6 +62,13 @@ fn an_empty_disk_has_a_real_frame_and_no_bytes() {
     let disk = assert_round_trip(&pack(Check::Crc64, []), &[]);
     assert!(matches!(disk.read(0, 1), Err(CodecError::Read(_))));
     assert!(disk.zeros(0).is_none());
+}
+
+#[test]
+fn the_frame_of_zeros_is_sound_and_shorter_than_the_block_it_replaces() {
+    let zeros = vec![0; MIB];
+    assert!(zstd::decode_all(&ZERO_FRAME[..]).expect("plain zstd") == zeros);
+    assert!(ZERO_FRAME.len() < block(&zeros).0.len());
 }
 
 #[test]
