@@ -1,0 +1,157 @@
+//! What an attempt brought, or why it did not and whether to try again.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use http::StatusCode;
+use http::header::{self, AsHeaderName};
+
+use crate::model::{Digest, text};
+use crate::telemetry::{ByteRange, RetryReason};
+
+#[derive(Clone, Debug)]
+pub(crate) enum FetchError {
+    /// Upstream's own 400, 402 or 404.
+    Refused { status: StatusCode, detail: String },
+    Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
+    /// Another attempt would end the same way.
+    Fatal(String),
+    /// A 416: ask again without a range.
+    RangeRefused,
+    Loop,
+    /// This source has nothing to say, so the next one decides.
+    Absent,
+}
+
+impl FetchError {
+    pub(crate) fn transient(reason: RetryReason, detail: impl Into<String>) -> Self {
+        Self::Transient { reason, detail: detail.into(), retry_after: None }
+    }
+
+    pub(super) fn from_network(host: &str, error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+        if let Some(private) = causes.clone().find_map(|cause| cause.downcast_ref::<super::reach::Private>()) {
+            return Self::Fatal(private.to_string());
+        }
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let hint = if cause.contains("certificate") { "; for a private CA, give --upstream-ca-file" } else { "" };
+        Self::transient(RetryReason::Network, format!("{host}: {}{hint}", text::one_line(&cause, 200)))
+    }
+
+    /// `followed_link` says that the answer came from a link that upstream gave, which may have expired.
+    pub(super) async fn from_status(response: reqwest::Response, followed_link: bool) -> Self {
+        let status = response.status();
+        let said = format!("{} answered {status}", response.url().host_str().unwrap_or("upstream"));
+        match status.as_u16() {
+            400 | 402 | 404 => {
+                // A CDN's error may quote the signed link.
+                let explanation = if followed_link { None } else { explanation(response).await };
+                Self::Refused { status, detail: explanation.map_or(said.clone(), |why| format!("{said}: {why}")) }
+            }
+            401 | 403 if followed_link => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
+            401 | 403 => Self::Fatal(format!("{said}; check --upstream-auth-file or --registry-auth-file")),
+            416 => Self::RangeRefused,
+            508 => Self::Loop,
+            408 | 429 | 500..=599 => {
+                let retry_after = header_of(&response, header::RETRY_AFTER).and_then(parse_retry_after);
+                Self::Transient { reason: RetryReason::Status, detail: said, retry_after }
+            }
+            _ => Self::Fatal(format!("{said}, which is neither the file nor a refusal")),
+        }
+    }
+}
+
+/// The first line of a plain-text or registry error.
+async fn explanation(mut response: reqwest::Response) -> Option<String> {
+    let body = tokio::time::timeout(Duration::from_millis(500), response.chunk()).await.ok()?.ok()??;
+    let registry_error = serde_json::from_slice::<serde_json::Value>(&body).ok();
+    let line = match &registry_error {
+        Some(json) => json.pointer("/errors/0/message")?.as_str()?,
+        None => str::from_utf8(&body).ok()?.trim().lines().next().filter(|line| !line.starts_with('<'))?,
+    };
+    Some(text::one_line(line, 400))
+}
+
+fn parse_retry_after(value: &str) -> Option<Duration> {
+    let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
+    value.parse().ok().map(Duration::from_secs).or_else(|| httpdate::parse_http_date(value).ok().map(until))
+}
+
+pub(crate) struct Answer {
+    /// Of the whole object.
+    pub(crate) size: Option<u64>,
+    /// Set when the body is only this part of it.
+    pub(crate) range: Option<ByteRange>,
+    /// A strong `ETag`.
+    pub(crate) validator: Option<String>,
+    /// The digest that upstream states.
+    pub(crate) digest: Option<Digest>,
+    pub(crate) media_type: Option<String>,
+    /// Whether a cut body can be told from a whole one: not so when only the connection's end marks it.
+    pub(crate) framed: bool,
+    /// The query of a list's next page.
+    pub(crate) next_page: Option<String>,
+    pub(crate) body: BoxStream<'static, Result<Bytes, FetchError>>,
+}
+
+impl Answer {
+    pub(super) fn from_response(response: reqwest::Response) -> Result<Self, FetchError> {
+        let get = |name: &str| header_of(&response, name);
+        if let Some(encoding) = get("content-encoding").filter(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
+            let encoding = text::quoted(encoding);
+            return Err(FetchError::Fatal(format!("upstream encoded the file as {encoding}, though asked not to")));
+        }
+        let length = response.content_length();
+        let range = (response.status() == StatusCode::PARTIAL_CONTENT)
+            .then(|| get("content-range").and_then(parse_content_range).ok_or(FetchError::RangeRefused))
+            .transpose()?;
+        let registry_digest = get("docker-content-digest").and_then(|digest| digest.parse().ok());
+        let host = response.url().host_str().unwrap_or_default().to_owned();
+        Ok(Self {
+            size: range.map(|range| range.size).or(length),
+            range,
+            validator: get("etag").filter(|tag| tag.starts_with('"')).map(str::to_owned),
+            digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
+            media_type: get("content-type").map(str::to_owned),
+            framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),
+            next_page: get("link").and_then(next_page),
+            body: stream::try_unfold(response, |mut response| async move {
+                Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+            })
+            .map(move |chunk| chunk.map_err(|error| FetchError::from_network(&host, error)))
+            .boxed(),
+        })
+    }
+
+    /// The whole of a body that should be small.
+    pub(crate) async fn collect(mut self, most: usize) -> Result<Vec<u8>, FetchError> {
+        let mut whole = Vec::new();
+        while let Some(chunk) = self.body.next().await.transpose()? {
+            whole.extend_from_slice(&chunk);
+            if whole.len() > most {
+                return Err(FetchError::Fatal(format!("upstream's answer is over the limit of {most} bytes")));
+            }
+        }
+        Ok(whole)
+    }
+}
+
+pub(super) fn header_of(response: &reqwest::Response, name: impl AsHeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn parse_content_range(value: &str) -> Option<ByteRange> {
+    let (span, size) = value.strip_prefix("bytes ")?.split_once('/')?;
+    let (first, last) = span.split_once('-')?;
+    Some(ByteRange { first: first.parse().ok()?, last: last.parse().ok()?, size: size.parse().ok()? })
+}
+
+/// Only the query is taken, so that a link cannot lead anywhere else.
+fn next_page(link: &str) -> Option<String> {
+    let (target, _) = link.split('<').filter_map(|link| link.split_once('>')).find(|(_, rel)| rel.contains("next"))?;
+    Some(target.split_once('?')?.1.to_owned())
+}

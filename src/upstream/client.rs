@@ -1,0 +1,215 @@
+//! One HTTP request to an origin, through its redirects and challenges.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderValue};
+use http::{Method, StatusCode};
+use hyper_util::client::proxy::matcher::Matcher;
+use url::Url;
+
+use super::answer::header_of;
+use super::challenge::Challenge;
+use super::token::{self, Scope, Tokens};
+use super::{Answer, Credentials, FetchError, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
+use crate::model::Kind;
+use crate::telemetry::RetryReason;
+
+const MOST_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A token server builds nothing, so it gets none of `--build-timeout`.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(15);
+const LARGEST_GRANT: usize = 1 << 20;
+/// The same for every client, since all of them share the answer.
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+
+pub(super) struct Client {
+    anywhere: reqwest::Client,
+    public_only: reqwest::Client,
+    proxies: Matcher,
+    tokens: Tokens,
+}
+
+/// What stays the same from one hop to the next.
+struct Errand<'a> {
+    origin: &'a Origin,
+    headers: HeaderMap,
+    body: Option<&'a Bytes>,
+    repository: Option<String>,
+}
+
+/// Where a request is going, and whether a public server sent it there.
+#[derive(Clone)]
+struct Hop {
+    url: Url,
+    public: bool,
+}
+
+pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("talos-image-cache/", env!("CARGO_PKG_VERSION")))
+        .http1_title_case_headers()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        // An idle connection keeps its read buffer, and middleboxes drop it without a word.
+        .pool_max_idle_per_host(4)
+        .pool_idle_timeout(Duration::from_secs(15))
+}
+
+impl Client {
+    pub(super) fn new(tls: &rustls::ClientConfig) -> Result<Self, String> {
+        let build = |builder: reqwest::ClientBuilder| builder.build().map_err(|error| format!("cannot set up HTTP: {error}"));
+        Ok(Self {
+            anywhere: build(builder(tls.clone()))?,
+            public_only: build(builder(tls.clone()).no_proxy().dns_resolver(reach::PublicOnly))?,
+            proxies: Matcher::from_env(),
+            tokens: Tokens::default(),
+        })
+    }
+
+    pub(super) async fn get(&self, origin: &Origin, request: &Request<'_>) -> Result<Answer, FetchError> {
+        let mut headers = common_headers(origin, request.via);
+        if matches!(request.key.kind(), Kind::Tag | Kind::Manifest | Kind::Referrers) {
+            headers.insert(header::ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
+        }
+        if let Some((offset, validator)) = request.resume {
+            headers.extend(HeaderValue::try_from(format!("bytes={offset}-")).map(|range| (header::RANGE, range)));
+            headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
+        }
+        let errand = Errand { origin, headers, body: None, repository: request.key.repository().map(|r| r.name) };
+        self.run(&errand, &request.key.upstream_path(), request.page).await
+    }
+
+    pub(super) async fn post_schematic(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, FetchError> {
+        let mut headers = common_headers(origin, via);
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
+        self.run(&Errand { origin, headers, body: Some(body), repository: None }, "/schematics", None).await
+    }
+
+    async fn run(&self, errand: &Errand<'_>, path: &str, query: Option<&str>) -> Result<Answer, FetchError> {
+        let mut url = Url::parse(&format!("{}{path}", errand.origin.base))
+            .map_err(|error| FetchError::Fatal(format!("cannot form the upstream's URL: {error}")))?;
+        url.set_query(query);
+        let home = url.origin();
+        let mut hop = Hop { url, public: false };
+        for redirects in 0..=MOST_REDIRECTS {
+            let credentials = errand.origin.credentials.as_ref().filter(|_| hop.url.origin() == home);
+            let response = self.send_authorized(errand, &hop, credentials).await?;
+            match response.status().as_u16() {
+                301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
+                200 | 206 => return Answer::from_response(response),
+                201 if errand.body.is_some() => return Answer::from_response(response),
+                _ => {
+                    let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
+                    return Err(FetchError::from_status(response, redirects > 0 && !challenged).await);
+                }
+            }
+        }
+        Err(FetchError::Fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
+    }
+
+    /// Sends one request, and once more if it is challenged. `credentials` are those given for this very server.
+    async fn send_authorized(
+        &self,
+        errand: &Errand<'_>,
+        hop: &Hop,
+        credentials: Option<&Credentials>,
+    ) -> Result<reqwest::Response, FetchError> {
+        let base = errand.origin.base.clone();
+        let scope = Scope { base, server: hop.url.origin(), repository: errand.repository.clone() };
+        // A registry may refuse a password where it wants a token, so it is left to ask.
+        let unasked = credentials.filter(|_| errand.origin.registry.is_none());
+        let known = self.tokens.get(&scope).or_else(|| unasked.cloned());
+        let response = self.send(hop, errand.headers.clone(), errand.body, known.as_ref()).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+
+        let pull = errand.repository.as_ref().map(|name| format!("repository:{name}:pull"));
+        let offers = response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|offer| offer.to_str().ok());
+        let challenges = offers.filter_map(|offer| Challenge::parse(offer, pull.as_deref()));
+        let (answer, life) = match (challenges.min_by_key(|challenge| *challenge == Challenge::Basic), credentials) {
+            (Some(Challenge::Bearer(realm)), _) => self.fetch_token(self.step(hop, &response, realm)?, credentials).await?,
+            (Some(Challenge::Basic), Some(credentials)) if known.is_none() => (credentials.clone(), token::LONGEST_LIFE),
+            _ => return Ok(response),
+        };
+        self.tokens.keep(scope, answer.clone(), life);
+        self.send(hop, errand.headers.clone(), errand.body, Some(&answer)).await
+    }
+
+    async fn fetch_token(
+        &self,
+        mut hop: Hop,
+        credentials: Option<&Credentials>,
+    ) -> Result<(Credentials, Duration), FetchError> {
+        let realm = hop.url.origin();
+        let grant = async {
+            for _ in 0..=MOST_REDIRECTS {
+                let response = self.send(&hop, HeaderMap::new(), None, credentials.filter(|_| hop.url.origin() == realm)).await?;
+                match response.status() {
+                    StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
+                    status if status.is_redirection() => hop = self.follow(&hop, &response)?,
+                    _ => return Err(FetchError::from_status(response, false).await),
+                }
+            }
+            Err(FetchError::Fatal(format!("the token server redirected more than {MOST_REDIRECTS} times")))
+        };
+        let late = |_| FetchError::transient(RetryReason::Timeout, "the registry's token server did not answer");
+        match tokio::time::timeout(TOKEN_TIMEOUT, grant).await.map_err(late)? {
+            Ok(grant) => token::parse(&grant).ok_or_else(|| FetchError::Fatal("the token server gave no token".to_owned())),
+            // That says nothing of whether the image exists.
+            Err(FetchError::Refused { status, .. }) => Err(FetchError::Fatal(format!("the token server answered {status}"))),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn send(
+        &self,
+        hop: &Hop,
+        mut headers: HeaderMap,
+        body: Option<&Bytes>,
+        credentials: Option<&Credentials>,
+    ) -> Result<reqwest::Response, FetchError> {
+        headers.extend(credentials.map(|credentials| (header::AUTHORIZATION, credentials.header())));
+        let client = if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere };
+        let request = match body {
+            Some(body) => client.request(Method::POST, hop.url.clone()).body(body.clone()),
+            None => client.request(Method::GET, hop.url.clone()),
+        };
+        let host = hop.url.host_str().unwrap_or_default();
+        request.headers(headers).send().await.map_err(|error| FetchError::from_network(host, error))
+    }
+
+    fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, FetchError> {
+        let target = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
+        let target = target.ok_or_else(|| FetchError::Fatal("upstream redirected without saying where".to_owned()))?;
+        self.step(from, response, target)
+    }
+
+    fn step(&self, from: &Hop, response: &reqwest::Response, to: Url) -> Result<Hop, FetchError> {
+        let public = from.public
+            || match response.remote_addr().filter(|_| !self.is_proxied(&from.url)) {
+                Some(address) => reach::is_public(address.ip()),
+                None => reach::looks_public(&from.url),
+            };
+        reach::check_step(&from.url, public, &to).map_err(FetchError::Fatal)?;
+        Ok(Hop { url: to, public })
+    }
+
+    fn is_proxied(&self, url: &Url) -> bool {
+        url.origin().ascii_serialization().parse().is_ok_and(|uri| self.proxies.intercept(&uri).is_some())
+    }
+}
+
+fn common_headers(origin: &Origin, via: &str) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    for (name, value) in [(LOOP_HEADER, Some(via)), (REGISTRY_HEADER, origin.registry.as_deref())] {
+        if let Some(value) = value.and_then(|value| value.parse().ok()) {
+            headers.insert(name, value);
+        }
+    }
+    headers
+}

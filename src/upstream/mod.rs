@@ -1,0 +1,169 @@
+//! Where misses are fetched from: factories, registries and the shared store. One attempt at a time; retries are the
+//! cache's business.
+
+mod answer;
+mod challenge;
+mod client;
+mod credentials;
+mod origin;
+pub(crate) mod probe;
+mod reach;
+mod shared;
+pub(crate) mod tls;
+mod token;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use answer::{Answer, FetchError};
+pub(crate) use origin::{BaseUrl, RegistrySpec};
+pub(crate) use shared::{SharedName, SharedStore, SharedStoreUrl};
+
+use crate::model::{FACTORY_HOST, Key};
+use credentials::{Credentials, DockerConfig};
+use origin::Origin;
+
+/// Lists the caches that a request has passed through (RFC 8586).
+pub(crate) const LOOP_HEADER: &str = "cdn-loop";
+/// Tells a cache that stands in for a registry which one is meant. Real registries ignore it.
+pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
+
+/// Empty lists and `None` mean "not given".
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) factories: Vec<BaseUrl>,
+    pub(crate) auth_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) registries: Vec<RegistrySpec>,
+    pub(crate) registry_auth_file: Option<PathBuf>,
+    pub(crate) offline: bool,
+    pub(crate) shared_store: Option<SharedStoreUrl>,
+}
+
+impl Settings {
+    /// These settings, with what a command gave on top.
+    pub(crate) fn overlaid(&self, given: Self) -> Self {
+        let other_factories = !given.factories.is_empty() && given.factories != self.factories;
+        let kept_registries = self.registries.iter().filter(|registry| !given.registries.contains(registry)).cloned();
+        Self {
+            // Credentials belong to the upstream that they were given with.
+            auth_file: given.auth_file.or_else(|| self.auth_file.clone().filter(|_| !other_factories)),
+            factories: if other_factories { given.factories } else { self.factories.clone() },
+            ca_file: given.ca_file.or_else(|| self.ca_file.clone()),
+            registries: given.registries.iter().cloned().chain(kept_registries).collect(),
+            registry_auth_file: given.registry_auth_file.or_else(|| self.registry_auth_file.clone()),
+            offline: self.offline || given.offline,
+            shared_store: self.shared_store.clone(),
+        }
+    }
+}
+
+pub(crate) struct Upstreams {
+    settings: Settings,
+    factories: Vec<Arc<Origin>>,
+    registries: Vec<(RegistrySpec, Arc<Origin>)>,
+    shared: Option<Arc<SharedStore>>,
+    /// `None` when offline, so that nothing can dial by mistake.
+    client: Option<client::Client>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Origin(Arc<Origin>),
+    Shared(Arc<SharedStore>),
+}
+
+pub(crate) struct Request<'a> {
+    pub(crate) key: &'a Key,
+    /// Asks for the bytes from this offset on, if the object still has this validator.
+    pub(crate) resume: Option<(u64, Option<&'a str>)>,
+    /// The query of a list's next page.
+    pub(crate) page: Option<&'a str>,
+    /// The value of [`LOOP_HEADER`].
+    pub(crate) via: &'a str,
+}
+
+impl Upstreams {
+    /// Reads the files that `settings` name. Dials nothing.
+    pub(crate) fn new(settings: Settings) -> Result<Self, String> {
+        let mut given = settings.auth_file.as_deref().map(Credentials::from_file).transpose()?;
+        let urls = match settings.factories.as_slice() {
+            [] => vec![format!("https://{FACTORY_HOST}").parse()?],
+            urls => urls.to_vec(),
+        };
+        // The file's credentials go to the first upstream only: a fallback is usually someone else's.
+        let factories = urls.iter().map(|url| Arc::new(Origin::factory(url, given.take()))).collect();
+
+        let docker = settings.registry_auth_file.as_deref().map(DockerConfig::from_file).transpose()?.unwrap_or_default();
+        let registries = settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
+
+        let tls = || tls::client_config(settings.ca_file.as_deref());
+        Ok(Self {
+            factories,
+            registries: registries.collect(),
+            shared: settings.shared_store.as_ref().map(|url| SharedStore::new(url, tls()?).map(Arc::new)).transpose()?,
+            client: (!settings.offline).then(|| client::Client::new(&tls()?)).transpose()?,
+            settings,
+        })
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        self.client.is_none()
+    }
+
+    pub(crate) fn shared(&self) -> Option<&Arc<SharedStore>> {
+        self.shared.as_ref()
+    }
+
+    /// Whether `key` is the factory's, or in a registry that is mirrored.
+    pub(crate) fn covers(&self, key: &Key) -> bool {
+        !key.kind().is_registry() || self.origins(key).next().is_some()
+    }
+
+    fn origins(&self, key: &Key) -> impl Iterator<Item = &Arc<Origin>> {
+        let repository = key.repository().filter(|repository| repository.registry.is_some());
+        let factories = if repository.is_none() { self.factories.as_slice() } else { &[] };
+        // The longest prefix wins, and of equals the first.
+        let covering = self.registries.iter().rev().filter(|(spec, _)| repository.as_ref().is_some_and(|r| spec.covers(r)));
+        factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix_length()).map(|(_, origin)| origin))
+    }
+
+    /// Where to ask for `key`, in order. The shared store has the one agreed build of what never changes, but only an
+    /// old copy of the rest.
+    pub(crate) fn sources(&self, key: &Key) -> Vec<Source> {
+        let origins = self.origins(key).filter(|_| !self.is_offline());
+        let mut sources: Vec<Source> = origins.cloned().map(Source::Origin).collect();
+        if let Some(shared) = self.shared.clone() {
+            sources.insert(if key.kind().is_changeable() { sources.len() } else { 0 }, Source::Shared(shared));
+        }
+        sources
+    }
+
+    pub(crate) async fn fetch(&self, source: &Source, request: &Request<'_>) -> Result<Answer, FetchError> {
+        match (source, &self.client) {
+            (Source::Shared(shared), _) => shared.fetch(request).await,
+            (Source::Origin(origin), Some(client)) => client.get(origin, request).await,
+            (Source::Origin(_), None) => Err(FetchError::Absent),
+        }
+    }
+
+    /// Posts a schematic to the first factory that is up. The answer may be a refusal.
+    pub(crate) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, FetchError> {
+        let mut outcome = Err(FetchError::Absent);
+        let Some(client) = &self.client else { return outcome };
+        for factory in &self.factories {
+            outcome = client.post_schematic(factory, body, via).await;
+            if !matches!(outcome, Err(FetchError::Transient { .. })) {
+                break;
+            }
+        }
+        outcome
+    }
+}

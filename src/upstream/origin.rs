@@ -1,0 +1,138 @@
+//! The servers that the operator named. Nothing else is ever dialled first.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::Url;
+
+use super::{Credentials, DockerConfig};
+use crate::model::{FACTORY_HOST, Repository, canonical_registry, text};
+
+/// An HTTP or HTTPS URL that paths are appended to. It may hold credentials, which `Debug` leaves out.
+#[derive(Clone, PartialEq)]
+pub(crate) struct BaseUrl(Url);
+
+impl BaseUrl {
+    /// Without credentials or a final slash.
+    pub(crate) fn public(&self) -> String {
+        format!("{}{}", self.0.origin().ascii_serialization(), self.0.path().trim_end_matches('/'))
+    }
+
+    fn credentials(&self) -> Option<Credentials> {
+        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+        let given = !self.0.username().is_empty() || self.0.password().is_some();
+        given.then(|| Credentials::basic(&decode(self.0.username()), &decode(self.0.password().unwrap_or_default())))
+    }
+}
+
+impl FromStr for BaseUrl {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        match Url::parse(given.trim()) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") && url.query().is_none() => Ok(Self(url)),
+            _ => {
+                let shown = text::quoted(given.rsplit('@').next().unwrap_or_default());
+                Err(format!("{shown} is not a base URL: expected http://HOST[/PREFIX] or https://HOST[/PREFIX]"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for BaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.public())
+    }
+}
+
+impl Serialize for BaseUrl {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for BaseUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text::deserialize_parsed(deserializer)
+    }
+}
+
+/// `NAME[/PREFIX][=URL]`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RegistrySpec {
+    name: String,
+    prefix: String,
+    url: BaseUrl,
+}
+
+impl RegistrySpec {
+    pub(super) fn covers(&self, repository: &Repository) -> bool {
+        let rest = repository.name.strip_prefix(&self.prefix);
+        repository.registry.as_ref() == Some(&self.name)
+            && rest.is_some_and(|rest| self.prefix.is_empty() || rest.is_empty() || rest.starts_with('/'))
+    }
+
+    pub(super) fn prefix_length(&self) -> usize {
+        self.prefix.len()
+    }
+}
+
+impl FromStr for RegistrySpec {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        let (path, url) = given.trim().split_once('=').map_or((given.trim(), None), |(path, url)| (path, Some(url)));
+        if path.contains("://") {
+            return Err("a registry is named without a scheme: expected NAME[/PREFIX][=URL], such as ghcr.io".to_owned());
+        }
+        let (name, prefix) = path.trim().split_once('/').unwrap_or((path.trim(), ""));
+        let name = canonical_registry(name).map_err(|error| error.to_string())?;
+        let prefix = prefix.trim_end_matches('/');
+        if name == FACTORY_HOST {
+            return Err(format!("{FACTORY_HOST} is always mirrored; give its address with --upstream"));
+        }
+        if !prefix.is_empty() {
+            Repository::parse(Some(&name), prefix).map_err(|error| error.to_string())?;
+        }
+        let host = if name == "docker.io" { "registry-1.docker.io" } else { &name };
+        let url = url.map_or_else(|| format!("https://{host}").parse(), str::parse)?;
+        Ok(Self { name, prefix: prefix.to_owned(), url })
+    }
+}
+
+impl Serialize for RegistrySpec {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}/{}={}", self.name, self.prefix, self.url.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for RegistrySpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text::deserialize_parsed(deserializer)
+    }
+}
+
+pub(crate) struct Origin {
+    pub(super) base: String,
+    pub(super) credentials: Option<Credentials>,
+    /// `None` for a factory.
+    pub(super) registry: Option<String>,
+}
+
+impl Origin {
+    pub(super) fn factory(url: &BaseUrl, credentials: Option<Credentials>) -> Self {
+        Self { base: url.public(), credentials: credentials.or_else(|| url.credentials()), registry: None }
+    }
+
+    pub(super) fn registry(spec: &RegistrySpec, docker: &DockerConfig) -> Self {
+        let url = &spec.url;
+        let by_address = || docker.credentials(&url.0[url::Position::BeforeHost..url::Position::AfterPort], "");
+        let credentials = url.credentials().or_else(by_address).or_else(|| docker.credentials(&spec.name, &spec.prefix));
+        let base = url.public();
+        // containerd's `hosts.toml` accepts a mirror with or without it, so people write both.
+        let base = base.strip_suffix("/v2").unwrap_or(&base).to_owned();
+        Self { base, credentials, registry: Some(spec.name.clone()) }
+    }
+}

@@ -1,0 +1,200 @@
+//! The S3 bucket that replicas share: `blobs/sha256/HEX`, and `names/PATH` saying which blob a name has.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::client::{HttpClient, HttpConnector};
+use object_store::path::Path;
+use object_store::{ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Answer, FetchError, Request};
+use crate::model::{Digest, Key, text};
+use crate::telemetry::{ByteRange, RetryReason};
+
+/// The most that a silent bucket delays a miss.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// After a failure, misses go straight upstream for this long.
+const REST: Duration = Duration::from_secs(5);
+/// S3 takes at most 10,000 parts, of at least 5 MiB.
+const SMALLEST_PART: usize = 5 << 20;
+const MOST_PARTS: u64 = 9_000;
+
+/// `s3://bucket/prefix`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct SharedStoreUrl(String);
+
+impl FromStr for SharedStoreUrl {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        match given.strip_prefix("s3://") {
+            Some(rest) if rest.starts_with(|c: char| c.is_ascii_alphanumeric()) && !rest.contains(['@', '?']) => {
+                Ok(Self(given.trim_end_matches('/').to_owned()))
+            }
+            _ => Err(format!("{} is not a shared store: expected s3://BUCKET/PREFIX", text::quoted(given))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for SharedStoreUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text::deserialize_parsed(deserializer)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SharedName {
+    pub(crate) digest: Digest,
+    pub(crate) size: u64,
+    pub(crate) media_type: Option<String>,
+}
+
+pub(crate) struct SharedStore {
+    bucket: AmazonS3,
+    prefix: String,
+    resting_until: Mutex<Option<Instant>>,
+}
+
+/// Gives the bucket our roots, and no total timeout to cut a large download.
+#[derive(Debug)]
+struct Connector(reqwest::Client);
+
+impl HttpConnector for Connector {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.0.clone()))
+    }
+}
+
+impl SharedStore {
+    pub(super) fn new(url: &SharedStoreUrl, tls: rustls::ClientConfig) -> Result<Self, String> {
+        let refuse = |cause: &dyn Display| format!("cannot use {}: {cause}; check the AWS_* variables", url.0);
+        let path = url.0.trim_start_matches("s3://");
+        let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
+        // The read timeout also covers sending a part, up to its answer.
+        let client = super::client::builder(tls).read_timeout(Duration::from_secs(120)).build();
+        let bucket = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_http_connector(Connector(client.map_err(|error| refuse(&error))?))
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .build()
+            .map_err(|error| refuse(&error))?;
+        Ok(Self { bucket, prefix: prefix.to_owned(), resting_until: Mutex::default() })
+    }
+
+    fn name_path(&self, key: &Key) -> Path {
+        // Without a suffix one name could be another's directory, which some servers cannot hold.
+        Path::from(format!("{}/names{key}.json", self.prefix))
+    }
+
+    fn blob_path(&self, digest: Digest) -> Path {
+        Path::from(format!("{}/blobs/sha256/{}", self.prefix, digest.hex()))
+    }
+
+    /// Whatever goes wrong, the answer is `Absent`: upstream can still supply the object.
+    pub(super) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, FetchError> {
+        if self.resting_until.lock().is_some_and(|until| Instant::now() < until) {
+            return Err(FetchError::Absent);
+        }
+        let cause = match tokio::time::timeout(PATIENCE, self.open(request)).await {
+            Ok(Ok(answer)) => return answer.ok_or(FetchError::Absent),
+            Ok(Err(cause)) => cause,
+            Err(_) => format!("no answer within {}s", PATIENCE.as_secs()),
+        };
+        tracing::warn!("going on without the shared store: {cause}");
+        *self.resting_until.lock() = Some(Instant::now() + REST);
+        Err(FetchError::Absent)
+    }
+
+    async fn open(&self, request: &Request<'_>) -> Result<Option<Answer>, String> {
+        let Some(name) = self.name(request.key).await? else { return Ok(None) };
+        let validator = format!("\"{}\"", name.digest);
+        let resume = request.resume.filter(|(offset, known)| *known == Some(&validator) && *offset < name.size);
+        let options = GetOptions { range: resume.map(|(offset, _)| GetRange::Offset(offset)), ..GetOptions::default() };
+        let Some(found) = optional(self.bucket.get_opts(&self.blob_path(name.digest), options).await)? else {
+            return Ok(None);
+        };
+        let broken = |error| FetchError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
+        Ok((found.meta.size == name.size).then(|| Answer {
+            size: Some(name.size),
+            range: resume.map(|(first, _)| ByteRange { first, last: name.size - 1, size: name.size }),
+            validator: Some(validator),
+            digest: Some(name.digest),
+            media_type: name.media_type,
+            framed: true,
+            next_page: None,
+            body: found.into_stream().map(move |chunk| chunk.map_err(broken)).boxed(),
+        }))
+    }
+
+    /// A name that does not parse counts as none.
+    pub(crate) async fn name(&self, key: &Key) -> Result<Option<SharedName>, String> {
+        match optional(self.bucket.get(&self.name_path(key)).await)?.filter(|found| found.meta.size < 1 << 16) {
+            Some(found) => Ok(serde_json::from_slice(&found.bytes().await.map_err(|error| describe(&error))?).ok()),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn has_blob(&self, name: &SharedName) -> Result<bool, String> {
+        Ok(optional(self.bucket.head(&self.blob_path(name.digest)).await)?.is_some_and(|blob| blob.size == name.size))
+    }
+
+    /// Holds two parts in memory at most. If `chunks` fails, no blob appears.
+    pub(crate) async fn upload(
+        &self,
+        name: &SharedName,
+        chunks: impl Stream<Item = Result<Bytes, String>>,
+    ) -> Result<(), String> {
+        let mut chunks = std::pin::pin!(chunks);
+        let path = self.blob_path(name.digest);
+        if name.size <= SMALLEST_PART as u64 {
+            let whole = chunks.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
+            return self.bucket.put(&path, whole).await.map(drop).map_err(|error| describe(&error));
+        }
+        let part = usize::try_from(name.size / MOST_PARTS).unwrap_or(usize::MAX).max(SMALLEST_PART);
+        let upload = self.bucket.put_multipart(&path).await.map_err(|error| describe(&error))?;
+        let mut upload = WriteMultipart::new_with_chunk_size(upload, part);
+        while let Some(chunk) = chunks.next().await {
+            match upload.wait_for_capacity(1).await.map_err(|error| describe(&error)).and(chunk) {
+                Ok(chunk) => upload.put(chunk),
+                Err(cause) => {
+                    let _ = upload.abort().await;
+                    return Err(cause);
+                }
+            }
+        }
+        upload.finish().await.map(drop).map_err(|error| describe(&error))
+    }
+
+    /// Returns `false` if the name was taken and `overwrite` is not set.
+    pub(crate) async fn put_name(&self, key: &Key, name: &SharedName, overwrite: bool) -> Result<bool, String> {
+        let body = serde_json::to_vec(name).map_err(|error| error.to_string())?;
+        let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
+        match self.bucket.put_opts(&self.name_path(key), body.into(), mode.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
+            Err(error) => Err(describe(&error)),
+        }
+    }
+}
+
+fn optional<T>(result: object_store::Result<T>) -> Result<Option<T>, String> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) => Err(describe(&error)),
+    }
+}
+
+/// S3's XML may quote the request's signature and token, so only its code is kept.
+fn describe(error: &object_store::Error) -> String {
+    let message = error.to_string();
+    let (plain, xml) = message.split_once('<').unwrap_or((&message, ""));
+    let code = xml.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+    text::one_line(&format!("{plain}{code}"), 400)
+}
