@@ -1,0 +1,24 @@
+{{- $config := merge (deepCopy .Values.config) (dict "max_size" (include "cache.quota" .)) }}
+{{- with .Values.seed }}{{ $_ := set $config "seed" . }}{{ end }}
+{{- with .Values.offline }}{{ $_ := set $config "offline" . }}{{ end }}
+{{- with .Values.sharedStore.url }}{{ $_ := set $config "shared_store" . }}{{ end }}
+{{- with .Values.secrets }}
+{{- if .htpasswd }}{{ $_ := set $config "auth_file" "/secrets/htpasswd/htpasswd" }}{{ end }}
+{{- if .upstreamAuth }}{{ $_ := set $config "upstream_auth_file" "/secrets/upstream-auth/credentials" }}{{ end }}
+{{- if .upstreamCA }}{{ $_ := set $config "upstream_ca_file" "/secrets/upstream-ca/ca.crt" }}{{ end }}
+{{- if .registryAuth }}{{ $_ := set $config "registry_auth_file" "/secrets/registry-auth/.dockerconfigjson" }}{{ end }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Values.name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "cache.labels" . | nindent 4 }}
+data:
+  config.yaml: |
+    {{- toYaml $config | nindent 4 }}
+  {{- range $file, $schematic := .Values.schematics }}
+  {{ $file }}: |
+    {{- ternary $schematic (toYaml $schematic) (kindIs "string" $schematic) | trim | nindent 4 }}
+  {{- end }}

@@ -1,0 +1,128 @@
+# Names the workload, the Service and the app.kubernetes.io/name label. Two releases in one namespace need two names.
+name: talos-image-cache
+
+image:
+  repository: localhost/talos-image-cache
+  tag: ""     # the chart's appVersion when empty
+  digest: ""  # sha256:..., in place of the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names of Secrets
+
+# Fetched and pinned at start. A pod is Ready only once it holds them all.
+seed: []
+#  - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515  # or a name under `schematics`
+#    versions: [v1.13.6]
+#    assets: [openstack-amd64.raw.xz]
+#    installers: [installer]
+#  - ghcr.io/siderolabs/kubelet:v1.35.6  # needs ghcr.io under config.registry
+
+# Schematic files for `seed` to name.
+schematics: {}
+#  workers.yaml:
+#    customization:
+#      systemExtensions:
+#        officialExtensions: [siderolabs/qemu-guest-agent]
+
+# Any other key of the configuration file, apart from the addresses and file paths that the chart sets.
+config: {}
+#  upstream: [https://factory.talos.dev]
+#  registry: [ghcr.io/siderolabs]
+#  log_format: json
+
+# Never contact the factory or a registry.
+offline: false
+
+# Bundles from `talos-image-cache export`, imported in order before the server starts.
+bundle:
+  volume: {}  # any volume source, such as {persistentVolumeClaim: {claimName: talos-bundles}}
+  files: []   # [{path: site.tar, sha256: HEX}]; sha256 is optional
+  replace: false  # let a bundle give a stored name different bytes
+
+storage:
+  # emptyDir: goes with the pod. claim: one claim, one replica. claimPerReplica: a StatefulSet.
+  type: emptyDir
+  # The cache's quota is 85% of this, unless config.max_size is set.
+  size: 10Gi
+  storageClassName: ""
+  existingClaim: ""  # with type claim; set size to the claim's
+
+replicas: 1
+
+# Lets replicas warm from each other and settle on one build of each URL.
+sharedStore:
+  url: ""     # s3://bucket/prefix
+  secret: ""  # its keys become variables: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT...
+
+# Names of existing Secrets, with the keys that each must have.
+secrets:
+  htpasswd: ""      # htpasswd. Turns on Basic authentication.
+  client: ""        # username, password. The account of the ServiceMonitor and `helm test`.
+  tls: ""           # tls.crt, tls.key. Turns on HTTPS beside HTTP.
+  upstreamAuth: ""  # credentials (user:password or a bearer token)
+  upstreamCA: ""    # ca.crt
+  registryAuth: ""  # .dockerconfigjson
+
+# "[::]" on an IPv6 or dual-stack cluster.
+listenAddress: 0.0.0.0
+
+service:
+  type: ClusterIP
+  port: 80
+  tlsPort: 443
+  clusterIP: ""  # a fixed address, for nodes that cannot resolve cluster names
+  annotations: {}
+
+# Moves the status page and /metrics to port 8081 and the Service NAME-ops, out of tenants' sight.
+ops:
+  enabled: true
+
+# Lets CDI's importer pods in these namespaces reach the cache.
+# List only namespaces that already deny egress: a NetworkPolicy shuts the pods it selects off from all else.
+importerEgress:
+  kind: NetworkPolicy  # or CiliumClusterwideNetworkPolicy
+  namespaces: []
+
+monitoring:
+  serviceMonitor: false
+  interval: 30s
+  rules: false  # a PrometheusRule
+  labels: {}    # for both, to match what your Prometheus selects
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  dashboardLabels:
+    grafana_dashboard: "1"
+
+# `helm test`
+test:
+  path: ""       # /image/S/V/A to probe; the first seeded asset when empty
+  namespace: ""  # probe from there, labelled as a CDI importer, to test the egress rule too
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 128Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+env: []  # such as HTTPS_PROXY and NO_PROXY
+serviceAccountName: ""
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,154 @@
+# Rendered from deploy/chart by deploy/render-manifests.sh.
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: talos-image-cache
+  labels:
+    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    max_size: 8704MiB
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: talos-image-cache
+  labels:
+    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: cache
+spec:
+  type: ClusterIP
+  # Two pods can hold different builds of one URL, even with one replica during a rollout,
+  # and a client that reads by ranges must not mix them.
+  sessionAffinity: ClientIP
+  selector:
+    app.kubernetes.io/name: talos-image-cache
+  ports:
+    - name: http
+      port: 80
+      targetPort: http
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: talos-image-cache-ops
+  labels:
+    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: ops
+spec:
+  # The status page is most wanted while the seeds are still arriving.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: talos-image-cache
+  ports:
+    - name: ops
+      port: 8081
+      targetPort: ops
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: talos-image-cache
+  labels:
+    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: talos-image-cache
+  # The factory can take 20 minutes to build one seed.
+  progressDeadlineSeconds: 3600
+  strategy:
+    # The old pod serves until the new one is seeded.
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: talos-image-cache
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        checksum/config: 1e74a19c2b494258fc97ea4536e4f9b8821b748c6c4b7d5e00c04d194d655c20
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # 5 s of preStop, then up to 25 s of draining.
+      terminationGracePeriodSeconds: 35
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: serve
+          args:
+            - serve
+            - --listen=0.0.0.0:8080
+            - --ops-listen=0.0.0.0:8081
+          image: "localhost/talos-image-cache:0.1.0"
+          imagePullPolicy: IfNotPresent
+          env:
+            # As variables, these also reach commands run by `kubectl exec`.
+            - name: TALOS_IMAGE_CACHE_CONFIG
+              value: /config/config.yaml
+            - name: TALOS_IMAGE_CACHE_DATA_DIR
+              value: /data
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: data
+              mountPath: /data
+            - name: config
+              mountPath: /config
+              readOnly: true
+          ports:
+            - name: http
+              containerPort: 8080
+            - name: ops
+              containerPort: 8081
+          # Only readiness waits for the seeds, so a long seed restarts nothing.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          lifecycle:
+            # Connections keep arriving until every node has dropped the endpoint.
+            preStop:
+              exec:
+                command: [sleep, "5"]
+      volumes:
+        - name: data
+          emptyDir:
+            sizeLimit: 10Gi
+        - name: config
+          configMap:
+            name: talos-image-cache
