@@ -1,0 +1,102 @@
+#!/bin/bash
+# Checks deploy/ and the workflows with each format's own tool, and the monitoring against the binary's metrics.
+# shellcheck source=tests/deploy/lib.sh
+source "$(dirname "$0")/lib.sh"
+need helm actionlint shellcheck systemd-analyze docker-compose promtool jq curl xz python3
+need_binary
+isolate "$@"
+begin
+
+chart=deploy/chart
+
+check_chart() {
+    local values version
+    for values in tests/deploy/variants/*.yaml; do
+        helm lint --strict --quiet "$chart" --values "$values"
+    done
+    deploy/render-manifests.sh | diff -u deploy/manifests.yaml - ||
+        fail "the manifests are behind the chart; run deploy/render-manifests.sh >deploy/manifests.yaml"
+    version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
+    same "$(grep -cxF -e "version: $version" -e "appVersion: $version" "$chart/Chart.yaml")" 2 \
+        "versions in Chart.yaml that equal the crate's $version"
+    passed "the chart lints and the manifests are in step"
+}
+
+# refused WORDS VALUES: the error must hold WORDS.
+refused() {
+    ! helm template "$chart" --set "$2" >"$work/refusal" 2>&1 || fail "the chart accepted $2"
+    grep -qF "$1" "$work/refusal" || fail "the error for $2 does not mention $1: $(<"$work/refusal")"
+}
+
+check_refusals() {
+    refused seeds 'seeds={a}'
+    refused versions "seed[0].schematic=$schematic"
+    refused upstreams 'config.upstreams={http://cache.lan}'
+    refused size storage.size=10GB
+    refused claimPerReplica storage.type=claim,replicas=2
+    refused storage.type storage.existingClaim=old
+    refused bundle.volume 'bundle.files[0].path=site.tar'
+    refused 'starts empty' offline=true
+    refused secrets.client secrets.htpasswd=users,monitoring.serviceMonitor=true
+    refused monitoring.serviceMonitor monitoring.rules=true
+    passed "wrong values are refused with the reason"
+}
+
+check_unit() {
+    local unit=$work/talos-image-cache.service
+    # `verify` wants the program to exist, and only warns about a key that it does not know.
+    sed "s|/usr/local/bin/talos-image-cache|$CACHE_BIN|" deploy/systemd/talos-image-cache.service >"$unit"
+    same "$(systemd-analyze verify "$unit" 2>&1 || echo failed)" "" "systemd-analyze verify"
+    systemd-analyze security --offline=true --threshold=20 "$unit" >"$work/exposure.log"
+    passed "the unit verifies, with an exposure of at most 2.0"
+}
+
+# The binary ignores a variable that it does not know, so a misspelt one would fail silently.
+check_variables() {
+    local variable flag
+    "$CACHE_BIN" serve --help >"$work/help"
+    grep -rhoE 'TALOS_IMAGE_CACHE_[A-Z_]+' Dockerfile deploy | while read -r variable; do
+        flag=$(tr 'A-Z_' 'a-z-' <<<"${variable#TALOS_IMAGE_CACHE_}")
+        grep -qE -e "--$flag( |$)" "$work/help" || fail "$variable is no setting of serve"
+    done
+    passed "every variable is a setting"
+}
+
+check_monitoring() {
+    local cache=http://127.0.0.1:8080 series
+    promtool test rules tests/deploy/alerts.test.yaml
+    diff <(grep -oP 'alert: \K\w+' "$chart/monitoring/alerts.yaml" | sort) \
+        <(grep -oP 'alertname="\K\w+' tests/deploy/alerts.test.yaml | sort -u) || fail "every alert needs a test"
+
+    # As recording rules, the dashboard's queries go through Prometheus's parser.
+    jq '{groups: [{name: "dashboard", rules: [.panels[].targets[].expr | gsub("\\$__\\w+"; "5m")]
+        | to_entries | map({record: "query\(.key)", expr: .value})}]}' \
+        "$chart/monitoring/dashboard.json" >"$work/queries.json"
+    promtool check rules "$work/queries.json"
+
+    start_factory < <(noise 1 2)
+    background cache "$CACHE_BIN" serve --data-dir "$work/data" --upstream "$factory"
+    eventually "the cache" answers 200 "$cache/readyz"
+    # increase() misses a counter's first event unless the series was there at zero.
+    curl -fsS "$cache/metrics" >"$work/fresh"
+    grep -oP 'increase\(\K[^\[]+' "$chart/monitoring/alerts.yaml" | sed -E 's/job="[^"]*"(, )?//; s/\{\}//' | while read -r series; do
+        grep -qF "$series 0" "$work/fresh" || fail "an alert needs $series to start at 0"
+    done
+    same "$(status_of "$cache$asset")" 200 "a download"
+    eventually "the transfer's end" grep -q transfer-finished "$work/cache.log"
+    curl -fsS "$cache/metrics" >"$work/used"
+    grep -rhoE 'talos_image_cache_[a-z_]+' "$chart/monitoring" | while read -r series; do
+        grep -qE "^${series}[ {]" "$work/used" || fail "the binary has no metric $series"
+    done
+    passed "the rules pass their tests, and every metric in them and the dashboard exists"
+}
+
+check_chart
+check_refusals
+actionlint .github/workflows/*.yaml
+passed "the workflows lint"
+docker-compose --file deploy/compose/compose.yaml config --quiet
+passed "the Compose file loads"
+check_unit
+check_variables
+check_monitoring
