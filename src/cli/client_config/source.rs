@@ -1,0 +1,122 @@
+//! The cache's address and the registries it stands in for, checked so that they print safely as YAML, TOML and CEL.
+
+use std::fmt;
+
+use url::{Host, Position, Url};
+
+pub(super) const FACTORY: &str = "factory.talos.dev";
+
+pub(super) struct Source {
+    pub(super) url: CacheUrl,
+    /// The factory first, then each registry once.
+    pub(super) mirrors: Vec<Mirror>,
+}
+
+#[derive(Clone)]
+pub(super) struct Mirror {
+    pub(super) registry: String,
+    /// Whether a node may go to the registry itself when the cache does not serve a pull.
+    pub(super) fallback: bool,
+}
+
+impl Source {
+    pub(super) fn new(url: CacheUrl, registries: &[String], fallback: bool) -> Result<Self, String> {
+        let mut mirrors = vec![Mirror { registry: FACTORY.to_owned(), fallback }];
+        for setting in registries.iter().map(|setting| setting.trim()).filter(|setting| !setting.is_empty()) {
+            let (registry, has_prefix) = parse_registry(setting)?;
+            // The cache refuses repositories outside a prefix, so nodes need their own way to those.
+            let fallback = fallback || has_prefix;
+            match mirrors.iter_mut().find(|mirror| mirror.registry == registry) {
+                Some(known) => known.fallback &= fallback,
+                None => mirrors.push(Mirror { registry, fallback }),
+            }
+        }
+        Ok(Self { url, mirrors })
+    }
+}
+
+/// The registry that `NAME[/PREFIX][=URL]` names, and whether only a part of it is mirrored.
+fn parse_registry(setting: &str) -> Result<(String, bool), String> {
+    const FORM: &str = "give NAME[/PREFIX][=URL], such as ghcr.io or ghcr.io/siderolabs";
+    let name = setting.split_once('=').map_or(setting, |(name, _)| name).trim();
+    if name.contains("://") || name.contains(['@', '?']) {
+        return Err(format!("--registry begins with a URL instead of a registry's name; {FORM}"));
+    }
+    let (registry, prefix) = name.split_once('/').unwrap_or((name, ""));
+    if !is_registry_name(registry) {
+        return Err(format!("--registry {name:?} does not begin with a registry's host name; {FORM}"));
+    }
+    let registry = match registry.to_ascii_lowercase().as_str() {
+        // Clients look Docker Hub's mirror up under this name only.
+        "index.docker.io" | "registry-1.docker.io" => "docker.io".to_owned(),
+        other => other.to_owned(),
+    };
+    Ok((registry, !prefix.trim_matches('/').is_empty()))
+}
+
+/// Whether an image reference that begins with `name` names a registry, rather than a user on Docker Hub.
+fn is_registry_name(name: &str) -> bool {
+    let (host, port) = name.split_once(':').map_or((name, None), |(host, port)| (host, Some(port)));
+    let is_label = |label: &str| {
+        label.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    let is_port = |port: &str| !port.starts_with('+') && port.parse::<u16>().is_ok();
+    host.split('.').all(is_label) && port.map_or(host.contains('.') || host == "localhost", is_port)
+}
+
+/// The cache's base URL, with no trailing slash.
+pub(super) struct CacheUrl {
+    url: Url,
+    base: String,
+}
+
+impl CacheUrl {
+    /// An error never repeats `text`, which may hold a password.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let refuse =
+            |cause: &str| format!("--url {cause}; give the cache's base address, such as http://cache.lan:8080");
+        let text = text.trim();
+        if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
+            return Err(refuse("does not begin with http:// or https://"));
+        }
+        let url = Url::parse(text).map_err(|error| refuse(&format!("is not a URL ({error})")))?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("--url holds credentials, which these settings would show to every tenant; \
+                        leave them out, and set them in the client's own registry authentication"
+                .to_owned());
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(refuse("has a query or a fragment"));
+        }
+        let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/%".contains(&byte));
+        if !url.domain().is_none_or(is_plain) || !is_plain(url.path()) {
+            return Err(refuse("has characters that clients do not take in a host name or path"));
+        }
+        if url.port() == Some(0) || matches!(url.host_str(), Some("0.0.0.0" | "[::]")) {
+            return Err(refuse("is an address to listen on, which no client can dial"));
+        }
+        // Both are routes below the base, and each client's settings add the one that it needs.
+        let base = url.as_str().trim_end_matches('/');
+        let route = ["/v2", "/zstd"].into_iter().find(|route| url.path().trim_end_matches('/').ends_with(route));
+        let base = route.and_then(|route| base.strip_suffix(route)).unwrap_or(base).to_owned();
+        Ok(Self { url, base })
+    }
+
+    pub(super) fn is_https(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    /// The cache's own name in an image reference, which has no room for a path prefix or an IPv6 address.
+    pub(super) fn as_registry(&self) -> Option<&str> {
+        let authority = &self.url[Position::BeforeHost..Position::AfterPort];
+        let at_root = self.base == self.url[..Position::AfterPort];
+        (at_root && !matches!(self.url.host(), Some(Host::Ipv6(_))) && is_registry_name(authority)).then_some(authority)
+    }
+}
+
+impl fmt::Display for CacheUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.base)
+    }
+}

@@ -1,0 +1,128 @@
+//! `probe`: whether a client standing here would get an image, and if not, at which step it fails.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::failure::Failure;
+use super::say;
+use crate::upstream::probe::{Fault, Probe, Target};
+use crate::upstream::tls;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache probe http://cache.lan/image/SCHEMATIC/v1.13.6/openstack-amd64.raw.xz
+  talos-image-cache probe --retry 30 --timeout 10s --json \"$URL\"
+
+Run it from where the client runs: a network policy applies to the pod that asks.";
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// An image's URL on the cache, with USER:PASSWORD@ if the cache asks for them
+    // Checked in `run`, because clap would repeat a refused value, password and all.
+    url: String,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Further attempts after a failure, a second apart
+    #[arg(long, value_name = "N", default_value_t = 0, env = "TALOS_IMAGE_CACHE_RETRY")]
+    retry: u32,
+
+    /// The time allowed for each attempt
+    #[arg(long, value_name = "DURATION", default_value = "45s", env = "TALOS_IMAGE_CACHE_TIMEOUT", value_parser = parse_timeout)]
+    timeout: Duration,
+
+    /// PEM certificates to trust beside the system's
+    #[arg(long, value_name = "FILE", alias = "upstream-ca-file", env = "TALOS_IMAGE_CACHE_CA_FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+/// A bare number is seconds, as it is for curl.
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
+    let timeout = humantime::parse_duration(text).ok().or_else(seconds);
+    timeout.filter(|timeout| !timeout.is_zero()).ok_or("give a time above zero, such as 45s or 2m")
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let Args { url, json, retry, timeout, ca_file } = args;
+    let target = Target::parse(&url).map_err(Failure::usage)?;
+    let tls = Arc::new(tls::client_config(ca_file.as_deref()).map_err(Failure::usage)?);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::failed(format_args!("cannot start the probe: {error}")))?;
+
+    let mut attempts = 1_u64;
+    let probe = runtime.block_on(async {
+        loop {
+            let probe = Probe::run(&target, &tls, timeout).await;
+            let Some(fault) = probe.fault.as_ref().filter(|_| attempts <= retry.into()) else { break probe };
+            say(format_args!("attempt {attempts}: {}; trying again", fault.cause(&target)));
+            attempts += 1;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    });
+    // A name lookup that timed out cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+
+    let result = if json { as_json(&probe, &target, attempts) } else { as_line(&probe) };
+    let printed = writeln!(io::stdout(), "{result}");
+    // The verdict comes first: a closed pipe must not turn a failed probe into exit status 0.
+    match probe.fault {
+        Some(fault) => Err(Failure::failed(format_args!("{}; {}", fault.cause(&target), fault.next_step(&target)))),
+        None => Ok(printed?),
+    }
+}
+
+fn code(probe: &Probe) -> u16 {
+    probe.status.map_or(0, |status| status.as_u16())
+}
+
+fn as_line(probe: &Probe) -> String {
+    let seconds = |time: Option<Duration>| time.map(|time| format!("{:.3}s", time.as_secs_f64()));
+    let fields = [
+        ("code", Some(format!("{:03}", code(probe)))),
+        ("failed", probe.fault.as_ref().map(|_| probe.step.name().to_owned())),
+        ("reason", probe.fault.as_ref().map(|fault| fault.name().to_owned())),
+        ("dns", seconds(probe.dns)),
+        ("connect", seconds(probe.connect)),
+        ("tls", seconds(probe.tls)),
+        ("first_byte", seconds(probe.first_byte)),
+        ("size", probe.size.map(|size| size.to_string())),
+        ("cache", probe.cache.clone()),
+        ("address", probe.address.map(|address| address.to_string())),
+    ];
+    let known: Vec<_> = fields.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
+    known.join(" ")
+}
+
+fn as_json(probe: &Probe, target: &Target, attempts: u64) -> String {
+    let seconds = |time: Option<Duration>| time.map(|time| (time.as_secs_f64() * 1e6).round() / 1e6);
+    let fault = probe.fault.as_ref();
+    let result = json!({
+        "url": target.to_string(),
+        "ok": fault.is_none(),
+        "code": code(probe),
+        "failed": fault.map(|_| probe.step.name()),
+        "reason": fault.map(Fault::name),
+        "cause": fault.map(|fault| fault.cause(target)),
+        "next_step": fault.map(|fault| fault.next_step(target)),
+        "dns": seconds(probe.dns),
+        "connect": seconds(probe.connect),
+        "tls": seconds(probe.tls),
+        "first_byte": seconds(probe.first_byte),
+        "size": probe.size,
+        "cache": probe.cache,
+        "address": probe.address,
+        "attempts": attempts,
+    });
+    result.to_string()
+}

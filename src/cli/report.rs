@@ -1,0 +1,71 @@
+//! `report`: where each client's time went, read from the access log.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use super::failure::Failure;
+use super::say;
+use crate::report::{self, Format};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache report access.log
+  kubectl logs deploy/talos-image-cache --timestamps | talos-image-cache report
+  journalctl -u talos-image-cache | talos-image-cache report --client 10.244.1.47
+  talos-image-cache report --json access.log | jq '.transfers[] | select(.bottleneck == \"upstream\")'";
+
+const BUFFER: usize = 64 * 1024;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A log of `serve` in any format; stdin when left out or `-`
+    file: Option<PathBuf>,
+
+    /// Print every transfer and client as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Look only at this client (repeatable)
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    client: Vec<String>,
+
+    /// Draw timelines for this many clients, those that spent longest on the cache
+    #[arg(long, value_name = "N", default_value = "50", conflicts_with = "json")]
+    top: NonZeroUsize,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let Args { file, json, client, top } = args;
+    let file = file.filter(|path| path != Path::new("-"));
+    let name = file.as_ref().map_or_else(|| "stdin".to_owned(), |path| path.display().to_string());
+    let unreadable = |error: io::Error| {
+        Failure::failed(format_args!("cannot read {name}: {error}; give a log file of `serve`, or pipe one in"))
+    };
+    let log: Box<dyn Read> = if let Some(path) = &file {
+        Box::new(File::open(path).map_err(unreadable)?)
+    } else {
+        if io::stdin().is_terminal() {
+            say("reading the log from the terminal; paste it and press Ctrl-D, or name a file");
+        }
+        Box::new(io::stdin().lock())
+    };
+
+    let format = if json { Format::Json } else { Format::Terminal { top: top.get() } };
+    let mut out = BufWriter::with_capacity(BUFFER, io::stdout().lock());
+    match report::write(BufReader::with_capacity(BUFFER, log), &client, format, &mut out) {
+        Ok(()) => Ok(out.flush()?),
+        Err(report::Error::Read(error)) => Err(unreadable(error)),
+        Err(report::Error::Write(error)) => Err(error.into()),
+        Err(report::Error::NoSuchClient) => Err(Failure::failed(format_args!(
+            "{name} has no line for --client {}; leave the flag out to see which clients it has",
+            client.join(", ")
+        ))),
+        Err(report::Error::NoUsableLine { lines }) => Err(Failure::failed(format_args!(
+            "{name} has no usable line ({lines} read); expected the uncompressed stdout of `serve` in the text, \
+             legacy or json format, with lines like\n  \
+             08:18:24 10.244.1.47 transfer-finished status=complete path=/image/... sent=200278016 duration=24.102s"
+        ))),
+    }
+}

@@ -1,0 +1,72 @@
+//! Sums over the whole log. They are exact whatever its size.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::entry::{Outcome, Request, Status, Transfer};
+use super::kind::Kind;
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) lines: u64,
+    /// Other programs' lines, and damaged ones.
+    pub(super) skipped_lines: u64,
+    /// Usable lines for which the timelines had no room.
+    pub(super) lines_left_out: u64,
+    pub(super) requests: u64,
+    pub(super) errors: u64,
+    pub(super) transfers: u64,
+    pub(super) interrupted: u64,
+    pub(super) unfinished: u64,
+    pub(super) sent: u64,
+    pub(super) fills: u64,
+    pub(super) failed_fills: u64,
+    pub(super) fill_retries: BTreeMap<&'static str, u64>,
+    /// Finished transfers of every sort.
+    pub(super) outcomes: BTreeMap<Outcome, u64>,
+    /// Probes and complete downloads of whole objects. A part or a broken transfer would not compare.
+    pub(super) samples: BTreeMap<(Kind, Outcome), Sample>,
+}
+
+pub(super) struct Sample {
+    pub(super) count: u64,
+    pub(super) sent: u64,
+    pub(super) time: Duration,
+    pub(super) fastest: Duration,
+    pub(super) slowest: Duration,
+}
+
+impl Totals {
+    pub(super) fn add_request(&mut self, request: &Request) {
+        self.requests += 1;
+        self.errors += u64::from(request.code >= 400);
+    }
+
+    pub(super) fn add_transfer(&mut self, kind: Kind, transfer: &Transfer) {
+        self.transfers += 1;
+        self.interrupted += u64::from(transfer.status == Status::Interrupted);
+        self.sent = self.sent.saturating_add(transfer.sent);
+        *self.outcomes.entry(transfer.cache).or_default() += 1;
+        let is_whole = transfer.range.offset() == Some(0) && transfer.range.reaches_end();
+        if transfer.status == Status::Complete && (is_whole || kind == Kind::Probe) {
+            self.samples.entry((kind, transfer.cache)).or_insert(Sample::EMPTY).add(transfer);
+        }
+    }
+}
+
+impl Sample {
+    const EMPTY: Self =
+        Self { count: 0, sent: 0, time: Duration::ZERO, fastest: Duration::MAX, slowest: Duration::ZERO };
+
+    fn add(&mut self, transfer: &Transfer) {
+        self.count += 1;
+        self.sent = self.sent.saturating_add(transfer.sent);
+        self.time = self.time.saturating_add(transfer.duration);
+        self.fastest = self.fastest.min(transfer.duration);
+        self.slowest = self.slowest.max(transfer.duration);
+    }
+
+    pub(super) fn mean(&self) -> Duration {
+        Duration::from_micros((self.time.as_micros() / u128::from(self.count.max(1))).try_into().unwrap_or(u64::MAX))
+    }
+}

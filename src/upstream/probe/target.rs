@@ -1,0 +1,117 @@
+//! The URL to probe. Its password and query go to the server and nowhere else.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::{Request, Uri, header};
+use http_body_util::Empty;
+use hyper_util::client::proxy::matcher::Matcher;
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
+
+/// Enough for the cache's longest error, which names a `seed` command.
+const LONGEST_QUOTE: usize = 400;
+
+/// A shorter value in a query, like the 1 of `v=1`, is no secret and occurs in any text.
+const SHORTEST_TOKEN: usize = 4;
+
+pub(crate) struct Target {
+    url: Url,
+    request: Request<Empty<Bytes>>,
+    secrets: Vec<String>,
+}
+
+impl Target {
+    /// An error never repeats `text`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let refuse = |cause: &dyn fmt::Display| {
+            format!("cannot probe that URL: {cause}; give one like http://cache.lan/image/SCHEMATIC/VERSION/ASSET")
+        };
+        let text = text.trim();
+        if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
+            return Err(refuse(&"it does not begin with http:// or https://"));
+        }
+        let url = Url::parse(text).map_err(|error| refuse(&error))?;
+        let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
+            .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
+            .header(header::USER_AGENT, concat!("talos-image-cache/", env!("CARGO_PKG_VERSION"), " (probe)"))
+            .header(header::RANGE, "bytes=0-0");
+
+        let mut secrets: Vec<&str> = url.query().unwrap_or_default().split('&').map(value_of).collect();
+        secrets.retain(|value| value.len() >= SHORTEST_TOKEN);
+        let password = url.password().unwrap_or_default();
+        let basic = STANDARD.encode(percent_decode_str(&format!("{}:{password}", url.username())).collect::<Vec<_>>());
+        if !url.username().is_empty() || !password.is_empty() {
+            request = request.header(header::AUTHORIZATION, format!("Basic {basic}"));
+            // A user without a password is a token.
+            secrets.extend([if password.is_empty() { url.username() } else { password }, &basic]);
+        }
+        let spellings = |secret: &str| [secret.to_owned(), percent_decode_str(secret).decode_utf8_lossy().into_owned()];
+        let secrets = secrets.into_iter().flat_map(spellings).collect();
+        Ok(Self { request: request.body(Empty::new()).map_err(|error| refuse(&error))?, url, secrets })
+    }
+
+    pub(super) fn request(&self) -> Request<Empty<Bytes>> {
+        self.request.clone()
+    }
+
+    pub(super) fn is_https(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    pub(super) fn host(&self) -> String {
+        match self.url.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            _ => self.url.host_str().unwrap_or_default().to_owned(),
+        }
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.url.port_or_known_default().unwrap_or_default()
+    }
+
+    /// Whether other programs in this environment would reach the URL through a proxy.
+    pub(super) fn has_proxy(&self) -> bool {
+        self.to_string().parse::<Uri>().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_some())
+    }
+
+    /// Where a `Location` header points, without its credentials and query.
+    pub(super) fn show_location(&self, location: &str) -> Option<String> {
+        self.quotable(&without_secrets(&self.url.join(location).ok().filter(Url::has_host)?))
+    }
+
+    /// A server's text, fit for a terminal, unless the server repeats a secret in it.
+    pub(super) fn quotable(&self, text: &str) -> Option<String> {
+        let words: Vec<_> = text.split_whitespace().map(without_url_secrets).collect();
+        let text = words.join(" ");
+        if text.is_empty() || self.secrets.iter().any(|secret| text.contains(secret)) {
+            return None;
+        }
+        Some(text.chars().take(LONGEST_QUOTE).map(|c| if c == ' ' || c.is_ascii_graphic() { c } else { '?' }).collect())
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&without_secrets(&self.url))
+    }
+}
+
+fn value_of(parameter: &str) -> &str {
+    parameter.split_once('=').map_or(parameter, |(_, value)| value)
+}
+
+fn without_secrets(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
+}
+
+/// Drops what would be the credentials and the query if `word` were a URL or a path.
+fn without_url_secrets(word: &str) -> String {
+    let word = word.split_once('?').map_or(word, |(before, _)| before);
+    match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
+        Some((scheme, rest)) => format!("{scheme}://{rest}"),
+        None => word.to_owned(),
+    }
+}
