@@ -11,15 +11,19 @@ cache=http://127.0.0.1:8080
 name=talos-image-cache-test-$$
 clients=100
 
-# "host" is the namespace that `isolate` made. A relative cgroup parent keeps the container within this process's own limits.
+# "host" is the namespace that `isolate` made.
 podman() { command podman --runtime runc --cgroup-manager cgroupfs --events-backend none "$@"; }
 confined=(--pull never --network host --read-only --read-only-tmpfs=false --cap-drop all --security-opt no-new-privileges
     --memory 128m --memory-swap 128m --ulimit nofile=4096:4096 --ulimit nproc=4096:4096)
-[[ -e /sys/fs/cgroup/cgroup.controllers ]] || confined+=(--cgroup-parent .)
+# Under cgroup v1, stay within this process's own memory limit. In v2 a group with processes cannot have limited children.
+own_cgroup=$(sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup)
+cgroup=${own_cgroup%/}/$name
+confined+=(--cgroup-parent "$cgroup")
 
 tidy() {
     podman logs "$name" >"$work/container.log" 2>&1
     podman rm --force --volumes --time 0 "$name" >/dev/null 2>&1
+    rmdir /sys/fs/cgroup/{,*}"$cgroup"{/conmon,} 2>/dev/null
 }
 
 serve() {
