@@ -22,11 +22,13 @@ pub(crate) struct Edit<'a> {
     /// What each touched name was at the start.
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
+    /// Whether the caller sees to the place under `image/`.
+    adopting: bool,
 }
 
 impl Store {
     pub(crate) fn edit(&self) -> Edit<'_> {
-        Edit { store: self, ledger: self.ledger.lock(), earlier: HashMap::new(), blobs: Vec::new() }
+        Edit { store: self, ledger: self.ledger.lock(), earlier: HashMap::new(), blobs: Vec::new(), adopting: false }
     }
 }
 
@@ -63,6 +65,13 @@ impl Edit<'_> {
                 }
             }
         }
+    }
+
+    /// Stores a file from under `image/`, where it stays until [`Store::replace_stranger`].
+    pub(crate) fn adopt(&mut self, record: Record, blob: Sealed) {
+        self.adopting = true;
+        self.supply(blob);
+        self.put(record);
     }
 
     /// Changes a stored record. Returns whether there is one.
@@ -192,7 +201,9 @@ impl Edit<'_> {
 
     fn publish(&mut self) {
         let store = self.store;
-        self.changed_assets().filter_map(|(_, now)| now).for_each(|entry| store.link(entry));
+        if !self.adopting {
+            self.changed_assets().filter_map(|(_, now)| now).for_each(|entry| store.link(entry));
+        }
         let mut released = HashSet::new();
         for (key, earlier) in self.earlier.drain() {
             match self.ledger.get(&key) {
