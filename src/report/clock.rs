@@ -74,6 +74,7 @@ impl Clock {
 
     /// The time of day, after the date or else the number of midnights passed.
     pub(super) fn show_day_and_time(&self, at: Millis) -> String {
+        let at = to_the_second(at);
         match (self.timestamp(at), at.div_euclid(DAY)) {
             (Some(time), _) => time.strftime("%Y-%m-%d %H:%M:%S").to_string(),
             (None, 0) => time_of_day(at),
@@ -87,7 +88,7 @@ impl Clock {
 }
 
 pub(super) fn time_of_day(at: Millis) -> String {
-    let seconds = at.rem_euclid(DAY) / 1000;
+    let seconds = to_the_second(at).rem_euclid(DAY) / 1000;
     format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
@@ -97,6 +98,11 @@ pub(super) fn before(at: Millis, duration: Duration) -> Millis {
 
 pub(super) fn between(start: Millis, end: Millis) -> Duration {
     Duration::from_millis((end - start).try_into().unwrap_or(0))
+}
+
+/// Rounds, so that a millisecond's work logged at 08:00:00 does not seem to begin at 07:59:59.
+fn to_the_second(at: Millis) -> Millis {
+    (at + 500).div_euclid(1000) * 1000
 }
 
 fn first_from(time_of_day: Millis, earliest: Millis) -> Millis {

@@ -55,7 +55,8 @@ fn text_entry<'a>(prefix: &str, time: &str, rest: &'a str) -> Option<Entry<'a>> 
     // A BOM, a colour code or grep's `FILE:` may be joined to the front.
     let time_of_day = stamps::time_of_day(time.get(time.len().checked_sub("HH:MM:SS".len())?..)?)?;
     let (client, event) = first_word(rest)?;
-    let fields = event_fields(client, event)?;
+    // Other servers log a time, a word and a request too, but without an outcome.
+    let fields = event_fields(client, event).filter(|fields| fields.method.is_none() || fields.cache.is_some())?;
     fields.into_entry(Stamp::Undated { time_of_day, hint: stamps::hint(prefix) })
 }
 

@@ -3,9 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+
+/// The ciphers for both directions.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a much smaller build than aws-lc")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// Trusts the system's roots and those in the PEM file `extra_roots`.
 ///
@@ -18,7 +25,7 @@ pub(crate) fn client_config(extra_roots: Option<&Path>) -> Result<ClientConfig, 
             format!("cannot use the CA file {}: {cause}; give a readable file of PEM certificates", path.display())
         })?;
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| format!("cannot set up TLS: {error}"))?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::source::{FACTORY, Mirror, Source};
+use super::source::{Mirror, Source};
 use super::talos::write_mirror_map;
+use crate::model::FACTORY_HOST;
 
 struct Values {
     image_factory_url: String,
@@ -23,7 +24,7 @@ impl Values {
         }
         Self {
             image_factory_url: format!("{}/zstd", source.url),
-            installer_repository: format!("{}/installer", own_name.unwrap_or(FACTORY)),
+            installer_repository: format!("{}/installer", own_name.unwrap_or(FACTORY_HOST)),
             mirrors,
         }
     }

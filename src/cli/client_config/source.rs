@@ -4,7 +4,7 @@ use std::fmt;
 
 use url::{Host, Position, Url};
 
-pub(super) const FACTORY: &str = "factory.talos.dev";
+use crate::model::{FACTORY_HOST, canonical_registry};
 
 pub(super) struct Source {
     pub(super) url: CacheUrl,
@@ -21,7 +21,7 @@ pub(super) struct Mirror {
 
 impl Source {
     pub(super) fn new(url: CacheUrl, registries: &[String], fallback: bool) -> Result<Self, String> {
-        let mut mirrors = vec![Mirror { registry: FACTORY.to_owned(), fallback }];
+        let mut mirrors = vec![Mirror { registry: FACTORY_HOST.to_owned(), fallback }];
         for setting in registries.iter().map(|setting| setting.trim()).filter(|setting| !setting.is_empty()) {
             let (registry, has_prefix) = parse_registry(setting)?;
             // The cache refuses repositories outside a prefix, so nodes need their own way to those.
@@ -46,11 +46,7 @@ fn parse_registry(setting: &str) -> Result<(String, bool), String> {
     if !is_registry_name(registry) {
         return Err(format!("--registry {name:?} does not begin with a registry's host name; {FORM}"));
     }
-    let registry = match registry.to_ascii_lowercase().as_str() {
-        // Clients look Docker Hub's mirror up under this name only.
-        "index.docker.io" | "registry-1.docker.io" => "docker.io".to_owned(),
-        other => other.to_owned(),
-    };
+    let registry = canonical_registry(registry).map_err(|error| format!("--registry: {error}"))?;
     Ok((registry, !prefix.trim_matches('/').is_empty()))
 }
 

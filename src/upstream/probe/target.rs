@@ -33,7 +33,12 @@ impl Target {
         if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
             return Err(refuse(&"it does not begin with http:// or https://"));
         }
-        let url = Url::parse(text).map_err(|error| refuse(&error))?;
+        let url = match Url::parse(text) {
+            // A `/` or `#` in a password ends the host, and the rest of the password would be shown as the path.
+            Ok(url) if !url.path().contains('@') && !url.fragment().is_some_and(|rest| rest.contains('@')) => url,
+            Err(error) if !text.contains('@') => return Err(refuse(&error)),
+            _ => return Err(refuse(&"it is malformed (in a password, write / as %2F, ? as %3F and # as %23)")),
+        };
         let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
             .header(header::USER_AGENT, concat!("talos-image-cache/", env!("CARGO_PKG_VERSION"), " (probe)"))

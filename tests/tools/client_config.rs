@@ -1,0 +1,105 @@
+//! What `client-config` prints. tests/real/client-config.sh gives it to the real clients.
+
+use serde_json::{Value, json};
+
+use crate::{Run, command, finish, run};
+
+fn config(client: &str, url: &str, flags: &[&str]) -> Run {
+    run(&[&["client-config", client, "--url", url], flags].concat())
+}
+
+fn documents(run: Run) -> Vec<Value> {
+    run.exits(0).stdout.split("---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect()
+}
+
+fn mirror(name: &str, skip_fallback: bool) -> Value {
+    json!({
+        "apiVersion": "v1alpha1",
+        "kind": "RegistryMirrorConfig",
+        "name": name,
+        "endpoints": [{"url": "http://cache.lan"}],
+        "skipFallback": skip_fallback,
+    })
+}
+
+#[test]
+fn talos_gets_each_registry_once_and_a_fallback_only_beside_a_prefix() {
+    let registries = ["ghcr.io/siderolabs", "Index.Docker.io/library", "docker.io=http://me:sesame@127.0.0.1:1"];
+    let flags: Vec<_> = registries.into_iter().flat_map(|registry| ["--registry", registry]).collect();
+    assert_eq!(
+        documents(config("talos", "http://cache.lan", &flags).hides("sesame")),
+        [mirror("factory.talos.dev", true), mirror("ghcr.io", false), mirror("docker.io", true)]
+    );
+    assert_eq!(documents(config("talos", "http://cache.lan", &["--fallback"])), [mirror("factory.talos.dev", false)]);
+}
+
+#[test]
+fn registries_come_from_the_variable_that_serve_reads() {
+    let mut command = command(&["client-config", "talos", "--url", "http://cache.lan"]);
+    let printed = documents(finish(command.env("TALOS_IMAGE_CACHE_REGISTRY", "ghcr.io, quay.io,"), b""));
+    assert_eq!(printed[1..], [mirror("ghcr.io", true), mirror("quay.io", true)]);
+}
+
+#[test]
+fn older_talos_gets_the_map() {
+    let mirrors = json!({"factory.talos.dev": {"endpoints": ["http://[::1]:8080"], "skipFallback": true}});
+    let printed = documents(config("talos", "http://[::1]:8080", &["--legacy"]));
+    assert_eq!(printed, [json!({"machine": {"registries": {"mirrors": mirrors}}})]);
+}
+
+#[test]
+fn spellings_of_one_address_print_the_same() {
+    let plain = config("cozystack", "http://cache.lan", &[]).exits(0).stdout;
+    for url in [" HTTP://Cache.LAN:80/ ", "http://cache.lan//", "http://cache.lan/v2/", "http://cache.lan/zstd"] {
+        assert_eq!(config("cozystack", url, &[]).stdout, plain, "{url}");
+    }
+}
+
+#[test]
+fn cozystack_gets_a_mirror_for_an_installer_on_plain_http() {
+    let cache = json!({"endpoints": ["http://cache.lan:8080"], "skipFallback": true});
+    let talos = json!({
+        "imageFactoryURL": "http://cache.lan:8080/zstd",
+        "installerRepository": "cache.lan:8080/installer",
+        "registryMirrors": {"factory.talos.dev": cache, "ghcr.io": cache, "cache.lan:8080": cache},
+    });
+    assert_eq!(
+        documents(config("cozystack", "http://cache.lan:8080", &["--registry=ghcr.io"])),
+        [json!({"talos": talos})]
+    );
+}
+
+#[test]
+fn an_address_that_no_image_reference_can_hold_keeps_the_factorys_name() {
+    for url in ["http://talos-image-cache", "https://cache.lan/talos", "http://[::1]:8080", "http://zstd"] {
+        let talos = &documents(config("cozystack", url, &[]))[0]["talos"];
+        assert_eq!(talos["installerRepository"], "factory.talos.dev/installer");
+        assert_eq!(talos["registryMirrors"], json!({"factory.talos.dev": {"endpoints": [url], "skipFallback": true}}));
+    }
+}
+
+#[test]
+fn containerd_has_the_cache_as_its_last_resort_unless_told_otherwise() {
+    let hosts = config("containerd", "http://cache.lan", &["--registry", "localhost:5000"]).exits(0);
+    let hosts = hosts.prints("\nserver = \"http://cache.lan\"\n").prints("certs.d/localhost:5000/hosts.toml\n");
+    hosts.prints("[host.\"http://cache.lan\"]\n  capabilities = [\"pull\", \"resolve\"]\n");
+    config("containerd", "http://cache.lan", &["--fallback"]).exits(0).hides("server");
+}
+
+#[test]
+fn bad_input_is_wrong_usage_and_prints_no_settings() {
+    for (url, flags, cause) in [
+        ("cache.lan:8080", &[][..], "http://"),
+        ("http://", &[], "not a URL"),
+        ("http://me:sesame@cache.lan", &[], "credentials"),
+        ("http://cache.lan/?token=sesame", &[], "query"),
+        ("http://cache.lan/it's", &[], "characters"),
+        ("http://0.0.0.0:8080", &[], "listen"),
+        ("http://cache.lan", &["--registry", "https://me:sesame@ghcr.io"], "NAME[/PREFIX][=URL]"),
+        ("http://cache.lan", &["--registry", "siderolabs/kubelet"], "host name"),
+        ("http://cache.lan", &["--registry", "ghcr.io\nkind: Other"], "host name"),
+        ("http://cache.lan", &["--policy"], "cozystack"),
+    ] {
+        assert_eq!(config("talos", url, flags).exits(2).says(cause).hides("sesame").stdout, "");
+    }
+}
