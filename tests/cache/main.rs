@@ -1,0 +1,14 @@
+//! Black-box tests: the real binary, between a stand-in factory and raw clients. See `docs/testing.md`.
+
+#![cfg(target_os = "linux")]
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod support;
+
+mod assets;
+mod content_checks;
+mod flights;
+mod ranges;
+mod resume;
+mod retries;
+mod upstream_access;
