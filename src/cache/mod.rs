@@ -81,11 +81,13 @@ pub(crate) struct Caller {
     pub(crate) via: Via,
     /// In place of the cache's own.
     pub(crate) upstreams: Option<Arc<Upstreams>>,
+    /// In place of the setting, for a fill that this caller starts.
+    pub(crate) give_up_after: Option<Duration>,
 }
 
 impl Caller {
     pub(crate) fn command(upstreams: Option<Arc<Upstreams>>) -> Self {
-        Self { client: None, id: RequestId::random(), via: Via::default(), upstreams }
+        Self { client: None, id: RequestId::random(), via: Via::default(), upstreams, give_up_after: None }
     }
 }
 

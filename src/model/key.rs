@@ -141,6 +141,11 @@ impl Key {
         self.kind == Kind::Asset && self.name.ends_with(".raw.xz")
     }
 
+    /// Whether it names the plain disk inside a `.raw.xz`.
+    pub(crate) fn is_raw(&self) -> bool {
+        self.kind == Kind::Asset && self.name.rsplit_once('.').is_some_and(|(_, extension)| extension == "raw")
+    }
+
     pub(crate) fn is_signature(&self) -> bool {
         self.kind == Kind::Referrers || (self.kind == Kind::Tag && self.last_segment().starts_with("sha256-"))
     }

@@ -99,6 +99,10 @@ impl Edit<'_> {
         }
     }
 
+    pub(crate) fn pinned_bytes(&mut self) -> u64 {
+        self.ledger.pinned_bytes()
+    }
+
     pub(crate) fn has_parent(&self, key: &Key) -> bool {
         self.ledger.has_parent(key)
     }

@@ -1,0 +1,171 @@
+//! An object's pieces as a response body, a chunk at a time.
+
+use std::io;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt};
+use http_body::{Frame, SizeHint};
+use tokio::task::JoinHandle;
+
+use super::listener::Connection;
+use super::socket::Outlet;
+use crate::cache::{CacheError, Piece, Pieces};
+use crate::store::Blob;
+use crate::sys;
+use crate::telemetry::{Side, Transfer};
+
+/// Up to here, copying the bytes in with the headers is cheaper than a second call.
+const SMALL: usize = 16 << 10;
+/// How much one connection sends before the others on its thread get a turn.
+const SENDFILE_CHUNK: usize = 2 << 20;
+/// Connections that cannot use `sendfile` share out this much memory.
+const BUFFER_BUDGET: usize = 8 << 20;
+const LARGEST_BUFFER: usize = 256 << 10;
+
+pub(super) struct ObjectBody {
+    outlet: Arc<Outlet>,
+    transfer: Option<Arc<Transfer>>,
+    current: Option<Piece>,
+    rest: Option<BoxStream<'static, Result<Piece, CacheError>>>,
+    from_upstream: bool,
+    /// The next chunk, while the disk is read for it.
+    loading: Option<JoinHandle<io::Result<Chunk>>>,
+    length: Option<u64>,
+    handed_over: u64,
+    buffer_size: usize,
+}
+
+struct Chunk {
+    bytes: Bytes,
+    file: Option<(Arc<Blob>, u64)>,
+}
+
+impl ObjectBody {
+    pub(super) fn new(pieces: Pieces, length: Option<u64>, transfer: Option<Arc<Transfer>>, connection: &Connection) -> Self {
+        let (current, rest, from_upstream) = match pieces {
+            Pieces::One(piece) => (Some(piece), None, false),
+            Pieces::Decoded(stream) => (None, Some(stream), false),
+            Pieces::FromUpstream(stream) => (None, Some(stream), true),
+        };
+        let connections = connection.server.connections.load(Ordering::Relaxed).max(1);
+        Self {
+            outlet: Arc::clone(&connection.outlet),
+            transfer,
+            current,
+            rest,
+            from_upstream,
+            loading: None,
+            length,
+            handed_over: 0,
+            buffer_size: (BUFFER_BUDGET / connections).clamp(SMALL, LARGEST_BUFFER),
+        }
+    }
+
+    fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Option<Chunk>>> {
+        loop {
+            if let Some(loading) = &mut self.loading {
+                let loaded = ready!(Pin::new(loading).poll(context));
+                self.loading = None;
+                return Poll::Ready(loaded?.map(Some));
+            }
+            match self.current.take() {
+                Some(Piece::Bytes(bytes)) => return Poll::Ready(Ok(Some(Chunk { bytes, file: None }))),
+                Some(Piece::File(blob, range)) => {
+                    if let Some(chunk) = self.start_of_file(blob, range)? {
+                        return Poll::Ready(Ok(Some(chunk)));
+                    }
+                }
+                None => match ready!(self.poll_piece(context)) {
+                    Some(piece) => self.current = Some(piece.map_err(io::Error::other)?),
+                    None => return Poll::Ready(Ok(None)),
+                },
+            }
+        }
+    }
+
+    fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Piece, CacheError>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let piece = rest.poll_next_unpin(context);
+        match self.transfer.as_ref().filter(|_| self.from_upstream) {
+            Some(transfer) if piece.is_pending() => transfer.wait_for(Side::Upstream),
+            Some(transfer) => transfer.stop_waiting(),
+            None => {}
+        }
+        piece
+    }
+
+    /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
+    fn start_of_file(&mut self, blob: Arc<Blob>, range: Range<u64>) -> io::Result<Option<Chunk>> {
+        let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
+        let mapped = (self.outlet.sends_files && left > SMALL).then(|| mapped(&blob, offset, left.min(SENDFILE_CHUNK))).flatten();
+        let length = mapped.as_ref().map_or(left.min(self.buffer_size), Bytes::len);
+        if length < left {
+            self.current = Some(Piece::File(Arc::clone(&blob), offset + length as u64..range.end));
+        }
+        let last = offset + length as u64 - 1;
+        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if let Some(bytes) = mapped {
+            // The ends stand for the whole: the kernel reads ahead, and evicts, in order.
+            if is_cached(&blob, last) && (self.handed_over > 0 || is_cached(&blob, offset)) {
+                return Ok(Some(Chunk { bytes, file: Some((blob, offset)) }));
+            }
+            Box::new(move || {
+                sys::read_ahead(blob.file(), offset, 2 * length as u64);
+                blob.read(offset, 1).and_then(|_| blob.read(last, 1))?;
+                Ok(Chunk { bytes, file: Some((blob, offset)) })
+            })
+        } else {
+            let mut buffer = vec![0; length];
+            match sys::read_cached(blob.file(), &mut buffer, offset) {
+                Ok(read) if read == length => return Ok(Some(Chunk { bytes: buffer.into(), file: None })),
+                _ => Box::new(move || Ok(Chunk { bytes: blob.read(offset, length)?, file: None })),
+            }
+        };
+        self.loading = Some(tokio::task::spawn_blocking(load));
+        Ok(None)
+    }
+}
+
+fn mapped(blob: &Blob, offset: u64, length: usize) -> Option<Bytes> {
+    let (mapping, start) = (blob.mapping()?, usize::try_from(offset).ok()?);
+    let end = start.checked_add(length).filter(|end| *end <= mapping.len())?;
+    Some(mapping.slice(start..end))
+}
+
+/// Where the file system cannot tell, as tmpfs cannot, it is taken to be.
+fn is_cached(blob: &Blob, offset: u64) -> bool {
+    sys::read_cached(blob.file(), &mut [0], offset).map_or_else(|error| error.kind() == io::ErrorKind::Unsupported, |read| read == 1)
+}
+
+impl http_body::Body for ObjectBody {
+    type Data = Bytes;
+    /// hyper cuts the connection, which every client can tell from a body's end.
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let body = self.get_mut();
+        ready!(body.outlet.poll_empty(context));
+        let Some(Chunk { bytes, file }) = ready!(body.poll_chunk(context))? else {
+            if body.length.is_some_and(|length| length != body.handed_over) {
+                return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
+            }
+            body.transfer.iter().for_each(|transfer| transfer.ended_at(body.handed_over));
+            return Poll::Ready(None);
+        };
+        body.handed_over += bytes.len() as u64;
+        body.outlet.expect(&bytes, file, body.transfer.clone());
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.length == Some(self.handed_over)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.length.map(|length| SizeHint::with_exact(length.saturating_sub(self.handed_over))).unwrap_or_default()
+    }
+}

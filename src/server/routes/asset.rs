@@ -1,0 +1,74 @@
+//! `/image/S/V/A`, its views and its checksums.
+
+use http::header::{self, HeaderMap, HeaderValue};
+use http::StatusCode;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{Exchange, Reply};
+use crate::cache::{Complete, Need, Served};
+use crate::model::{Algorithm, AssetRequest, asset};
+use crate::server::error::Refusal;
+use crate::server::respond::{new_headers, set};
+
+const LONGEST_FILE_NAME: usize = 255;
+
+pub(super) fn route(request: &AssetRequest) -> &'static str {
+    match request {
+        AssetRequest { checksum: Some(_), .. } => "checksum",
+        AssetRequest { key, under_zstd, .. } if key.is_raw() || (*under_zstd && key.is_disk()) => "view",
+        _ => "asset",
+    }
+}
+
+pub(super) async fn get(exchange: &Exchange<'_>, request: &AssetRequest) -> Result<Reply, Refusal> {
+    let (cache, caller, key) = (exchange.cache(), exchange.caller(), &request.key);
+    if let Some(signed) = key.with_suffix(".sigstore.json", "")
+        && cache.view_for(&AssetRequest { key: signed, ..*request }).is_some()
+    {
+        cache.admit(key, &caller)?;
+        let message = "a view has no signature, since its bytes are the cache's own; verify the .raw.xz instead";
+        return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+    }
+    let served = match cache.view_for(request) {
+        Some((source, view)) => Box::pin(cache.view(&source, view, &caller)).await?,
+        None => cache.get(key, &caller, if request.checksum.is_some() { Need::Stored } else { exchange.need() }).await?,
+    };
+    if let Some(algorithm) = request.checksum {
+        return Box::pin(checksum(exchange, key.last_segment(), served, algorithm)).await;
+    }
+    let mut headers = file_headers(exchange, key.last_segment());
+    if request.under_zstd && key.is_disk() {
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/zstd"));
+    }
+    exchange.send_file(served, headers).await
+}
+
+async fn checksum(exchange: &Exchange<'_>, name: &str, served: Served, algorithm: Algorithm) -> Result<Reply, Refusal> {
+    let sum = exchange.cache().checksum(served.as_complete()?, algorithm).await?;
+    let line = Complete::in_memory(format!("{sum}  {name}\n"), Some("text/plain; charset=utf-8".into()));
+    let suffix = if algorithm == Algorithm::Sha256 { "sha256" } else { "sha512" };
+    let headers = file_headers(exchange, &format!("{name}.{suffix}"));
+    exchange.send_document(Served::complete(line, served.outcome), headers).await
+}
+
+pub(super) fn file_headers(exchange: &Exchange<'_>, name: &str) -> HeaderMap {
+    let mut headers = new_headers();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(asset::content_type(name)));
+    let disposition = match exchange.query("filename") {
+        Some(chosen) => disposition(&chosen),
+        None => ["attachment; filename=\"", name, "\""].concat(),
+    };
+    set(&mut headers, header::CONTENT_DISPOSITION, disposition);
+    headers
+}
+
+/// RFC 6266: a plain name that every client can take, and beside it the exact one if that differs.
+fn disposition(chosen: &str) -> String {
+    let unsafe_anywhere = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
+    let exact: String = chosen.chars().take(LONGEST_FILE_NAME).map(|c| if unsafe_anywhere(c) { '_' } else { c }).collect();
+    let plain = exact.replace(|c: char| !c.is_ascii(), "_");
+    if plain == exact {
+        return format!("attachment; filename=\"{plain}\"");
+    }
+    format!("attachment; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(&exact, NON_ALPHANUMERIC))
+}
