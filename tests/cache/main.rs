@@ -5,10 +5,23 @@
 
 mod support;
 
+mod adoption;
 mod assets;
 mod content_checks;
+mod deadlines;
+mod documents;
 mod flights;
+mod limits;
+mod logs;
+mod metrics;
+mod quota;
 mod ranges;
+mod recovery;
+mod registry;
 mod resume;
 mod retries;
+mod schematics;
+mod settings;
+mod store_commands;
 mod upstream_access;
+mod views;
