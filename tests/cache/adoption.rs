@@ -7,7 +7,8 @@ use crate::support::{DISK, KIB, Site, asset};
 fn plain_files_are_checked_adopted_and_pinned() {
     let (site, body, twin) = (Site::new(), disk_xz(1), asset("nocloud-amd64.raw.xz"));
     let damaged = [(asset("aws-amd64.raw.xz"), rotten_xz(2)), (asset("gcp-amd64.raw.xz"), body[..9 * KIB].to_vec())];
-    for (path, bytes) in damaged.iter().cloned().chain([(DISK.to_owned(), body.clone()), (twin.clone(), body.clone())]) {
+    for (path, bytes) in damaged.iter().cloned().chain([(DISK.to_owned(), body.clone()), (twin.clone(), body.clone())])
+    {
         site.write(&format!("data{path}"), bytes);
     }
     for _start in 0..2 {

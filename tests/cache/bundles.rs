@@ -76,7 +76,8 @@ fn the_same_content_gives_the_same_oci_layout() {
     let json = |name: &str| serde_json::from_slice::<Value>(member(name)).unwrap();
     assert_eq!(json("oci-layout")["imageLayoutVersion"], "1.0.0");
     let manifests = json("index.json")["manifests"].as_array().unwrap().clone();
-    let layer_of = |manifest: &Value| json(&format!("blobs/{}", manifest["digest"].as_str().unwrap().replace(':', "/")));
+    let layer_of =
+        |manifest: &Value| json(&format!("blobs/{}", manifest["digest"].as_str().unwrap().replace(':', "/")));
     assert!(manifests.iter().any(|manifest| layer_of(manifest)["layers"][0]["digest"] == digest(&disk)));
     assert!(members.iter().all(|(name, bytes)| !name.starts_with("blobs/") || *name == blob_name(bytes)));
     assert!(bundle.len() < disk.len() + kernel.len() + 32 * KIB, "it holds a view");
@@ -136,7 +137,8 @@ fn a_bad_archive_changes_nothing() {
     let files = members(&good);
     let without = |name: &str| packed(&files.iter().filter(|(found, _)| found != name).cloned().collect(), None);
     let with_index = |index: &str| {
-        let swap = |(name, bytes): (String, Vec<u8>)| (name.clone(), if name == "index.json" { index.into() } else { bytes });
+        let swap =
+            |(name, bytes): (String, Vec<u8>)| (name.clone(), if name == "index.json" { index.into() } else { bytes });
         packed(&files.iter().cloned().map(swap).collect(), None)
     };
     let inside_the_kernel = good.windows(64).position(|window| window == &body[..64]).unwrap() + KIB;
@@ -184,7 +186,8 @@ fn an_xz_that_does_not_decode_is_not_imported() {
     files.sort_by_key(|(name, _)| name == "index.json");
     for (name, bytes) in files.iter_mut().filter(|(_, bytes)| bytes.starts_with(b"{")) {
         let old = sha256(&bytes);
-        *bytes = swaps.iter().fold(String::from_utf8_lossy(bytes).into_owned(), |text, (a, b)| text.replace(a, b)).into();
+        *bytes =
+            swaps.iter().fold(String::from_utf8_lossy(bytes).into_owned(), |text, (a, b)| text.replace(a, b)).into();
         *name = name.replace(&old, &sha256(&bytes));
         swaps.push((old, sha256(&bytes)));
     }

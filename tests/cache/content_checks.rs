@@ -46,14 +46,14 @@ fn a_disk_images_first_bytes_must_fit_its_name() {
 #[test]
 fn the_last_byte_is_held_back_from_a_download_that_fails_its_check() {
     let good = disk_xz(1);
-    let size = good.len();
+    let end = good.len();
     side_by_side(
         [
-            ("truncated", Answer::ok(&good[..size - 40 * KIB])),
-            ("truncated, with no length", Answer::ok(&good[..size - 4]).chunked()),
-            ("truncated, ending by close", Answer::ok(&good[..size - 4]).until_close()),
-            ("a damaged footer", Answer::ok(flipped(&good, size - 10))),
-            ("a damaged index", Answer::ok(flipped(&good, size - 20))),
+            ("truncated", Answer::ok(&good[..end - 40 * KIB])),
+            ("truncated, with no length", Answer::ok(&good[..end - 4]).chunked()),
+            ("truncated, ending by close", Answer::ok(&good[..end - 4]).until_close()),
+            ("a damaged footer", Answer::ok(flipped(&good, end - 10))),
+            ("a damaged index", Answer::ok(flipped(&good, end - 20))),
             ("a piece missing", Answer::ok([&good[..64 * KIB], &good[68 * KIB..]].concat())),
             ("a piece twice", Answer::ok([&good[..68 * KIB], &good[64 * KIB..]].concat())),
             ("text after the end", Answer::ok([&good[..], b"oops"].concat())),

@@ -29,7 +29,10 @@ fn routes_of_the_schematic(image: &Image) -> Vec<String> {
 
 fn htpasswd(site: &Site, users: &[(&str, &str)]) -> String {
     let line = |(user, password): &(&str, &str)| {
-        format!("{user}:{}\r\n", bcrypt::hash_with_result(password, 4).unwrap().format_for_version(bcrypt::Version::TwoY))
+        format!(
+            "{user}:{}\r\n",
+            bcrypt::hash_with_result(password, 4).unwrap().format_for_version(bcrypt::Version::TwoY)
+        )
     };
     site.write("htpasswd", users.iter().map(line).collect::<String>())
 }
@@ -135,12 +138,12 @@ fn https_serves_beside_http_and_picks_up_a_changed_certificate() {
     cache.get(&script).assert_whole(pxe_script(&cache.url()));
 
     // Half a renewal: the certificate does not fit the key yet.
-    fs::rename(site.write("next.pem", &new.cert_pem), site.path("cert.pem")).unwrap();
+    fs::rename(site.write("next.pem", &new.cert), site.path("cert.pem")).unwrap();
     eventually("a warning", || {
         trusting_old.get("/healthz").assert_status(200);
         cache.process.stderr().contains(".pem")
     });
-    site.write("key.pem", &new.key_pem);
+    site.write("key.pem", &new.key);
     eventually("the new certificate", || trusting_new.get("/healthz").status == 200);
     assert_eq!(trusting_old.get("/healthz").status, 0);
 }

@@ -34,7 +34,7 @@ fn fills_queue_and_one_client_cannot_starve_another() {
     let (site, gate, body) = (Site::new(), Gate::new(), &kernel(1)[..KIB]);
     site.factory.answer_everything(Answer::ok(body).after(&gate));
     let cache = site.serve(&["--max-fills", "1"]);
-    let start = |patch, client| cache.request("GET", &numbered(patch)).as_client(client).start();
+    let start = |patch, client| cache.request("GET", &numbered(patch)).sent_from(client).start();
     let mut downloads: Vec<_> = (0..20).map(|patch| start(patch, 2)).collect();
     gate.await_arrivals(1);
     downloads.push(start(20, 3));

@@ -54,7 +54,10 @@ fn a_layer_streams_from_one_fill_that_resumes() {
         assert_eq!(download.finish().assert_whole(layer).header("Docker-Content-Digest"), digest(layer));
     }
     restarted.finish().assert_part(layer, 64 * KIB..layer.len());
-    assert_eq!(site.factory.gets(&path).iter().map(|seen| seen.resumes_from().is_some()).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(
+        site.factory.gets(&path).iter().map(|seen| seen.resumes_from().is_some()).collect::<Vec<_>>(),
+        [false, true]
+    );
 }
 
 #[test]
@@ -65,7 +68,10 @@ fn everything_is_checked_against_its_digest() {
     let wrong = Answer::ok(&other.index).typed(INDEX_TYPE).header("Docker-Content-Digest", &image.digest);
     site.factory.on(&manifest(INSTALLER, &image.digest), wrong.clone());
     site.factory.on(&manifest(INSTALLER, "v1"), wrong);
-    site.factory.on(&manifest(INSTALLER, "huge"), Answer::ok([&image.index[..], &vec![b' '; 4 * MIB]].concat()).typed(INDEX_TYPE));
+    site.factory.on(
+        &manifest(INSTALLER, "huge"),
+        Answer::ok([&image.index[..], &vec![b' '; 4 * MIB]].concat()).typed(INDEX_TYPE),
+    );
     let cache = site.serve(IMPATIENT);
     cache.get(&path).assert_failed();
     for reference in [&image.digest, "v1", "huge"] {
@@ -99,7 +105,9 @@ fn only_named_registries_and_prefixes_are_dialled() {
     ] {
         cache.get(&path).assert_oci_error(404);
     }
-    for (repository, reference) in [("siderolabs/../other", "v1"), ("siderolabs/A", "v1"), (KUBELET, "sha256:abc"), (KUBELET, ".x")] {
+    for (repository, reference) in
+        [("siderolabs/../other", "v1"), ("siderolabs/A", "v1"), (KUBELET, "sha256:abc"), (KUBELET, ".x")]
+    {
         let reply = cache.get(&manifest(&format!("registry.invalid/{repository}"), reference));
         reply.assert_oci_error(if reply.status == 404 { 404 } else { 400 });
     }
@@ -108,7 +116,9 @@ fn only_named_registries_and_prefixes_are_dialled() {
     }
     named.assert_never_dialled();
 
-    cache.get_with(&manifest(KUBELET, "v1?ns=registry.invalid"), &[("Host", &host.to_string())]).assert_whole(&image.index);
+    cache
+        .get_with(&manifest(KUBELET, "v1?ns=registry.invalid"), &[("Host", &host.to_string())])
+        .assert_whole(&image.index);
     image.pull(&cache, &format!("registry.invalid/{KUBELET}"), "v1");
     assert_eq!(named.gets(&manifest(KUBELET, "v1")).len(), 1);
     stranger.assert_never_dialled();
@@ -136,7 +146,8 @@ fn registry_credentials_reach_the_registry_and_its_realm_only() {
     let tokens = Tokens::guarding(&registry);
     let login = basic("robot:registry-secret");
     let file = site.write("config.json", json!({"auths": {"registry.invalid": {"auth": login[6..]}}}).to_string());
-    let cache = site.serve(&["--registry", &format!("registry.invalid={}", registry.url), "--registry-auth-file", &file]);
+    let cache =
+        site.serve(&["--registry", &format!("registry.invalid={}", registry.url), "--registry-auth-file", &file]);
     image.pull(&cache, &format!("registry.invalid/{KUBELET}"), "v1");
     assert_eq!(tokens.realm.seen()[0].header("Authorization"), Some(&*login));
     assert_eq!(cdn.seen()[0].header("Authorization"), None);
@@ -188,7 +199,8 @@ fn evicting_images_never_breaks_a_pinned_one_that_shares_their_layer() {
 #[test]
 fn referrers_and_paged_tag_lists_are_mirrored() {
     let (site, image, signature) = (Site::new(), Image::new(1), Image::new(2));
-    let (referrers, tags) = (format!("/v2/{INSTALLER}/referrers/{}", image.digest), format!("/v2/{INSTALLER}/tags/list"));
+    let (referrers, tags) =
+        (format!("/v2/{INSTALLER}/referrers/{}", image.digest), format!("/v2/{INSTALLER}/tags/list"));
     site.factory.on(&referrers, Answer::ok(signature.as_referrer()).typed(INDEX_TYPE));
     let next = format!(r#"<{tags}?last=b&n=2>; rel="next""#);
     site.factory.route(&tags, move |seen| {

@@ -18,8 +18,8 @@ fn log_of_two_slow_transfers(format: &str) -> String {
     site.run(&["add", &site.write("kernel", large()), "--as", &stored]).succeeds();
     site.factory.on(KERNEL, Answer::ok(&kernel(1)[..32 * KIB]).held_at(16 * KIB, &gate));
     let cache = site.serve(&["--log-format", format]);
-    let mut starved = cache.request("GET", KERNEL).as_client(2).start();
-    let mut dawdling = cache.request("GET", &stored).as_client(3).start();
+    let mut starved = cache.request("GET", KERNEL).sent_from(2).start();
+    let mut dawdling = cache.request("GET", &stored).sent_from(3).start();
     starved.receive(&kernel(1), KIB);
     dawdling.receive(large(), KIB);
     thread::sleep(DELAY);
@@ -47,8 +47,8 @@ fn a_slow_upstream_and_a_slow_client_are_told_apart() {
             assert_eq!(of_client(transfers, client)["bottleneck"], named, "{log}");
             if format == "text" {
                 let line = log.lines().find(|line| line.contains(&format!("{client} transfer-finished"))).unwrap();
-                let [long, short] = [culprit, other].map(|side| seconds(line, &format!("{side}_wait")));
-                assert!(long > 2.0 && short < 0.5 && long + short <= seconds(line, "duration") + 0.002, "{line}");
+                let [most, least] = [culprit, other].map(|side| seconds(line, &format!("{side}_wait")));
+                assert!(most > 2.0 && least < 0.5 && most + least <= seconds(line, "duration") + 0.002, "{line}");
             }
         }
     });
@@ -73,7 +73,7 @@ fn a_client_that_restarts_from_zero_is_told_from_one_that_resumes() {
     let site = Site::new();
     site.seed(KERNEL, large());
     let cache = site.serve(&[]);
-    let get = |client| cache.request("GET", KERNEL).as_client(client);
+    let get = |client| cache.request("GET", KERNEL).sent_from(client);
     for (ended, client) in [2, 2, 3].into_iter().enumerate() {
         get(client).start().receive(large(), MIB);
         cache.lines(ended + 1, &["status=interrupted"]);

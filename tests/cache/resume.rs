@@ -44,10 +44,16 @@ fn readers_are_cut_when_the_build_changes_and_the_new_one_is_stored() {
             ("longer", direct([&old[..], b"more"].concat())),
             ("shorter", direct(old[..MIB - 1].to_vec())),
             ("shorter than what is kept", direct(old[..KIB].to_vec())),
-            ("shorter, with no length", (Answer::ok(&old).chunked(), Answer::ok(&old[..KIB]).chunked(), old[..KIB].into())),
+            (
+                "shorter, with no length",
+                (Answer::ok(&old).chunked(), Answer::ok(&old[..KIB]).chunked(), old[..KIB].into()),
+            ),
             ("another validator", validated(r#""second""#)),
             ("the validator is gone", (Answer::cdn(&old, TAG), Answer::ok(kernel(2)), kernel(2))),
-            ("a 200 with the old validator", (Answer::cdn(&old, TAG), Answer::ok(kernel(2)).header("ETag", TAG), kernel(2))),
+            (
+                "a 200 with the old validator",
+                (Answer::cdn(&old, TAG), Answer::ok(kernel(2)).header("ETag", TAG), kernel(2)),
+            ),
         ],
         |(first, second, new)| {
             let (site, gate) = (Site::new(), Gate::new());

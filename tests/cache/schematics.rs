@@ -21,7 +21,8 @@ fn a_known_schematic_is_answered_without_upstream_in_any_spelling() {
         let cache = site.serve(flags);
         for spelling in [
             format!("\u{feff}---\r\n# workers\r\n{}", GUEST_AGENT.replace("    ", "  ").replace('\n', "\r\n")),
-            json!({"overlay": {}, "customization": {"extraKernelArgs": [], "systemExtensions": extensions}}).to_string(),
+            json!({"overlay": {}, "customization": {"extraKernelArgs": [], "systemExtensions": extensions}})
+                .to_string(),
             "customization: {meta: ~, systemExtensions: {officialExtensions: ['siderolabs/qemu-guest-agent']}}".into(),
         ] {
             let reply = cache.post("/schematics", spelling);

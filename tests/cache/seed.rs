@@ -12,7 +12,8 @@ use crate::support::{
 fn the_matrix_brings_everything_that_its_items_need_offline() {
     Site::with_and_without_a_server(|site| {
         let (registry, pxe_host) = (Origin::new(), Origin::new());
-        let [installer, referrer, bundled, signed, kubelet] = [1, 2, 3, 4, 5].map(|seed| Image::with_layers_of(seed, KIB));
+        let [installer, referrer, bundled, signed, kubelet] =
+            [1, 2, 3, 4, 5].map(|seed| Image::with_layers_of(seed, KIB));
         let (initramfs, tag) = (starting_with(b"070701", 1, KIB), installer.digest.replace(':', "-"));
         let referrers = format!("/v2/{INSTALLER}/referrers/{}", installer.digest);
         let factory = &site.factory;
@@ -63,8 +64,11 @@ fn a_list_is_read_as_people_save_it_and_its_hosts_choose_nothing() {
     let stranger = Origin::new();
     let loose = format!("{}/1.12.1/kernel-x86_64", SCHEMATIC.to_uppercase());
     let text = format!("# workers\r\n\r\n  {}\t# pasted\r\n{loose}\r\n{KERNEL}", stranger.at(KERNEL));
-    let utf16 = |order: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<_>>();
-    for saved in [text.clone().into(), format!("\u{feff}{text}").into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+    let utf16 =
+        |order: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<_>>();
+    for saved in
+        [text.clone().into(), format!("\u{feff}{text}").into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+    {
         let site = Site::offering(KERNEL, &kernel(1)[..KIB]);
         site.factory.offer(&numbered(1), &kernel(2)[..KIB]);
         site.run(&["seed", "-f", &site.write("list.txt", saved)]).succeeds();
@@ -112,7 +116,8 @@ fn seeds_are_fetched_in_parallel() {
 
 #[test]
 fn a_dry_run_fetches_nothing_and_offline_names_what_is_missing() {
-    let (site, image, tag) = (Site::offering(KERNEL, kernel(1)), Image::new(1), format!("factory.talos.dev/{INSTALLER}:v1.13.6"));
+    let (site, image, tag) =
+        (Site::offering(KERNEL, kernel(1)), Image::new(1), format!("factory.talos.dev/{INSTALLER}:v1.13.6"));
     site.run(&["seed", "--dry-run", KERNEL]).succeeds().says(KERNEL);
     site.run(&["seed", "--dry-run", "--offline", KERNEL]).fails(1).says(KERNEL);
     site.assert_holds_nothing();

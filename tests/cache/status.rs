@@ -9,7 +9,7 @@ fn the_page_and_its_json_show_the_inventory_and_work_in_progress() {
     site.seed(KERNEL, &kernel(1));
     site.factory.on(&numbered(7), Answer::ok(kernel(2)).held_at(MIB / 2, &Gate::new()));
     let cache = site.serve(&[]);
-    let mut download = cache.request("GET", &numbered(7)).as_client(9).start();
+    let mut download = cache.request("GET", &numbered(7)).sent_from(9).start();
     download.receive(&kernel(2), KIB);
     for (path, content_type) in [("/", "text/html"), ("/status.json", "application/json")] {
         assert!(cache.get(path).assert_status(200).header("Content-Type").starts_with(content_type));

@@ -75,13 +75,13 @@ fn an_https_upstream_needs_a_trusted_root() {
     let upstream = authority.origin();
     upstream.offer(KERNEL, kernel(1));
 
-    let wrong = site.write("wrong.pem", Authority::new().root_pem);
+    let wrong = site.write("wrong.pem", Authority::new().root);
     let wary = site.serve(&[IMPATIENT, &["--upstream", &upstream.url, "--upstream-ca-file", &wrong]].concat());
     wary.get(KERNEL).assert_error(502, "certificate");
     assert!(upstream.seen().is_empty());
     wary.stop();
 
-    let roots = site.write("roots.pem", [Authority::new().root_pem, authority.root_pem].concat());
+    let roots = site.write("roots.pem", [Authority::new().root, authority.root].concat());
     site.serve(&["--upstream", &upstream.url, "--upstream-ca-file", &roots]).get(KERNEL).assert_whole(kernel(1));
 }
 
@@ -91,7 +91,7 @@ fn a_redirect_from_https_down_to_http_is_not_followed() {
     let upstream = authority.origin();
     upstream.offer_through(&plain, KERNEL);
     plain.offer("/object", kernel(1));
-    let roots = site.write("roots.pem", &authority.root_pem);
+    let roots = site.write("roots.pem", &authority.root);
     let cache = site.serve(&[IMPATIENT, &["--upstream", &upstream.url, "--upstream-ca-file", &roots]].concat());
     cache.get(KERNEL).assert_error(502, "http");
     plain.assert_never_dialled();
@@ -103,7 +103,7 @@ fn https_proxy_is_used_unless_no_proxy_names_the_host() {
         let (site, authority) = (Site::new(), Authority::new());
         let upstream = authority.origin();
         upstream.offer(KERNEL, kernel(1));
-        let (proxy, roots) = (Tunnel::proxy_to(upstream.address()), site.write("roots.pem", &authority.root_pem));
+        let (proxy, roots) = (Tunnel::proxy_to(upstream.address()), site.write("roots.pem", &authority.root));
         let serve = site.program(&["serve", "--upstream", &upstream.url, "--upstream-ca-file", &roots]);
         let with_password = proxy.url.replace("://", "://robot:proxy-secret@");
         let cache = Server::start(serve.env("HTTPS_PROXY", &with_password).env("NO_PROXY", no_proxy));

@@ -91,9 +91,9 @@ fn offsets_past_four_gib_are_right() {
     let (zeros, tail) = (xz(&vec![0; 4 * MIB], MIB, Check::Crc32), noise(1, KIB));
     let site = Site::offering(DISK, [zeros.repeat(1024), xz(&tail, MIB, Check::Crc32)].concat());
     let cache = site.serve(&[]);
-    let (edge, size) = (1 << 32, (1 << 32) + KIB);
-    let reply = cache.range(&raw(), edge - 2..size + 1);
-    assert_eq!(reply.assert_status(206).header("Content-Range"), format!("bytes {}-{}/{size}", edge - 2, size - 1));
+    let (edge, total) = (1 << 32, (1 << 32) + KIB);
+    let reply = cache.range(&raw(), edge - 2..total + 1);
+    assert_eq!(reply.assert_status(206).header("Content-Range"), format!("bytes {}-{}/{total}", edge - 2, total - 1));
     assert_same(&reply.body, &[&[0, 0], &tail[..]].concat());
 }
 

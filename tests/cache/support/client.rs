@@ -92,7 +92,7 @@ impl Request {
     }
 
     /// Connects from `127.0.0.HOST`, which the cache takes for another client.
-    pub(crate) fn as_client(self, host: u8) -> Self {
+    pub(crate) fn sent_from(self, host: u8) -> Self {
         Self { source: Some(Ipv4Addr::new(127, 0, 0, host)), ..self }
     }
 

@@ -47,7 +47,9 @@ pub(crate) fn disk_xz(seed: u64) -> Vec<u8> {
 pub(crate) fn xz(data: &[u8], block_size: usize, check: Check) -> Vec<u8> {
     let mut encoder = Stream::new_easy_encoder(0, check).unwrap();
     let mut packed = Vec::new();
-    for (mut input, action) in data.chunks(block_size).map(|block| (block, Action::FullFlush)).chain([(&[][..], Action::Finish)]) {
+    for (mut input, action) in
+        data.chunks(block_size).map(|block| (block, Action::FullFlush)).chain([(&[][..], Action::Finish)])
+    {
         loop {
             packed.reserve(64 * KIB);
             let before = encoder.total_in();

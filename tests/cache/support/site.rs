@@ -80,7 +80,7 @@ impl Site {
     /// Serves HTTPS too, from `cert.pem` and `key.pem`.
     #[track_caller]
     pub(crate) fn serve_tls(&self, authority: &Authority, flags: &[&str]) -> Server {
-        let (cert, key) = (self.write("cert.pem", &authority.cert_pem), self.write("key.pem", &authority.key_pem));
+        let (cert, key) = (self.write("cert.pem", &authority.cert), self.write("key.pem", &authority.key));
         self.serve(&[&["--tls-listen", "127.0.0.1:0", "--tls-cert", &cert, "--tls-key", &key], flags].concat())
     }
 
