@@ -68,8 +68,8 @@ impl Cache {
         // Copying a data directory turns its hard links into such files, with bytes that are already stored.
         if self.store.get(key).is_none() {
             self.check_provided(key, staged.blob(), size)?;
-            let mut record = Record::new(key.clone(), digest, size);
-            (record.pinned, record.provided, record.decoded) = (true, true, key.is_disk());
+            let mut record = Record::provided(key.clone(), digest, size);
+            record.pinned = true;
             let sealed = staged.seal(digest)?;
             let mut edit = self.store.edit();
             if edit.get(key).is_none() {

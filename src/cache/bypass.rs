@@ -55,7 +55,12 @@ impl Handoff {
     }
 
     /// For a client that has had nothing yet.
-    pub(super) async fn start(&self, cache: &Arc<Cache>, caller: &Caller, need: Need) -> Result<Box<Passing>, CacheError> {
+    pub(super) async fn start(
+        &self,
+        cache: &Arc<Cache>,
+        caller: &Caller,
+        need: Need,
+    ) -> Result<Box<Passing>, CacheError> {
         let usable = |size: Option<u64>| need == Need::Stream || (need == Need::Length && size.is_some());
         if !usable(self.so_far.size) {
             return Err(self.cause.clone());

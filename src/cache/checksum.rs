@@ -20,7 +20,11 @@ pub(super) struct Running(Mutex<HashMap<(Digest, &'static str), Pass>>);
 
 impl Cache {
     /// In hex. The pass goes on if the caller leaves, so that its retry succeeds.
-    pub(crate) async fn checksum(self: &Arc<Self>, object: &Complete, algorithm: Algorithm) -> Result<String, CacheError> {
+    pub(crate) async fn checksum(
+        self: &Arc<Self>,
+        object: &Complete,
+        algorithm: Algorithm,
+    ) -> Result<String, CacheError> {
         let label = match (object.identity, algorithm) {
             (Identity::Digest(digest), Algorithm::Sha256) => return Ok(digest.hex()),
             (Identity::Digest(_), Algorithm::Sha512) => "sha512",
@@ -49,7 +53,13 @@ impl Cache {
         pass.await
     }
 
-    fn compute(&self, object: &Complete, entry: &Entry, algorithm: Algorithm, label: &str) -> Result<String, CacheError> {
+    fn compute(
+        &self,
+        object: &Complete,
+        entry: &Entry,
+        algorithm: Algorithm,
+        label: &str,
+    ) -> Result<String, CacheError> {
         let sum = match algorithm {
             Algorithm::Sha256 => self.sum::<sha2::Sha256>(object, entry),
             Algorithm::Sha512 => self.sum::<sha2::Sha512>(object, entry),

@@ -64,6 +64,10 @@ impl Cache {
     pub(super) fn decode_when_idle(&self, blob: &Blob, size: u64) -> Result<(), CodecError> {
         let _turn = self.decoder.turn.blocking_lock();
         let cancelled = || self.decoder.is_stopped() || self.decoder.urgent.load(Ordering::Relaxed) > 0;
-        codec::verify(blob.file(), size, &Job { max_disk_size: self.settings.max_disk_size, threads: 1, cancelled: &cancelled })
+        codec::verify(
+            blob.file(),
+            size,
+            &Job { max_disk_size: self.settings.max_disk_size, threads: 1, cancelled: &cancelled },
+        )
     }
 }

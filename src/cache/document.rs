@@ -28,10 +28,13 @@ impl Cache {
         let (cache, key) = (Arc::clone(self), course.key.clone());
         blocking(move || {
             let record = describe(&key, &body, first.media_type.as_deref()).map_err(|cause| {
-                CacheError::BadUpstream(format!("upstream's answer is unusable: {cause}; check --upstream and any proxy"))
+                CacheError::BadUpstream(format!(
+                    "upstream's answer is unusable: {cause}; check --upstream and any proxy"
+                ))
             })?;
             let media_type = record.media_type.clone();
-            let entry = cache.store_document(record, &body).inspect_err(|error| tracing::warn!("cannot store {key}: {error}"));
+            let entry =
+                cache.store_document(record, &body).inspect_err(|error| tracing::warn!("cannot store {key}: {error}"));
             Ok(Phase::Done(Complete { entry: entry.ok().flatten(), ..Complete::in_memory(body, media_type) }))
         })
         .await?
@@ -75,7 +78,8 @@ impl Cache {
 /// Checks that `body` is what `key` names, and works out what goes with it.
 pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Result<Record, String> {
     let mut record = Record::new(key.clone(), Digest::of(body), body.len() as u64);
-    let stated_type = stated_type.filter(|name| name.len() <= 255 && name.bytes().all(|b| b == b' ' || b.is_ascii_graphic()));
+    let stated_type =
+        stated_type.filter(|name| name.len() <= 255 && name.bytes().all(|b| b == b' ' || b.is_ascii_graphic()));
     let start = body.trim_ascii_start();
     if start.is_empty() || start.starts_with(b"<") {
         return Err("it is empty, or a web page".to_owned());
@@ -105,7 +109,8 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
         }
         (Kind::SigningKey, _) => stated_type.unwrap_or("application/x-pem-file").to_owned(),
         _ => {
-            serde_json::from_slice::<serde::de::IgnoredAny>(body).map_err(|error| format!("it is not JSON ({error})"))?;
+            serde_json::from_slice::<serde::de::IgnoredAny>(body)
+                .map_err(|error| format!("it is not JSON ({error})"))?;
             stated_type.unwrap_or("application/json").to_owned()
         }
     };

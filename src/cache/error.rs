@@ -20,7 +20,9 @@ pub(crate) enum CacheError {
     BadUpstream(String),
     #[error("the cache is offline and does not have this; where there is a network, run: talos-image-cache seed {0}")]
     Offline(Key),
-    #[error("the cache is offline and does not know this schematic; where there is a network, name its file in a list for: talos-image-cache seed -f")]
+    #[error(
+        "the cache is offline and does not know this schematic; where there is a network, name its file in a list for: talos-image-cache seed -f"
+    )]
     UnknownSchematic,
     #[error("the schematic is malformed: {0}")]
     MalformedSchematic(String),

@@ -48,7 +48,11 @@ pub(super) enum Phase {
     #[default]
     Waiting,
     /// `available` leaves out the last byte.
-    Streaming { blob: Arc<Blob>, size: Option<u64>, available: u64 },
+    Streaming {
+        blob: Arc<Blob>,
+        size: Option<u64>,
+        available: u64,
+    },
     Done(Complete),
     Unstorable(Arc<Handoff>),
     Failed(CacheError),
@@ -99,7 +103,12 @@ impl Drop for Pilot {
 
 impl Cache {
     /// Joins or starts the fetch of `key`. `None` means that it has just been stored.
-    pub(super) fn board(self: &Arc<Self>, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Option<Boarding>, CacheError> {
+    pub(super) fn board(
+        self: &Arc<Self>,
+        key: &Key,
+        caller: &Caller,
+        purpose: Purpose,
+    ) -> Result<Option<Boarding>, CacheError> {
         if caller.via.includes(self.id) {
             return Err(CacheError::Loop);
         }
@@ -141,7 +150,12 @@ impl Cache {
         let flight = Flight { state, started: Instant::now(), via: Arc::new(Mutex::new(caller.via.clone())) };
         table.flying.insert(key.clone(), flight.clone());
         drop(table);
-        tokio::spawn(work(Pilot { cache: Arc::clone(self), key: key.clone(), state: sender, via: Arc::clone(&flight.via) }));
+        tokio::spawn(work(Pilot {
+            cache: Arc::clone(self),
+            key: key.clone(),
+            state: sender,
+            via: Arc::clone(&flight.via),
+        }));
         Ok(Some(Boarding { flight, outcome: Outcome::Miss }))
     }
 }

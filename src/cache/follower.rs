@@ -43,7 +43,9 @@ impl Cache {
         };
         let (generation, phase) = wait_until(&mut state, patience, far_enough).await?;
         let (object, outcome) = match phase {
-            Phase::Streaming { blob, size, .. } => (Object::Growing(Growing { state, generation, blob, size }), outcome),
+            Phase::Streaming { blob, size, .. } => {
+                (Object::Growing(Growing { state, generation, blob, size }), outcome)
+            }
             Phase::Done(complete) if complete.entry.is_some() => (Object::Complete(complete), outcome),
             Phase::Done(_) if self.store.get(key).is_some() => return Ok(None),
             Phase::Done(complete) => (Object::Complete(complete), Outcome::Bypass),
@@ -122,15 +124,18 @@ impl Growing {
             return Ok(None);
         }
         let generation = self.generation;
-        let available = match wait_until(&mut self.state, None, |state| has_news(state, generation, range.start)).await? {
-            (now, _) if now != generation => return Err(rebuilt()),
-            (_, Phase::Streaming { available, .. }) => available,
-            (_, Phase::Done(complete)) => complete.size,
-            (_, Phase::Unstorable(handoff)) if handoff.written > range.start => handoff.written,
-            (_, Phase::Unstorable(handoff)) => return Ok(Some((handoff.carry_on().await?.read(range.clone()), range.end))),
-            (_, Phase::Failed(error)) => return Err(error),
-            (_, Phase::Waiting) => return Err(CacheError::abandoned()),
-        };
+        let available =
+            match wait_until(&mut self.state, None, |state| has_news(state, generation, range.start)).await? {
+                (now, _) if now != generation => return Err(rebuilt()),
+                (_, Phase::Streaming { available, .. }) => available,
+                (_, Phase::Done(complete)) => complete.size,
+                (_, Phase::Unstorable(handoff)) if handoff.written > range.start => handoff.written,
+                (_, Phase::Unstorable(handoff)) => {
+                    return Ok(Some((handoff.carry_on().await?.read(range.clone()), range.end)));
+                }
+                (_, Phase::Failed(error)) => return Err(error),
+                (_, Phase::Waiting) => return Err(CacheError::abandoned()),
+            };
         let end = available.min(range.end);
         let piece = Piece::File(Arc::clone(&self.blob), range.start..end);
         Ok((end > range.start).then(|| (stream::iter([Ok(piece)]).boxed(), end)))

@@ -100,7 +100,12 @@ pub(crate) enum Need {
 }
 
 impl Cache {
-    pub(crate) fn new(settings: Settings, store: Arc<Store>, upstreams: Upstreams, telemetry: Arc<Telemetry>) -> Arc<Self> {
+    pub(crate) fn new(
+        settings: Settings,
+        store: Arc<Store>,
+        upstreams: Upstreams,
+        telemetry: Arc<Telemetry>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             store,
             upstreams: Arc::new(upstreams),

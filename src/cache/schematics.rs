@@ -25,7 +25,11 @@ pub(crate) struct Created {
 }
 
 impl Cache {
-    pub(crate) async fn post_schematic(self: &Arc<Self>, body: Bytes, caller: &Caller) -> Result<(Created, Outcome), CacheError> {
+    pub(crate) async fn post_schematic(
+        self: &Arc<Self>,
+        body: Bytes,
+        caller: &Caller,
+    ) -> Result<(Created, Outcome), CacheError> {
         let (meaning, known) = self.recognise_schematic(body.clone()).await?;
         self.check_posting(known.as_deref())?;
         let offline = self.upstreams_for(caller).is_offline();
@@ -47,7 +51,10 @@ impl Cache {
     }
 
     /// The meaning of `body`, and the stored schematic that has it.
-    pub(crate) async fn recognise_schematic(self: &Arc<Self>, body: Bytes) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
+    pub(crate) async fn recognise_schematic(
+        self: &Arc<Self>,
+        body: Bytes,
+    ) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
         /// Parsing takes many times the body's size in memory.
         static PARSING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1);
 
@@ -55,8 +62,12 @@ impl Cache {
         blocking(move || {
             let _permit = permit;
             let meaning = schematic::meaning(&body).map_err(CacheError::MalformedSchematic)?;
-            let alike = cache.store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.meanings.contains(&meaning));
-            Ok((meaning, alike.into_iter().max_by_key(|entry| (cache.allows_schematics_of(&entry.name), entry.stored_at()))))
+            let alike =
+                cache.store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.meanings.contains(&meaning));
+            Ok((
+                meaning,
+                alike.into_iter().max_by_key(|entry| (cache.allows_schematics_of(&entry.name), entry.stored_at())),
+            ))
         })
         .await?
     }
@@ -72,7 +83,13 @@ impl Cache {
         if refused { Err(CacheError::SchematicNotAllowed) } else { Ok(()) }
     }
 
-    async fn forward(&self, body: &Bytes, caller: &Caller, patience: Duration, retry: bool) -> Result<Created, CacheError> {
+    async fn forward(
+        &self,
+        body: &Bytes,
+        caller: &Caller,
+        patience: Duration,
+        retry: bool,
+    ) -> Result<Created, CacheError> {
         if caller.via.includes(self.id) {
             return Err(CacheError::Loop);
         }
@@ -84,7 +101,8 @@ impl Cache {
                 answer.collect(super::object::clamp(LARGEST_DOCUMENT)).await
             };
             let late = |_| CacheError::Unavailable(format!("no answer within {}s", patience.as_secs()));
-            let unusable = || CacheError::BadUpstream("upstream's answer has no schematic ID; check --upstream".to_owned());
+            let unusable =
+                || CacheError::BadUpstream("upstream's answer has no schematic ID; check --upstream".to_owned());
             return match tokio::time::timeout_at(deadline.into(), post).await.map_err(late)? {
                 Ok(answer) => serde_json::from_slice(&answer).map_err(|_| unusable()),
                 Err(FetchError::Transient { detail, retry_after, .. }) => {
@@ -104,8 +122,14 @@ impl Cache {
         }
     }
 
-    async fn remember(self: &Arc<Self>, mut created: Created, posted: Bytes, meaning: Digest) -> Result<Created, CacheError> {
-        let key = Key::schematic(&created.id).map_err(|error| CacheError::BadUpstream(format!("upstream gave a {error}")))?;
+    async fn remember(
+        self: &Arc<Self>,
+        mut created: Created,
+        posted: Bytes,
+        meaning: Digest,
+    ) -> Result<Created, CacheError> {
+        let key =
+            Key::schematic(&created.id).map_err(|error| CacheError::BadUpstream(format!("upstream gave a {error}")))?;
         if !self.allows_schematics_of(&key) {
             return Err(CacheError::SchematicNotAllowed);
         }

@@ -67,7 +67,12 @@ impl Cache {
         failures.pop().map_or(Ok(()), Err)
     }
 
-    async fn settle(self: &Arc<Self>, shared: &Arc<SharedStore>, entry: &Arc<Entry>, since: SystemTime) -> Result<(), String> {
+    async fn settle(
+        self: &Arc<Self>,
+        shared: &Arc<SharedStore>,
+        entry: &Arc<Entry>,
+        since: SystemTime,
+    ) -> Result<(), String> {
         let key = &entry.name;
         let media_type = entry.media_type.as_deref().map(str::to_owned);
         let ours = SharedName { digest: entry.digest, size: entry.size, media_type };
@@ -95,7 +100,12 @@ impl Cache {
     }
 
     /// Returns `false` if the blob is no longer here.
-    async fn upload(self: &Arc<Self>, shared: &SharedStore, entry: &Arc<Entry>, name: &SharedName) -> Result<bool, String> {
+    async fn upload(
+        self: &Arc<Self>,
+        shared: &SharedStore,
+        entry: &Arc<Entry>,
+        name: &SharedName,
+    ) -> Result<bool, String> {
         let (store, opened) = (Arc::clone(&self.store), Arc::clone(entry));
         let Ok(Ok(blob)) = blocking(move || store.open_blob(&opened)).await else { return Ok(false) };
         let (size, digest) = (entry.size, entry.digest);
@@ -104,7 +114,11 @@ impl Cache {
             let read = move || {
                 if offset == size {
                     let cause = "its bytes no longer match their digest";
-                    return if hasher.digest() == digest { Ok(None) } else { Err(cache.set_aside(digest, &blob, cause)) };
+                    return if hasher.digest() == digest {
+                        Ok(None)
+                    } else {
+                        Err(cache.set_aside(digest, &blob, cause))
+                    };
                 }
                 let bytes = blob.read(offset, clamp(READ_STEP.min(size - offset)))?;
                 hasher.update(&bytes);
@@ -125,8 +139,13 @@ impl Cache {
         flight::finish(&course, &ended);
         match ended {
             Ok(Phase::Done(_)) => tracing::info!("{} is now the build that another replica stored first", loser.name),
-            Err(error @ (super::CacheError::Unavailable(_) | super::CacheError::Offline(_))) => return Err(error.to_string()),
-            _ => tracing::warn!("keeping this replica's build of {}: the shared one is damaged or does not fit", loser.name),
+            Err(error @ (super::CacheError::Unavailable(_) | super::CacheError::Offline(_))) => {
+                return Err(error.to_string());
+            }
+            _ => tracing::warn!(
+                "keeping this replica's build of {}: the shared one is damaged or does not fit",
+                loser.name
+            ),
         }
         Ok(())
     }

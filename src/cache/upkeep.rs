@@ -80,7 +80,9 @@ impl Cache {
     }
 
     fn check_disk(&self, key: &crate::model::Key, digest: Digest) -> Result<(), CodecError> {
-        let Some(entry) = self.store.get(key).filter(|entry| entry.digest == digest && !entry.decoded) else { return Ok(()) };
+        let Some(entry) = self.store.get(key).filter(|entry| entry.digest == digest && !entry.decoded) else {
+            return Ok(());
+        };
         let Ok(blob) = self.store.open_blob(&entry) else { return Ok(()) };
         match self.decode_when_idle(&blob, entry.size) {
             Err(CodecError::Damaged(cause)) => drop(self.set_aside(digest, &blob, &cause)),

@@ -39,7 +39,12 @@ impl Cache {
     }
 
     /// Reads all of a blob through `on_read`, and sets it aside if it does not match its digest.
-    pub(crate) fn check_digest(&self, entry: &Entry, blob: &Blob, mut on_read: impl FnMut(&[u8])) -> Result<(), CacheError> {
+    pub(crate) fn check_digest(
+        &self,
+        entry: &Entry,
+        blob: &Blob,
+        mut on_read: impl FnMut(&[u8]),
+    ) -> Result<(), CacheError> {
         let mut hasher = Hasher::default();
         blob.scan(entry.size, |bytes| {
             hasher.update(bytes);

@@ -55,7 +55,12 @@ impl Cache {
     }
 
     /// Fills the source and derives from it, as far as either is needed.
-    pub(crate) async fn view(self: &Arc<Self>, source: &Key, view: View, caller: &Caller) -> Result<Served, CacheError> {
+    pub(crate) async fn view(
+        self: &Arc<Self>,
+        source: &Key,
+        view: View,
+        caller: &Caller,
+    ) -> Result<Served, CacheError> {
         let served = self.get(source, caller, Need::Stored).await?;
         let entry = served.as_complete()?.stored_entry()?;
         let (derived, outcome) = self.derived(entry, caller).await?;
@@ -128,7 +133,8 @@ impl Cache {
             disk
         } else {
             let (store, opened) = (Arc::clone(&self.store), Arc::clone(&blob));
-            let open = move || drop_if_damaged(Disk::open(Arc::clone(opened.file()), derived.size), &store, digest, &opened);
+            let open =
+                move || drop_if_damaged(Disk::open(Arc::clone(opened.file()), derived.size), &store, digest, &opened);
             let disk = Arc::new(blocking(open).await??);
             self.disks.0.lock().push((Arc::downgrade(&blob), Arc::clone(&disk)));
             disk
@@ -144,7 +150,12 @@ impl Cache {
 }
 
 /// A damaged view is dropped, so that the next request derives it again.
-fn drop_if_damaged<T>(read: Result<T, CodecError>, store: &Store, digest: Digest, blob: &Blob) -> Result<T, CacheError> {
+fn drop_if_damaged<T>(
+    read: Result<T, CodecError>,
+    store: &Store,
+    digest: Digest,
+    blob: &Blob,
+) -> Result<T, CacheError> {
     if let Err(CodecError::Damaged(cause)) = &read
         && !store.discard(digest, Some(blob.file())).is_empty()
     {

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
+use crate::app;
+
 #[derive(Debug)]
 pub(super) struct Failure {
     status: u8,
@@ -26,6 +28,15 @@ impl Failure {
             super::say(format_args!("error: {message}"));
         }
         ExitCode::from(self.status)
+    }
+}
+
+impl From<app::Error> for Failure {
+    fn from(error: app::Error) -> Self {
+        match error {
+            app::Error::Usage(cause) => Self::usage(cause),
+            app::Error::Failed(cause) => Self::failed(cause),
+        }
     }
 }
 

@@ -49,7 +49,9 @@ impl FromStr for Digest {
         let digits = given.strip_prefix("sha256:").filter(|digits| !digits.bytes().any(|b| b.is_ascii_uppercase()));
         digits.and_then(Self::from_hex).ok_or_else(|| {
             let given = text::quoted(given);
-            NameError::MalformedDigest(format!("malformed digest {given}: expected sha256: and 64 lower-case hex digits"))
+            NameError::MalformedDigest(format!(
+                "malformed digest {given}: expected sha256: and 64 lower-case hex digits"
+            ))
         })
     }
 }

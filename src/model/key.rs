@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::repository::{check_tag, is_host};
-use super::{Digest, NameError, Repository, asset, path, text};
+use super::{Digest, FACTORY_HOST, NameError, Repository, asset, path, text};
 
 const VIEW_PREFIX: &str = "/view/";
 
@@ -105,7 +105,9 @@ impl Key {
 
     /// Where Talos and cosign look for the signatures of a manifest.
     pub(crate) fn signatures(repository: &Repository, digest: Digest) -> [Self; 3] {
-        let tag = |suffix| Self::in_repository(Kind::Tag, repository, "/manifests/", &format!("sha256-{}{suffix}", digest.hex()));
+        let tag = |suffix| {
+            Self::in_repository(Kind::Tag, repository, "/manifests/", &format!("sha256-{}{suffix}", digest.hex()))
+        };
         [Self::referrers(repository, digest), tag(""), tag(".sig")]
     }
 
@@ -161,6 +163,17 @@ impl Key {
             Some((registry, name)) => Repository { registry: Some(registry.to_owned()), name: name.to_owned() },
             None => Repository { registry: None, name: path.to_owned() },
         })
+    }
+
+    /// A tag or manifest as container tools spell it.
+    pub(crate) fn image_reference(&self) -> Option<String> {
+        let separator = match self.kind {
+            Kind::Tag => ':',
+            Kind::Manifest => '@',
+            _ => return None,
+        };
+        let Repository { registry, name } = self.repository()?;
+        Some(format!("{}/{name}{separator}{}", registry.as_deref().unwrap_or(FACTORY_HOST), self.last_segment()))
     }
 
     /// The path under the base URL of the factory or registry that has it.

@@ -3,7 +3,8 @@
 use super::{Key, Kind, parse_reference};
 
 /// iPXE commands whose first operand is a URL to fetch.
-const FETCHING_COMMANDS: [&str; 8] = ["kernel", "initrd", "chain", "module", "imgfetch", "imgload", "imgselect", "imgexec"];
+const FETCHING_COMMANDS: [&str; 8] =
+    ["kernel", "initrd", "chain", "module", "imgfetch", "imgload", "imgselect", "imgexec"];
 
 pub(crate) fn has_links(kind: Kind) -> bool {
     matches!(kind, Kind::Pxe | Kind::TalosctlList)
@@ -77,9 +78,13 @@ mod tests {
     #[test]
     fn only_the_fetched_url_of_a_line_is_rewritten() {
         let path = format!("/image/{}/v1.13.6/kernel-amd64", "a".repeat(64));
-        let script = format!("#!ipxe\nkernel https://me:p/w@pxe.test{path}?token=t config=https://other.test{path}\nboot");
+        let script =
+            format!("#!ipxe\nkernel https://me:p/w@pxe.test{path}?token=t config=https://other.test{path}\nboot");
         let stored = without_credentials(Kind::Pxe, script.as_bytes());
-        assert_eq!(stored, format!("#!ipxe\nkernel https://pxe.test{path} config=https://other.test{path}\nboot").as_bytes());
+        assert_eq!(
+            stored,
+            format!("#!ipxe\nkernel https://pxe.test{path} config=https://other.test{path}\nboot").as_bytes()
+        );
         let served = format!("#!ipxe\nkernel http://cache{path} config=https://other.test{path}\nboot");
         assert_eq!(rebased(Kind::Pxe, &stored, "http://cache"), served.as_bytes());
     }

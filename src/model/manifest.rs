@@ -27,9 +27,7 @@ pub(crate) struct Descriptor {
     pub(crate) digest: String,
     #[serde(default)]
     pub(crate) size: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) artifact_type: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub(crate) annotations: Option<BTreeMap<String, String>>,
 }
 
@@ -43,7 +41,8 @@ pub(crate) struct Part {
 
 impl Manifest {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let manifest: Self = serde_json::from_slice(bytes).map_err(|error| format!("it is not a manifest ({error})"))?;
+        let manifest: Self =
+            serde_json::from_slice(bytes).map_err(|error| format!("it is not a manifest ({error})"))?;
         if manifest.schema_version.is_none() && manifest.config.is_none() && manifest.manifests.is_none() {
             return Err("it is JSON, but not a manifest".to_owned());
         }
@@ -58,7 +57,11 @@ impl Manifest {
     pub(crate) fn parts(&self, repository: &Repository) -> Vec<Part> {
         let part = |descriptor: &Descriptor, key: fn(&Repository, Digest) -> Key| {
             let foreign = ["nondistributable", ".foreign."].iter().any(|word| descriptor.media_type.contains(word));
-            Some(Part { key: key(repository, descriptor.digest.parse().ok()?), size: descriptor.size, required: !foreign })
+            Some(Part {
+                key: key(repository, descriptor.digest.parse().ok()?),
+                size: descriptor.size,
+                required: !foreign,
+            })
         };
         let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
         let blobs = self.config.iter().chain(self.layers.iter().flatten());

@@ -55,7 +55,9 @@ pub(crate) fn canonical_registry(given: &str) -> Result<String, NameError> {
         && given.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_:[]".contains(&b));
     if !well_formed || !is_host(given) {
         let given = text::quoted(given);
-        return Err(NameError::Unknown(format!("{given} is not a registry's name, which looks like ghcr.io or HOST:PORT")));
+        return Err(NameError::Unknown(format!(
+            "{given} is not a registry's name, which looks like ghcr.io or HOST:PORT"
+        )));
     }
     let name = given.to_ascii_lowercase();
     Ok(match name.as_str() {

@@ -23,7 +23,8 @@ fn normalised(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
             let fields = fields.into_iter().filter(|(name, value)| *value != false || name == "value");
-            let fields = fields.map(|(name, value)| if name == "options" { (name, value) } else { (name, normalised(value)) });
+            let fields =
+                fields.map(|(name, value)| if name == "options" { (name, value) } else { (name, normalised(value)) });
             let mut kept = Value::Object(fields.filter(|(_, value)| !is_empty(value)).collect());
             kept.sort_all_objects();
             kept

@@ -60,7 +60,8 @@ pub(crate) fn without_secrets(text: &str) -> String {
         if let Some((scheme, rest)) = bare.split_once("://") {
             clean.push_str(scheme);
             clean.push_str("://");
-            kept = rest.rsplit_once('@').filter(|(_, after)| !after.starts_with("sha256:")).map_or(rest, |(_, host)| host);
+            kept =
+                rest.rsplit_once('@').filter(|(_, after)| !after.starts_with("sha256:")).map_or(rest, |(_, host)| host);
         }
         kept = kept.split_once('?').filter(|(_, query)| !query.is_empty()).map_or(kept, |(path, _)| path);
         match kept.to_ascii_lowercase().find("token=") {

@@ -99,7 +99,8 @@ impl Users {
     fn check(&self, user: &str, password: &[u8], fingerprint: Digest) -> bool {
         let own = self.hashes.get(user);
         // An unknown user takes as long as a known one.
-        let matches = own.or(self.hashes.values().next()).is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false));
+        let matches =
+            own.or(self.hashes.values().next()).is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false));
         let verdict = matches && own.is_some();
         let mut verdicts = self.verdicts.write();
         if verdicts.len() >= MOST_REMEMBERED {

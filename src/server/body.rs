@@ -46,7 +46,12 @@ struct Chunk {
 }
 
 impl ObjectBody {
-    pub(super) fn new(pieces: Pieces, length: Option<u64>, transfer: Option<Arc<Transfer>>, connection: &Connection) -> Self {
+    pub(super) fn new(
+        pieces: Pieces,
+        length: Option<u64>,
+        transfer: Option<Arc<Transfer>>,
+        connection: &Connection,
+    ) -> Self {
         let (current, rest, from_upstream) = match pieces {
             Pieces::One(piece) => (Some(piece), None, false),
             Pieces::Decoded(stream) => (None, Some(stream), false),
@@ -102,7 +107,9 @@ impl ObjectBody {
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
     fn start_of_file(&mut self, blob: Arc<Blob>, range: Range<u64>) -> io::Result<Option<Chunk>> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
-        let mapped = (self.outlet.sends_files && left > SMALL).then(|| mapped(&blob, offset, left.min(SENDFILE_CHUNK))).flatten();
+        let mapped = (self.outlet.sends_files && left > SMALL)
+            .then(|| mapped(&blob, offset, left.min(SENDFILE_CHUNK)))
+            .flatten();
         let length = mapped.as_ref().map_or(left.min(self.buffer_size), Bytes::len);
         if length < left {
             self.current = Some(Piece::File(Arc::clone(&blob), offset + length as u64..range.end));
@@ -138,7 +145,8 @@ fn mapped(blob: &Blob, offset: u64, length: usize) -> Option<Bytes> {
 
 /// Where the file system cannot tell, as tmpfs cannot, it is taken to be.
 fn is_cached(blob: &Blob, offset: u64) -> bool {
-    sys::read_cached(blob.file(), &mut [0], offset).map_or_else(|error| error.kind() == io::ErrorKind::Unsupported, |read| read == 1)
+    sys::read_cached(blob.file(), &mut [0], offset)
+        .map_or_else(|error| error.kind() == io::ErrorKind::Unsupported, |read| read == 1)
 }
 
 impl http_body::Body for ObjectBody {

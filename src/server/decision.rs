@@ -46,10 +46,13 @@ pub(super) fn decide(headers: &HeaderMap, is_get: bool, facts: &Facts<'_>) -> De
     }
 
     let same_object = headers.get(header::IF_RANGE).is_none_or(|given| {
-        facts.etag.is_some_and(|etag| given == etag) || (modified.is_some() && date(headers, header::IF_RANGE) == modified)
+        facts.etag.is_some_and(|etag| given == etag)
+            || (modified.is_some() && date(headers, header::IF_RANGE) == modified)
     });
     match (spans(headers).filter(|_| is_get && same_object), facts.size) {
-        (Some(spans), Some(size)) => spans.iter().find_map(|span| within(span, size)).unwrap_or(Decision::Unsatisfiable),
+        (Some(spans), Some(size)) => {
+            spans.iter().find_map(|span| within(span, size)).unwrap_or(Decision::Unsatisfiable)
+        }
         _ => Decision::Whole,
     }
 }
@@ -73,9 +76,12 @@ fn spans(headers: &HeaderMap) -> Option<Vec<Span>> {
     let span = |text: &str| match text.split_once('-')? {
         ("", length) => Some(Span::Suffix(number(length)?)),
         (first, "") => Some(Span::From(number(first)?, u64::MAX)),
-        (first, last) => number(first).zip(number(last)).filter(|(first, last)| first <= last).map(|(a, b)| Span::From(a, b)),
+        (first, last) => {
+            number(first).zip(number(last)).filter(|(first, last)| first <= last).map(|(a, b)| Span::From(a, b))
+        }
     };
-    let spans: Vec<Span> = list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(span).collect::<Option<_>>()?;
+    let spans: Vec<Span> =
+        list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(span).collect::<Option<_>>()?;
     (unit.eq_ignore_ascii_case("bytes") && !spans.is_empty()).then_some(spans)
 }
 

@@ -86,7 +86,9 @@ impl From<CacheError> for Refusal {
         match error {
             CacheError::Refused { status, .. } => refusal(status),
             CacheError::Unavailable(_) => refusal(StatusCode::BAD_GATEWAY).with_header(header::RETRY_AFTER, "10"),
-            CacheError::BadUpstream(_) | CacheError::TooLarge(_) | CacheError::Damaged(_) => refusal(StatusCode::BAD_GATEWAY),
+            CacheError::BadUpstream(_) | CacheError::TooLarge(_) | CacheError::Damaged(_) => {
+                refusal(StatusCode::BAD_GATEWAY)
+            }
             CacheError::Offline(_) | CacheError::UnknownSchematic => refusal(StatusCode::NOT_FOUND),
             CacheError::NotMirrored(_) => Self { code: Some("NAME_UNKNOWN"), ..refusal(StatusCode::NOT_FOUND) },
             CacheError::MalformedSchematic(_) => refusal(StatusCode::BAD_REQUEST),

@@ -124,7 +124,8 @@ fn turn_away(mut stream: TcpStream, port: Port) {
     let Some(permit) = REFUSALS.try_acquire().ok().filter(|_| port != Port::Tls) else { return };
     tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
         let _permit = permit;
-        let head = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain";
+        let head =
+            "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain";
         stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{MESSAGE}", MESSAGE.len()).as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with the request unread would reset the connection, and the client might never see the answer.
@@ -133,7 +134,13 @@ fn turn_away(mut stream: TcpStream, port: Port) {
     }));
 }
 
-async fn serve(server: Arc<Server>, port: Port, stream: TcpStream, peer: SocketAddr, mut draining: watch::Receiver<bool>) {
+async fn serve(
+    server: Arc<Server>,
+    port: Port,
+    stream: TcpStream,
+    peer: SocketAddr,
+    mut draining: watch::Receiver<bool>,
+) {
     let _ = stream.set_nodelay(true);
     let local = stream.local_addr().ok();
     let came_late = *draining.borrow_and_update();

@@ -54,12 +54,18 @@ impl Exchange<'_> {
             Decision::Part(range) => (StatusCode::PARTIAL_CONTENT, Some(range)),
             Decision::NotModified => (StatusCode::NOT_MODIFIED, None),
             Decision::PreconditionFailed => {
-                return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the object does not meet the request's condition"));
+                return Err(Refusal::new(
+                    StatusCode::PRECONDITION_FAILED,
+                    "the object does not meet the request's condition",
+                ));
             }
             Decision::Unsatisfiable => {
                 let size = size.unwrap_or_default();
-                return Err(Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, format!("the range lies outside its {size} bytes"))
-                    .with_header(header::CONTENT_RANGE, &format!("bytes */{size}")));
+                return Err(Refusal::new(
+                    StatusCode::RANGE_NOT_SATISFIABLE,
+                    format!("the range lies outside its {size} bytes"),
+                )
+                .with_header(header::CONTENT_RANGE, &format!("bytes */{size}")));
             }
         };
 
@@ -82,7 +88,8 @@ impl Exchange<'_> {
                 upstream_wait += began.elapsed();
             }
             let telemetry = self.cache().telemetry();
-            let transfer = logged.then(|| telemetry.start_transfer(Arc::clone(self.visit), outcome, range, length, upstream_wait));
+            let transfer =
+                logged.then(|| telemetry.start_transfer(Arc::clone(self.visit), outcome, range, length, upstream_wait));
             body = Body::new(ObjectBody::new(object.read(span), length, transfer, self.connection));
         }
         let mut response = Response::new(body);

@@ -179,8 +179,12 @@ impl AsyncWrite for Socket {
 
         let file = state.chunk.as_ref().and_then(|chunk| chunk.file.as_ref()).filter(|_| body > 0);
         let write = match (&mut *transport, file) {
-            (Transport::Plain(stream), Some(_)) if framing > 0 => poll_raw(stream, context, || sys::send_more(&*stream, before)),
-            (Transport::Plain(stream), Some((blob, offset))) => poll_raw(stream, context, || send_file(stream, blob, *offset, body)),
+            (Transport::Plain(stream), Some(_)) if framing > 0 => {
+                poll_raw(stream, context, || sys::send_more(&*stream, before))
+            }
+            (Transport::Plain(stream), Some((blob, offset))) => {
+                poll_raw(stream, context, || send_file(stream, blob, *offset, body))
+            }
             _ => transport.writer().poll_write_vectored(context, parts),
         };
         let written = ready!(stall.watch(write, state.transfer(), context))?;

@@ -67,6 +67,23 @@ impl Edit<'_> {
         }
     }
 
+    /// Sets a name to bytes that a person supplied. It keeps its pin, and if it has those bytes already, all else.
+    pub(crate) fn provide(&mut self, mut record: Record) {
+        match self.get(&record.name) {
+            Some(earlier) if earlier.digest == record.digest => {
+                self.update(&record.name, |kept| {
+                    kept.pinned |= record.pinned;
+                    kept.provided |= record.provided;
+                    kept.decoded |= record.decoded;
+                });
+            }
+            earlier => {
+                record.pinned |= earlier.is_some_and(|earlier| earlier.pinned);
+                self.put(record);
+            }
+        }
+    }
+
     /// Stores a file from under `image/`, where it stays until [`Store::replace_stranger`].
     pub(crate) fn adopt(&mut self, record: Record, blob: Sealed) {
         self.adopting = true;
@@ -177,7 +194,8 @@ impl Edit<'_> {
             }
         }
         let used = std::mem::take(&mut *self.store.recently_used.lock());
-        change.used = used.into_iter().filter_map(|key| self.ledger.get(&key).map(|entry| (key, entry.take_use()))).collect();
+        change.used =
+            used.into_iter().filter_map(|key| self.ledger.get(&key).map(|entry| (key, entry.take_use()))).collect();
         change
     }
 

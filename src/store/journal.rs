@@ -34,7 +34,8 @@ impl Change {
 
     fn from_line(line: &[u8]) -> Option<Self> {
         let (crc, json) = str::from_utf8(line).ok()?.split_once(' ')?;
-        (u32::from_str_radix(crc, 16).ok()? == crc32fast::hash(json.as_bytes())).then(|| serde_json::from_str(json).ok())?
+        (u32::from_str_radix(crc, 16).ok()? == crc32fast::hash(json.as_bytes()))
+            .then(|| serde_json::from_str(json).ok())?
     }
 }
 

@@ -157,7 +157,11 @@ impl Layout {
     }
 
     /// Gives `path` new content, all or nothing, and returns the open file.
-    pub(super) fn replace(&self, path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
+    pub(super) fn replace(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<File> {
         let temporary = self.new_staging_path();
         let file = self.open_or_create(&temporary)?;
         let mut buffered = io::BufWriter::new(&file);

@@ -76,6 +76,11 @@ impl Ledger {
         found
     }
 
+    /// Of a name and all under it, without views.
+    pub(super) fn total_size(&self, key: &Key) -> u64 {
+        distinct_bytes(self.closure([key]).into_iter().filter(|part| part.name.kind() != Kind::View))
+    }
+
     /// Whether `target` is `from`, or is listed anywhere under it.
     pub(super) fn reaches(&self, from: &Key, target: &Key) -> bool {
         from == target || self.closure([from]).iter().any(|entry| entry.children.contains(target))

@@ -31,7 +31,7 @@ pub(crate) use record::{Entry, Record};
 pub(crate) use room::{Eviction, Hold};
 pub(crate) use staging::{Sealed, Staged};
 
-use crate::model::{Digest, Key, Kind};
+use crate::model::Key;
 
 pub(crate) struct Store {
     layout: Layout,
@@ -95,12 +95,8 @@ impl Store {
     pub(crate) fn roots(&self) -> Vec<Root> {
         let ledger = self.ledger.lock();
         let listed = ledger.entries().filter(|entry| entry.pinned || !ledger.has_parent(&entry.name));
-        let mut roots: Vec<Root> = listed
-            .map(|entry| {
-                let parts = ledger.closure([&entry.name]).into_iter().filter(|part| part.name.kind() != Kind::View);
-                Root { entry: Arc::clone(entry), total_size: distinct_bytes(parts) }
-            })
-            .collect();
+        let mut roots: Vec<Root> =
+            listed.map(|entry| Root { entry: Arc::clone(entry), total_size: ledger.total_size(&entry.name) }).collect();
         drop(ledger);
         roots.sort_unstable_by(|a, b| a.entry.name.cmp(&b.entry.name));
         roots
@@ -111,8 +107,8 @@ impl Store {
         self.ledger.lock().closure(keys).into_iter().cloned().collect()
     }
 
-    pub(crate) fn has_blob(&self, digest: Digest) -> bool {
-        self.ledger.lock().blob_size(digest).is_some()
+    pub(crate) fn total_size(&self, key: &Key) -> u64 {
+        self.ledger.lock().total_size(key)
     }
 
     pub(crate) fn usage(&self) -> Usage {

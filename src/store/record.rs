@@ -65,6 +65,11 @@ impl Record {
         }
     }
 
+    /// For bytes that a person supplied, and that have passed every check.
+    pub(crate) fn provided(name: Key, digest: Digest, size: u64) -> Self {
+        Self { provided: true, decoded: name.is_disk(), ..Self::new(name, digest, size) }
+    }
+
     pub(crate) fn stored_at(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_micros(self.stored)
     }

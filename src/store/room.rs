@@ -108,7 +108,8 @@ impl Store {
     fn evict(&self, edit: &mut Edit<'_>, bytes: u64) -> u64 {
         let unevictable = self.unevictable(edit);
         let ledger = &edit.ledger;
-        let roots = ledger.entries().filter(|entry| !ledger.has_parent(&entry.name) && !unevictable.contains(&entry.name));
+        let roots =
+            ledger.entries().filter(|entry| !ledger.has_parent(&entry.name) && !unevictable.contains(&entry.name));
         let last_use = |key: &Key| ledger.closure([key]).iter().map(|entry| entry.last_used()).max();
         let mut victims: Vec<_> = roots.map(|entry| (last_use(&entry.name), entry.name.clone())).collect();
         victims.sort_unstable();

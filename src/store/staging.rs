@@ -69,7 +69,13 @@ impl Store {
         }
         let file = fs_err::File::open(&place.path)?.into_file();
         let size = file.metadata()?.len();
-        Ok(Staged { place, blob: Blob::new(file, size), eviction: Eviction::Deferred, written: size, written_back: size })
+        Ok(Staged {
+            place,
+            blob: Blob::new(file, size),
+            eviction: Eviction::Deferred,
+            written: size,
+            written_back: size,
+        })
     }
 
     fn new_place(self: &Arc<Self>) -> io::Result<Place> {

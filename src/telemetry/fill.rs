@@ -154,7 +154,10 @@ impl Fill {
         let mut progress = self.progress.lock();
         if due > std::mem::replace(&mut progress.progress_lines, due) {
             let (received, size) = (Value::Count(Some(progress.received)), Value::Count(progress.size));
-            self.log("fill-progress", &[("received", received), ("size", size), ("duration", Value::Seconds(duration))]);
+            self.log(
+                "fill-progress",
+                &[("received", received), ("size", size), ("duration", Value::Seconds(duration))],
+            );
         }
     }
 

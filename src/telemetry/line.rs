@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fmt::Write;
-use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
@@ -20,14 +19,6 @@ pub(crate) enum LogFormat {
     Text,
     Legacy,
     Json,
-}
-
-impl FromStr for LogFormat {
-    type Err = String;
-
-    fn from_str(given: &str) -> Result<Self, String> {
-        clap::ValueEnum::from_str(given, true).map_err(|_| "expected the log format text, legacy or json".to_owned())
-    }
 }
 
 /// A client's path as one word that needs no escaping in any format.
@@ -135,7 +126,8 @@ fn push_plain(line: &mut String, fields: &[(&'static str, Value<'_>)]) {
 
 fn push_json(line: &mut String, event: &Event<'_>) {
     let Event { name, client, method, fields } = event;
-    let _ = write!(line, r#"{{"time":"{:.3}","event":"{name}","client":"{client}","method":"{method}""#, Timestamp::now());
+    let _ =
+        write!(line, r#"{{"time":"{:.3}","event":"{name}","client":"{client}","method":"{method}""#, Timestamp::now());
     for (name, value) in *fields {
         let quote = if matches!(value, Value::Word(_) | Value::Range(_) | Value::Id(_)) { "\"" } else { "" };
         line.extend([",\"", name, "\":", quote]);

@@ -15,8 +15,15 @@ use crate::telemetry::{ByteRange, RetryReason};
 #[derive(Clone, Debug)]
 pub(crate) enum FetchError {
     /// Upstream's own 400, 402 or 404.
-    Refused { status: StatusCode, detail: String },
-    Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
+    Refused {
+        status: StatusCode,
+        detail: String,
+    },
+    Transient {
+        reason: RetryReason,
+        detail: String,
+        retry_after: Option<Duration>,
+    },
     /// Another attempt would end the same way.
     Fatal(String),
     /// A 416: ask again without a range.

@@ -13,10 +13,15 @@ impl Challenge {
     /// Prefers a token, which keeps the password off later requests. `scope` is asked for if the header names none.
     pub(super) fn parse(header: &str, scope: Option<&str>) -> Option<Self> {
         let challenges = http_auth::parse_challenges(header).ok()?;
-        let of_scheme = |scheme: &str| challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme));
+        let of_scheme =
+            |scheme: &str| challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme));
         let Some(bearer) = of_scheme("Bearer") else { return of_scheme("Basic").map(|_| Self::Basic) };
         let parameter = |wanted: &str| {
-            bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.to_unescaped())
+            bearer
+                .params
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+                .map(|(_, value)| value.to_unescaped())
         };
         let mut url = Url::parse(&parameter("realm")?).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
         if let Some(service) = parameter("service") {

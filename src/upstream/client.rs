@@ -60,7 +60,8 @@ pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
 
 impl Client {
     pub(super) fn new(tls: &rustls::ClientConfig) -> Result<Self, String> {
-        let build = |builder: reqwest::ClientBuilder| builder.build().map_err(|error| format!("cannot set up HTTP: {error}"));
+        let build =
+            |builder: reqwest::ClientBuilder| builder.build().map_err(|error| format!("cannot set up HTTP: {error}"));
         Ok(Self {
             anywhere: build(builder(tls.clone()))?,
             public_only: build(builder(tls.clone()).no_proxy().dns_resolver(reach::PublicOnly))?,
@@ -128,11 +129,16 @@ impl Client {
         }
 
         let pull = errand.repository.as_ref().map(|name| format!("repository:{name}:pull"));
-        let offers = response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|offer| offer.to_str().ok());
+        let offers =
+            response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|offer| offer.to_str().ok());
         let challenges = offers.filter_map(|offer| Challenge::parse(offer, pull.as_deref()));
         let (answer, life) = match (challenges.min_by_key(|challenge| *challenge == Challenge::Basic), credentials) {
-            (Some(Challenge::Bearer(realm)), _) => self.fetch_token(self.step(hop, &response, realm)?, credentials).await?,
-            (Some(Challenge::Basic), Some(credentials)) if known.is_none() => (credentials.clone(), token::LONGEST_LIFE),
+            (Some(Challenge::Bearer(realm)), _) => {
+                self.fetch_token(self.step(hop, &response, realm)?, credentials).await?
+            }
+            (Some(Challenge::Basic), Some(credentials)) if known.is_none() => {
+                (credentials.clone(), token::LONGEST_LIFE)
+            }
             _ => return Ok(response),
         };
         self.tokens.keep(scope, answer.clone(), life);
@@ -147,7 +153,8 @@ impl Client {
         let realm = hop.url.origin();
         let grant = async {
             for _ in 0..=MOST_REDIRECTS {
-                let response = self.send(&hop, HeaderMap::new(), None, credentials.filter(|_| hop.url.origin() == realm)).await?;
+                let response =
+                    self.send(&hop, HeaderMap::new(), None, credentials.filter(|_| hop.url.origin() == realm)).await?;
                 match response.status() {
                     StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
                     status if status.is_redirection() => hop = self.follow(&hop, &response)?,
@@ -158,9 +165,13 @@ impl Client {
         };
         let late = |_| FetchError::transient(RetryReason::Timeout, "the registry's token server did not answer");
         match tokio::time::timeout(TOKEN_TIMEOUT, grant).await.map_err(late)? {
-            Ok(grant) => token::parse(&grant).ok_or_else(|| FetchError::Fatal("the token server gave no token".to_owned())),
+            Ok(grant) => {
+                token::parse(&grant).ok_or_else(|| FetchError::Fatal("the token server gave no token".to_owned()))
+            }
             // That says nothing of whether the image exists.
-            Err(FetchError::Refused { status, .. }) => Err(FetchError::Fatal(format!("the token server answered {status}"))),
+            Err(FetchError::Refused { status, .. }) => {
+                Err(FetchError::Fatal(format!("the token server answered {status}")))
+            }
             Err(error) => Err(error),
         }
     }

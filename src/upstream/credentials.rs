@@ -70,7 +70,10 @@ struct Auth {
 impl DockerConfig {
     pub(super) fn from_file(path: &Path) -> Result<Self, String> {
         let refuse = |cause: &str| {
-            format!("cannot use the registry auth file {}: {cause}; give a Docker config.json with \"auths\"", path.display())
+            format!(
+                "cannot use the registry auth file {}: {cause}; give a Docker config.json with \"auths\"",
+                path.display()
+            )
         };
         let file: ConfigFile = serde_json::from_str(&read_text(path).map_err(|cause| refuse(&cause))?)
             .map_err(|error| refuse(&format!("line {} is not as expected", error.line())))?;

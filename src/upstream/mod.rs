@@ -97,14 +97,20 @@ impl Upstreams {
         // The file's credentials go to the first upstream only: a fallback is usually someone else's.
         let factories = urls.iter().map(|url| Arc::new(Origin::factory(url, given.take()))).collect();
 
-        let docker = settings.registry_auth_file.as_deref().map(DockerConfig::from_file).transpose()?.unwrap_or_default();
-        let registries = settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
+        let docker =
+            settings.registry_auth_file.as_deref().map(DockerConfig::from_file).transpose()?.unwrap_or_default();
+        let registries =
+            settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
 
         let tls = || tls::client_config(settings.ca_file.as_deref());
         Ok(Self {
             factories,
             registries: registries.collect(),
-            shared: settings.shared_store.as_ref().map(|url| SharedStore::new(url, tls()?).map(Arc::new)).transpose()?,
+            shared: settings
+                .shared_store
+                .as_ref()
+                .map(|url| SharedStore::new(url, tls()?).map(Arc::new))
+                .transpose()?,
             client: (!settings.offline).then(|| client::Client::new(&tls()?)).transpose()?,
             settings,
         })
@@ -131,7 +137,8 @@ impl Upstreams {
         let repository = key.repository().filter(|repository| repository.registry.is_some());
         let factories = if repository.is_none() { self.factories.as_slice() } else { &[] };
         // The longest prefix wins, and of equals the first.
-        let covering = self.registries.iter().rev().filter(|(spec, _)| repository.as_ref().is_some_and(|r| spec.covers(r)));
+        let covering =
+            self.registries.iter().rev().filter(|(spec, _)| repository.as_ref().is_some_and(|r| spec.covers(r)));
         factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix_length()).map(|(_, origin)| origin))
     }
 

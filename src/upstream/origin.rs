@@ -85,7 +85,9 @@ impl FromStr for RegistrySpec {
     fn from_str(given: &str) -> Result<Self, String> {
         let (path, url) = given.trim().split_once('=').map_or((given.trim(), None), |(path, url)| (path, Some(url)));
         if path.contains("://") {
-            return Err("a registry is named without a scheme: expected NAME[/PREFIX][=URL], such as ghcr.io".to_owned());
+            return Err(
+                "a registry is named without a scheme: expected NAME[/PREFIX][=URL], such as ghcr.io".to_owned()
+            );
         }
         let (name, prefix) = path.trim().split_once('/').unwrap_or((path.trim(), ""));
         let name = canonical_registry(name).map_err(|error| error.to_string())?;
@@ -129,7 +131,8 @@ impl Origin {
     pub(super) fn registry(spec: &RegistrySpec, docker: &DockerConfig) -> Self {
         let url = &spec.url;
         let by_address = || docker.credentials(&url.0[url::Position::BeforeHost..url::Position::AfterPort], "");
-        let credentials = url.credentials().or_else(by_address).or_else(|| docker.credentials(&spec.name, &spec.prefix));
+        let credentials =
+            url.credentials().or_else(by_address).or_else(|| docker.credentials(&spec.name, &spec.prefix));
         let base = url.public();
         // containerd's `hosts.toml` accepts a mirror with or without it, so people write both.
         let base = base.strip_suffix("/v2").unwrap_or(&base).to_owned();

@@ -9,7 +9,9 @@ use futures_util::{Stream, StreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::{HttpClient, HttpConnector};
 use object_store::path::Path;
-use object_store::{ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart};
+use object_store::{
+    ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -119,7 +121,8 @@ impl SharedStore {
         let Some(found) = optional(self.bucket.get_opts(&self.blob_path(name.digest), options).await)? else {
             return Ok(None);
         };
-        let broken = |error| FetchError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
+        let broken =
+            |error| FetchError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
         Ok((found.meta.size == name.size).then(|| Answer {
             size: Some(name.size),
             range: resume.map(|(first, _)| ByteRange { first, last: name.size - 1, size: name.size }),

@@ -41,7 +41,12 @@ impl Attempt {
         match (range, resume) {
             (Some(ByteRange { first, last, size }), Some((asked, known))) => {
                 let other_build = known.is_some() && validator.is_some() && known != validator.as_deref();
-                if first != asked || last.checked_add(1) != Some(size) || size < so_far.received || other_size || other_build {
+                if first != asked
+                    || last.checked_add(1) != Some(size)
+                    || size < so_far.received
+                    || other_size
+                    || other_build
+                {
                     return Err(FetchError::RangeRefused.into());
                 }
                 attempt.match_overlap(course, &so_far.tail).await?;

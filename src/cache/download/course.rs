@@ -45,7 +45,11 @@ impl Course {
             fill: cache.telemetry.start_fill(key, caller.client.clone(), caller.id),
             sources: upstreams.sources(key),
             // Offline, a miss is answered at once even if the shared store is in trouble.
-            give_up_after: if upstreams.is_offline() { Duration::ZERO } else { caller.give_up_after.unwrap_or(cache.settings.give_up_after) },
+            give_up_after: if upstreams.is_offline() {
+                Duration::ZERO
+            } else {
+                caller.give_up_after.unwrap_or(cache.settings.give_up_after)
+            },
             page: None,
             report_to: None,
             upstreams,

@@ -61,7 +61,8 @@ impl Schedule {
     pub(super) async fn after(&mut self, error: FetchError, course: &Course, offset: u64) -> Result<(), CacheError> {
         let gained = std::mem::take(&mut self.gained);
         // A fallback's refusal is no reason to drop what another source has partly sent.
-        let standing_in = offset > 0 && self.source > 0 && !gained && course.sources.len() > 1 && self.trouble.is_some();
+        let standing_in =
+            offset > 0 && self.source > 0 && !gained && course.sources.len() > 1 && self.trouble.is_some();
         let mut retry = None;
         match error {
             FetchError::Transient { reason, detail, retry_after } => {
@@ -92,7 +93,8 @@ impl Schedule {
         }
         log_retry();
 
-        let origins = course.sources.iter().zip(&self.not_before).filter(|(source, _)| matches!(source, Source::Origin(_)));
+        let origins =
+            course.sources.iter().zip(&self.not_before).filter(|(source, _)| matches!(source, Source::Origin(_)));
         let asked_for = origins.map(|(_, at)| at.saturating_duration_since(Instant::now())).min().unwrap_or_default();
         let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE).max(asked_for);
         course.report(Some(Trouble { between_attempts: true, ..trouble.clone() }));

@@ -1,7 +1,7 @@
 //! `/image/S/V/A`, its views and its checksums.
 
-use http::header::{self, HeaderMap, HeaderValue};
 use http::StatusCode;
+use http::header::{self, HeaderMap, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Exchange, Reply};
@@ -31,7 +31,9 @@ pub(super) async fn get(exchange: &Exchange<'_>, request: &AssetRequest) -> Resu
     }
     let served = match cache.view_for(request) {
         Some((source, view)) => Box::pin(cache.view(&source, view, &caller)).await?,
-        None => cache.get(key, &caller, if request.checksum.is_some() { Need::Stored } else { exchange.need() }).await?,
+        None => {
+            cache.get(key, &caller, if request.checksum.is_some() { Need::Stored } else { exchange.need() }).await?
+        }
     };
     if let Some(algorithm) = request.checksum {
         return Box::pin(checksum(exchange, key.last_segment(), served, algorithm)).await;
@@ -65,7 +67,8 @@ pub(super) fn file_headers(exchange: &Exchange<'_>, name: &str) -> HeaderMap {
 /// RFC 6266: a plain name that every client can take, and beside it the exact one if that differs.
 fn disposition(chosen: &str) -> String {
     let unsafe_anywhere = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
-    let exact: String = chosen.chars().take(LONGEST_FILE_NAME).map(|c| if unsafe_anywhere(c) { '_' } else { c }).collect();
+    let exact: String =
+        chosen.chars().take(LONGEST_FILE_NAME).map(|c| if unsafe_anywhere(c) { '_' } else { c }).collect();
     let plain = exact.replace(|c: char| !c.is_ascii(), "_");
     if plain == exact {
         return format!("attachment; filename=\"{plain}\"");

@@ -57,9 +57,11 @@ fn with_callers_credentials(exchange: &Exchange<'_>, base: &str) -> String {
 
 /// Clients boot the newest version listed, so offline the list holds only what is here.
 fn bootable_versions(cache: &Cache) -> String {
-    let stored = cache.store().entries(|entry| entry.name.kind() != Kind::Pxe && cache.allows_schematics_of(&entry.name));
+    let stored =
+        cache.store().entries(|entry| entry.name.kind() != Kind::Pxe && cache.allows_schematics_of(&entry.name));
     let spelled: BTreeSet<&str> = stored.iter().filter_map(|entry| entry.name.talos_version()).collect();
-    let ordered: BTreeSet<semver::Version> = spelled.iter().filter_map(|name| name.trim_start_matches('v').parse().ok()).collect();
+    let ordered: BTreeSet<semver::Version> =
+        spelled.iter().filter_map(|name| name.trim_start_matches('v').parse().ok()).collect();
     serde_json::Value::from_iter(ordered.iter().map(|version| format!("v{version}"))).to_string()
 }
 
@@ -69,7 +71,8 @@ pub(super) async fn post_schematic(exchange: &Exchange<'_>, body: Body) -> Resul
 
     let too_large = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the schematic is larger than the limit of 1 MiB");
     let stated = body.size_hint().exact().unwrap_or(LARGEST_SCHEMATIC as u64);
-    let kibibytes = u32::try_from(stated >> 10).ok().filter(|_| stated <= LARGEST_SCHEMATIC as u64).ok_or_else(too_large)?;
+    let kibibytes =
+        u32::try_from(stated >> 10).ok().filter(|_| stated <= LARGEST_SCHEMATIC as u64).ok_or_else(too_large)?;
     let busy = |_| CacheError::Busy("16 MiB of schematics are being posted".to_owned());
     let _permit = BODIES.try_acquire_many(kibibytes + 1).map_err(busy)?;
     let body = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, LARGEST_SCHEMATIC).collect()).await {

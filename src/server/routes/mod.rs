@@ -131,10 +131,16 @@ impl Exchange<'_> {
         let serves_content = self.connection.port != Port::Operations;
         match target? {
             Target::Asset(request) if serves_content => asset::get(self, &request).await,
-            Target::Object(key) if serves_content && key.kind().is_registry() => Box::pin(registry::get(self, &key)).await,
+            Target::Object(key) if serves_content && key.kind().is_registry() => {
+                Box::pin(registry::get(self, &key)).await
+            }
             Target::Object(key) if serves_content => Box::pin(factory::get(self, &key)).await,
-            Target::Endpoint(Endpoint::RegistryPing) if serves_content => Ok(Reply::new(StatusCode::OK, "application/json", "{}")),
-            Target::Endpoint(Endpoint::Schematics) if serves_content => Box::pin(factory::post_schematic(self, body)).await,
+            Target::Endpoint(Endpoint::RegistryPing) if serves_content => {
+                Ok(Reply::new(StatusCode::OK, "application/json", "{}"))
+            }
+            Target::Endpoint(Endpoint::Schematics) if serves_content => {
+                Box::pin(factory::post_schematic(self, body)).await
+            }
             _ => Box::pin(operations::get(self, endpoint, admitted)).await,
         }
     }
@@ -150,7 +156,13 @@ impl Exchange<'_> {
     fn caller(&self) -> Caller {
         const VIA: HeaderName = HeaderName::from_static(LOOP_HEADER);
         let via = Via::parse(self.head.headers.get_all(VIA).into_iter().filter_map(|value| value.to_str().ok()));
-        Caller { client: Some(self.connection.client.clone()), id: self.visit.id, via, upstreams: None, give_up_after: None }
+        Caller {
+            client: Some(self.connection.client.clone()),
+            id: self.visit.id,
+            via,
+            upstreams: None,
+            give_up_after: None,
+        }
     }
 
     fn query(&self, name: &str) -> Option<Cow<'_, str>> {

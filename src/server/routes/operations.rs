@@ -25,9 +25,11 @@ pub(super) async fn get(exchange: &Exchange<'_>, endpoint: Option<Endpoint>, adm
         Some(Endpoint::Root) if !shown_here || !admitted => Ok(Reply::text(StatusCode::OK, "")),
         Some(Endpoint::Root | Endpoint::Status) if shown_here => status::page(exchange).await,
         Some(Endpoint::StatusJson) if shown_here => status::json(exchange).await,
-        Some(Endpoint::Metrics) if shown_here => {
-            Ok(Reply::new(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", blocking(move || metrics(&server)).await?))
-        }
+        Some(Endpoint::Metrics) if shown_here => Ok(Reply::new(
+            StatusCode::OK,
+            "text/plain; version=0.0.4; charset=utf-8",
+            blocking(move || metrics(&server)).await?,
+        )),
         _ if shown_here => Err(Refusal::new(StatusCode::NOT_FOUND, "this is the operations port; ask on the main one")),
         _ => Err(Refusal::new(StatusCode::NOT_FOUND, "this is served on the operations port (--ops-listen)")),
     }

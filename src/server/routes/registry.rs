@@ -50,7 +50,9 @@ async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
         }
     }
     let list = json!({"name": key.repository().map(|repository| repository.name), "tags": tags}).to_string();
-    exchange.send_document(Served::complete(Complete::in_memory(list, Some("application/json".into())), outcome), headers).await
+    exchange
+        .send_document(Served::complete(Complete::in_memory(list, Some("application/json".into())), outcome), headers)
+        .await
 }
 
 async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<(Vec<String>, Outcome), Refusal> {
@@ -58,7 +60,8 @@ async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<(Vec<String>, Ou
     cache.admit(key, &caller)?;
     if cache.upstreams().is_offline() && cache.store().get(key).is_none() {
         let repository = key.repository();
-        let stored = cache.store().entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
+        let stored =
+            cache.store().entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
         let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().to_owned()).collect();
         tags.sort_unstable();
         if !tags.is_empty() {

@@ -1,0 +1,153 @@
+//! The Unix socket by which a command reaches a running server.
+//!
+//! The command sends one byte, with its file's descriptor if it has one, and then itself as a line of JSON. The server
+//! answers with lines of JSON. Passing the descriptor lets a pipe, or a file that only the caller may read, work too.
+
+use std::fs::File;
+use std::io::{self, BufRead, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+
+use super::{Command, Output, execute};
+use crate::cache::Cache;
+use crate::events::{Event, Reporter};
+use crate::store::Layout;
+
+/// A socket's path must fit 104 to 108 bytes, depending on the system.
+const LONGEST_PATH: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+enum Message {
+    Event(Event),
+    Done(Result<Output, String>),
+}
+
+/// Reaches a long path through a descriptor of its directory.
+fn at_socket<T>(layout: &Layout, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let path = layout.socket();
+    if path.as_os_str().len() <= LONGEST_PATH {
+        return act(path);
+    }
+    let directory = File::open(layout.root())?;
+    act(PathBuf::from(format!("/proc/self/fd/{}", directory.as_raw_fd())).join(path.file_name().unwrap_or_default()))
+}
+
+/// The caller has the store's lock, so a socket that is there is a dead one.
+pub(crate) fn bind(layout: &Layout) -> io::Result<UnixListener> {
+    let _ = std::fs::remove_file(layout.socket());
+    let socket = UnixSocket::new_stream()?;
+    at_socket(layout, |path| socket.bind(path))?;
+    // Nobody can connect before `listen`, so the mode is right in time.
+    layout.hand_over(&layout.socket(), 0o600)?;
+    std::fs::set_permissions(layout.socket(), std::fs::Permissions::from_mode(0o600))?;
+    socket.listen(64)
+}
+
+pub(crate) async fn serve(listener: UnixListener, cache: Arc<Cache>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(attend(stream, Arc::clone(&cache)))),
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
+    let file = stream.async_io(Interest::READABLE, || receive_file(&stream)).await?;
+    let (requests, mut answers) = stream.split();
+    let (mut requests, mut line) = (BufReader::new(requests), String::new());
+    requests.read_line(&mut line).await?;
+
+    let (reporter, mut events) = Reporter::new();
+    let mut work = std::pin::pin!(async {
+        let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
+        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter).await
+    });
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut work => break outcome,
+            Some(event) = events.recv() => answers.write_all(&encode(&Message::Event(event))?).await?,
+            // The command was interrupted, and takes its work with it.
+            _ = requests.read_u8() => return Ok(()),
+        }
+    };
+    while let Ok(event) = events.try_recv() {
+        answers.write_all(&encode(&Message::Event(event))?).await?;
+    }
+    answers.write_all(&encode(&Message::Done(outcome))?).await
+}
+
+fn receive_file(stream: &UnixStream) -> io::Result<Option<File>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::empty())?;
+    Ok(ancillary.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next().map(File::from),
+        _ => None,
+    }))
+}
+
+fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// A connection to a running server. It blocks.
+pub(crate) struct Remote(std::os::unix::net::UnixStream);
+
+impl Remote {
+    /// `None` if no server is listening.
+    pub(crate) fn connect(layout: &Layout) -> Result<Option<Self>, String> {
+        match at_socket(layout, std::os::unix::net::UnixStream::connect) {
+            Ok(stream) => Ok(Some(Self(stream))),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(format!(
+                "cannot use {}: {error}; run this as the directory's owner or as root",
+                layout.socket().display()
+            )),
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub(crate) fn run(
+        mut self,
+        command: &Command,
+        file: Option<File>,
+        mut show: impl FnMut(Event),
+    ) -> Result<Output, String> {
+        let lost =
+            |cause: &dyn std::fmt::Display| format!("lost the server in mid-command ({cause}); run the command again");
+        self.send(command, file.as_ref()).map_err(|error| lost(&error))?;
+        // A pipe must end when the server's copy is closed.
+        drop(file);
+        for line in io::BufReader::new(&self.0).lines() {
+            match serde_json::from_str(&line.map_err(|error| lost(&error))?).map_err(|error| lost(&error))? {
+                Message::Event(event) => show(event),
+                Message::Done(outcome) => return outcome,
+            }
+        }
+        Err(lost(&"it has stopped"))
+    }
+
+    fn send(&mut self, command: &Command, file: Option<&File>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let descriptor = file.map(AsFd::as_fd);
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            ancillary.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        rustix::net::sendmsg(&self.0, &[IoSlice::new(&[1])], &mut ancillary, SendFlags::empty())?;
+        self.0.write_all(&encode(command)?)
+    }
+}

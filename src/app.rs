@@ -1,0 +1,149 @@
+//! Wiring: opening the store, running a server or one command on it, and shutting down.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::admin::control::{self, Remote};
+use crate::admin::{self, Command, Output};
+use crate::cache::{Cache, blocking};
+use crate::config::{Core, Serve};
+use crate::events::{Event, Reporter};
+use crate::server::{Guards, Listeners, Server};
+use crate::store::{Layout, Lock, Store, StoreError};
+use crate::telemetry::{Sink, Telemetry};
+use crate::upstream::Upstreams;
+use crate::{seed, sys};
+
+const LOCK_POLL: Duration = Duration::from_millis(50);
+/// Each has a stack and a share of the allocator, and sending files needs few.
+const MOST_WORKERS: usize = 8;
+
+pub(crate) enum Error {
+    Usage(String),
+    Failed(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(format!("cannot start: {error}; check the limits on threads and open files"))
+    }
+}
+
+/// Returns after a signal, once transfers have finished.
+pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
+    let Serve { core, server, log_format, scrub_interval, seeds } = settings;
+    let runtime = runtime()?;
+    let entered = runtime.enter();
+    let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
+    let guards = Guards::load(&server).map_err(Error::Usage)?;
+
+    let layout = Layout::at(&core.data_dir)?;
+    let _sole_server = layout.lock_as_server()?;
+    let listeners = Listeners::bind(&server).map_err(Error::Failed)?;
+    let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
+    let store = Store::open(&layout, lock, core.max_size)?;
+    let cache = Cache::new(core.cache, store, upstreams, Telemetry::new(Some((log_format, access_log))));
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    match control::bind(&layout) {
+        Ok(listener) => drop(runtime.spawn(control::serve(listener, Arc::clone(&cache)))),
+        Err(error) => {
+            tracing::warn!("store commands will wait for this server to stop: cannot make its socket: {error}")
+        }
+    }
+    cache.start_upkeep(scrub_interval);
+    let outstanding = seed::keep_seeded(&cache, seeds);
+    tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
+    let server = Server::start(server, guards, listeners, Arc::clone(&cache), outstanding);
+    drop(entered);
+
+    runtime.block_on(async {
+        let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        stop().await;
+        tracing::info!("letting transfers finish");
+        // A second signal means now.
+        tokio::select! { () = server.drain() => {}, () = stop() => {} }
+    });
+    let _ = std::fs::remove_file(layout.socket());
+    cache.shut_down();
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    Ok(())
+}
+
+/// Runs a store command through the directory's server, or here if there is none.
+pub(crate) fn run(
+    core: Core,
+    command: Command,
+    file: Option<File>,
+    mut show: impl FnMut(Event),
+) -> Result<Output, Error> {
+    let runtime = runtime()?;
+    let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
+    let layout = Layout::at(&core.data_dir)?;
+    let lock = match gain_access(&layout)? {
+        Access::Remote(server) => return server.run(&command, file, show).map_err(Error::Failed),
+        Access::Direct(lock) => lock,
+    };
+    let cache = Cache::new(core.cache, Store::open(&layout, lock, core.max_size)?, upstreams, Telemetry::new(None));
+    let shares = matches!(&command, Command::Seed(seed) if !seed.dry_run);
+
+    let (reporter, mut events) = Reporter::new();
+    let work = async {
+        let (started, adopting) = (SystemTime::now(), Arc::clone(&cache));
+        let _ = blocking(move || adopting.adopt_strangers()).await;
+        let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await;
+        if shares && let Err(cause) = cache.share_once(started).await {
+            reporter.warn(format_args!("cannot write to the shared store: {cause}"));
+        }
+        outcome
+    };
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = work => outcome,
+            () = async { while let Some(event) = events.recv().await { show(event) } } => Err("the command was lost".to_owned()),
+        }
+    });
+    std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
+    cache.shut_down();
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome.map_err(Error::Failed)
+}
+
+enum Access {
+    Direct(Lock),
+    Remote(Remote),
+}
+
+/// Waits out whoever has the store without answering for it: another command, or a server that is starting.
+fn gain_access(layout: &Layout) -> Result<Access, Error> {
+    let mut tell_at = Some(Instant::now() + Duration::from_secs(2));
+    loop {
+        if let Some(server) = Remote::connect(layout).map_err(Error::Failed)? {
+            return Ok(Access::Remote(server));
+        }
+        if let Some(lock) = layout.try_lock()? {
+            return Ok(Access::Direct(lock));
+        }
+        if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
+            tracing::info!("waiting for another command to finish with {}", layout.root().display());
+        }
+        std::thread::sleep(LOCK_POLL);
+    }
+}
+
+fn runtime() -> std::io::Result<Runtime> {
+    sys::bound_allocator();
+    sys::raise_descriptor_limit();
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+}

@@ -1,0 +1,108 @@
+//! `export`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+
+use super::{Failure, say, store};
+use crate::admin::{Command, Output};
+use crate::bundle::named_blobs;
+use crate::config::StoreFlags;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache export -o site.tar
+  talos-image-cache export -o update.tar --since site.tar
+  talos-image-cache export -o - | ssh edge talos-image-cache import -
+
+It prints the bundle's SHA-256, for import --sha256.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// What to write [default: the whole store]
+    #[arg(value_name = "REF")]
+    references: Vec<String>,
+
+    /// Where to write the bundle; - is stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// Leave out the blobs that this earlier bundle names; repeatable
+    #[arg(long, value_name = "BUNDLE")]
+    since: Vec<PathBuf>,
+
+    #[command(flatten)]
+    store: StoreFlags,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let names = store::references(&args.references)?;
+    let mut known = std::collections::BTreeSet::new();
+    for earlier in &args.since {
+        known.extend(
+            named_blobs(earlier)
+                .map_err(|cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display())))?,
+        );
+    }
+    let path = &args.output;
+    let unwritable = |cause: io::Error| {
+        Failure::failed(format_args!("cannot write {}: {cause}; check the path and its disk", path.display()))
+    };
+    let destination = Destination::open(path).map_err(unwritable)?;
+    store::refuse_terminal(&destination.file)?;
+
+    let file = destination.file.try_clone().map_err(unwritable)?;
+    let Output::Exported { digest, size } = store::run(args.store, Command::Export { names, known }, Some(file))?
+    else {
+        return Err(Failure::failed("the running server gave no digest; use its own binary, or stop it"));
+    };
+    destination.finish(path).map_err(unwritable)?;
+    say(format_args!("wrote {}", ByteSize(size)));
+    // As `sha256sum` prints it, so that `sha256sum -c` reads it.
+    let line = format!("{}  {}", digest.hex(), path.display());
+    if store::is_standard_stream(path) {
+        say(line);
+    } else {
+        writeln!(io::stdout(), "{line}")?;
+    }
+    Ok(())
+}
+
+/// A file gets its name only when it is whole, so a failure leaves an earlier bundle as it was.
+struct Destination {
+    file: File,
+    partial: Option<PathBuf>,
+}
+
+impl Destination {
+    fn open(path: &Path) -> io::Result<Self> {
+        if store::is_standard_stream(path) {
+            return Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), partial: None });
+        }
+        // A device, a pipe or a link must be written to, not replaced.
+        if std::fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+            return Ok(Self { file: File::create(path)?, partial: None });
+        }
+        let mut partial = path.as_os_str().to_owned();
+        partial.push(".part");
+        Ok(Self { file: File::create(&partial)?, partial: Some(partial.into()) })
+    }
+
+    fn finish(self, path: &Path) -> io::Result<()> {
+        let Some(partial) = &self.partial else { return Ok(()) };
+        // The medium may be pulled out next.
+        self.file.sync_all()?;
+        std::fs::rename(partial, path)
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if let Some(partial) = &self.partial {
+            let _ = std::fs::remove_file(partial);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! `seed`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::{Failure, say, store};
+use crate::admin::{Command, Seed};
+use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::seed::{Wish, parse_list};
+
+const LARGEST_LIST: u64 = 8 << 20;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache seed https://factory.talos.dev/image/SCHEMATIC/v1.13.6/metal-amd64.iso
+  talos-image-cache seed -f site.yaml --registry ghcr.io
+  talosctl image default | talos-image-cache seed -f - --registry ghcr.io --registry registry.k8s.io
+  talos-image-cache seed -f site.yaml --dry-run --offline    # is the store complete?";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// What to fetch [default: the seed key of --config]
+    #[arg(value_name = "REF")]
+    references: Vec<String>,
+
+    /// A list with a REF on each line, or YAML with a seed key; - is stdin; repeatable
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// Say what would be fetched. With --offline, fail if anything is missing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    fetch: FetchFlags,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let mut settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
+    let mut wishes: Vec<Wish> = store::references(&args.references)?.into_iter().map(Wish::of).collect();
+    for path in &args.file {
+        wishes.extend(
+            read_list(path)
+                .map_err(|cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display())))?,
+        );
+    }
+    if args.references.is_empty() && args.file.is_empty() {
+        wishes = settings.take_seeds().map_err(Failure::usage)?;
+        if wishes.is_empty() {
+            return Err(Failure::usage("nothing to seed: give a REF, or a list with -f"));
+        }
+    }
+    if wishes.is_empty() {
+        say("the list is empty, so there is nothing to seed");
+    }
+    let give_up_after = args.fetch.give_up_after.or(settings.give_up_after).map(|time| time.0);
+    let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
+    let seed = Seed { wishes, dry_run: args.dry_run, upstream: core.upstream.clone(), give_up_after };
+    store::run_with(core, Command::Seed(seed), None).map(drop)
+}
+
+fn read_list(path: &Path) -> Result<Vec<Wish>, String> {
+    let mut bytes = Vec::new();
+    let input: Box<dyn Read> = if store::is_standard_stream(path) {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).map_err(|error| error.to_string())?)
+    };
+    if input.take(LARGEST_LIST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > LARGEST_LIST {
+        return Err("it is larger than the limit of 8 MiB".to_owned());
+    }
+    parse_list(&bytes, path.parent().unwrap_or(Path::new("")))
+}

@@ -1,0 +1,38 @@
+//! `serve`.
+
+use std::io;
+
+use super::{Failure, diagnostics};
+use crate::app;
+use crate::config::{FetchFlags, Serve, ServeFlags, StoreFlags};
+use crate::telemetry::Sink;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache serve --listen 0.0.0.0:8080 --data-dir /var/lib/talos-image-cache --registry ghcr.io
+  talos-image-cache serve --seed SCHEMATIC/v1.13.6/openstack-amd64.raw.xz
+  talos-image-cache serve --offline --config /etc/talos-image-cache/config.yaml
+
+The access log goes to stdout. The status page is at /.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    serve: ServeFlags,
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    fetch: FetchFlags,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let settings = Serve::resolve(args.store, args.fetch, args.serve).map_err(Failure::usage)?;
+    // Neither pipe may stall a transfer.
+    let (access_log, warnings) = (Sink::spawn(io::stdout())?, Sink::spawn(io::stderr())?);
+    let writer = warnings.clone();
+    diagnostics::send_to(move || writer.clone());
+    let outcome = app::serve(settings, access_log.clone());
+    access_log.finish();
+    warnings.finish();
+    Ok(outcome?)
+}

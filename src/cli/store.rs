@@ -1,0 +1,64 @@
+//! What the store commands have in common.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use super::console::Console;
+use super::{Failure, diagnostics};
+use crate::admin::{Command, Output};
+use crate::app;
+use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::model::{Digest, Key, parse_reference};
+
+/// Runs a command that fetches nothing.
+pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Result<Output, Failure> {
+    let settings = config::File::load(flags.config.as_deref()).map_err(Failure::usage)?;
+    let mut core = Core::resolve(flags, FetchFlags::default(), &settings).map_err(Failure::usage)?;
+    core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
+    run_with(core, command, file)
+}
+
+pub(super) fn run_with(core: Core, command: Command, file: Option<File>) -> Result<Output, Failure> {
+    diagnostics::send_to(io::stderr);
+    let mut console = Console::new();
+    Ok(app::run(core, command, file, |event| console.show(event))?)
+}
+
+/// Parsed here, and not by clap, which would repeat a refused URL with any password in it.
+pub(super) fn references(given: &[String]) -> Result<Vec<Key>, Failure> {
+    given.iter().map(|reference| parse_reference(reference).map_err(Failure::usage)).collect()
+}
+
+/// Takes what `sha256sum` prints, and an OCI digest.
+pub(super) fn sha256(given: &str) -> Result<Digest, &'static str> {
+    let digits = given.split_whitespace().next().unwrap_or_default();
+    Digest::from_hex(digits.strip_prefix("sha256:").unwrap_or(digits)).ok_or("expected 64 hex digits")
+}
+
+pub(super) fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// `-` is stdin.
+pub(super) fn open_input(path: &Path) -> Result<File, Failure> {
+    let unreadable =
+        |cause: io::Error| Failure::failed(format_args!("cannot read {}: {cause}; check the path", path.display()));
+    if is_standard_stream(path) {
+        return io::stdin().as_fd().try_clone_to_owned().map(File::from).map_err(unreadable);
+    }
+    if path.is_dir() {
+        return Err(unreadable(io::ErrorKind::IsADirectory.into()));
+    }
+    File::open(path).map_err(unreadable)
+}
+
+pub(super) fn refuse_terminal(file: &File) -> Result<(), Failure> {
+    if file.is_terminal() {
+        return Err(Failure::usage(
+            "- is a terminal here; use a file or a pipe, and leave -t out of ssh or kubectl exec",
+        ));
+    }
+    Ok(())
+}

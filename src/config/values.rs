@@ -1,0 +1,91 @@
+//! The kinds of value that a setting takes. Each has one parser, for flags, variables and the file alike.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{asset, text};
+use crate::telemetry::LogFormat;
+
+/// Longer than this is the same as never, and could overflow a clock.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+macro_rules! value {
+    ($(#[$attribute:meta])* $name:ident($inner:ty), $expected:literal, $parse:expr) => {
+        #[derive(Clone)]
+        $(#[$attribute])*
+        pub(crate) struct $name(pub(crate) $inner);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(given: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(given.trim()).map(Self).ok_or_else(|| format!("{} is not {}", text::quoted(given), $expected))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                text::deserialize_parsed(deserializer)
+            }
+        }
+    };
+}
+
+value!(
+    #[derive(Copy)]
+    Size(u64),
+    "a size such as 500MB or 50GiB",
+    |given| { given.parse::<bytesize::ByteSize>().ok().map(|size| size.0) }
+);
+value!(
+    #[derive(Copy)]
+    Time(Duration),
+    "a time such as 30s or 5m",
+    duration
+);
+value!(
+    #[derive(Copy)]
+    Timeout(Duration),
+    "a time above zero, such as 30s or 5m",
+    |given| { duration(given).filter(|time| !time.is_zero()) }
+);
+value!(#[derive(Copy)] Interval(Option<Duration>), "a time such as 7d, or off", |given| match given {
+    "off" | "false" | "never" => Some(None),
+    _ => duration(given).map(|time| Some(time).filter(|time| !time.is_zero())),
+});
+value!(
+    #[derive(Copy)]
+    Count(usize),
+    "a whole number above zero",
+    |given| given.parse().ok().filter(|count| *count > 0)
+);
+value!(
+    #[derive(Copy)]
+    Address(SocketAddr),
+    "an address such as 127.0.0.1:8080 or [::]:8080",
+    address
+);
+value!(
+    #[derive(Copy)]
+    Format(LogFormat),
+    "text, legacy or json",
+    |given| clap::ValueEnum::from_str(given, true).ok()
+);
+value!(SchematicId(String), "a schematic ID of 64 hex digits", |given| asset::schematic_id(given).ok().map(Into::into));
+
+fn duration(given: &str) -> Option<Duration> {
+    humantime::parse_duration(given).ok().map(|time| time.min(LONGEST))
+}
+
+/// `:8080` is every address, as in Go. The only name taken is `localhost`, so that no typing error is looked up.
+fn address(given: &str) -> Option<SocketAddr> {
+    match given.split_once(':')? {
+        ("", port) => ("0.0.0.0", port.parse().ok()?).to_socket_addrs().ok()?.next(),
+        ("localhost", port) => ("127.0.0.1", port.parse().ok()?).to_socket_addrs().ok()?.next(),
+        _ => given.parse().ok(),
+    }
+}

@@ -1,0 +1,238 @@
+//! Bringing in one name with everything under it, and pinning it only when it is whole.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+
+use super::Seeder;
+use crate::cache::{Cache, CacheError, Caller, Complete, Need, blocking};
+use crate::model::manifest::{Manifest, Part};
+use crate::model::{Key, Kind, links, text};
+use crate::store::{Entry, Hold, Record};
+
+const PARTS_AT_ONCE: usize = 4;
+/// A registry that fails only on signatures is reported after this, not after `--give-up-after`.
+const SIGNATURE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What an image's manifests name, as far as they have been read.
+#[derive(Default)]
+struct Plan {
+    seen: HashSet<Key>,
+    /// Assets and layers, with their sizes where a manifest states them.
+    files: Vec<Part>,
+    holds: Vec<Hold>,
+}
+
+impl Seeder {
+    /// Returns the size of it all.
+    pub(super) async fn gather_and_pin(&self, key: &Key, caller: &Caller) -> Result<u64, CacheError> {
+        let store = self.cache.store();
+        self.cache.admit(key, caller)?;
+        let mut plan = Plan { holds: vec![store.hold(key)], ..Plan::default() };
+        let pinned = store.get(key).filter(|entry| entry.pinned);
+        // Signatures were looked for when it was pinned. Past the TTL, more may have come.
+        let just_seeded = pinned.as_ref().is_some_and(|entry| entry.unconfirmed_for() < self.cache.settings().tag_ttl);
+
+        let mut root = None;
+        if key.kind().is_document() {
+            let document = self.fetch(key, caller).await?;
+            let entry = Arc::clone(document.stored_entry()?);
+            let is_new = pinned.is_none_or(|pinned| pinned.digest != entry.digest);
+            let signatures =
+                (is_new || !just_seeded).then_some(if is_new { Signatures::Required } else { Signatures::Wanted });
+            plan.holds.push(store.hold(&entry.name));
+            self.read_documents(document, caller, signatures, &mut plan).await?;
+            root = Some(entry);
+        } else {
+            plan.files.push(Part { key: key.clone(), size: 0, required: true });
+        }
+        self.fetch_files(plan.files, caller).await?;
+
+        let (cache, key) = (Arc::clone(&self.cache), key.clone());
+        blocking(move || pin(&cache, &key, root.as_deref())).await?
+    }
+
+    async fn fetch(&self, key: &Key, caller: &Caller) -> Result<Complete, CacheError> {
+        self.asked.lock().insert(key.clone());
+        Ok(self.cache.get(key, caller, Need::Stored).await?.as_complete()?.clone())
+    }
+
+    /// Reads every manifest before any layer is fetched, so that an image too large for the quota fails early.
+    async fn read_documents(
+        &self,
+        root: Complete,
+        caller: &Caller,
+        signatures: Option<Signatures>,
+        plan: &mut Plan,
+    ) -> Result<(), CacheError> {
+        let mut pending = vec![(root, signatures)];
+        while let Some((document, signatures)) = pending.pop() {
+            let name = document.stored_entry()?.name.clone();
+            let mut parts = parts_of(&document).await?;
+            parts.retain(|part| plan.seen.insert(part.key.clone()));
+            let (documents, files): (Vec<_>, Vec<_>) =
+                parts.into_iter().partition(|part| part.key.kind().is_document());
+            plan.files.extend(files);
+
+            let fetches = stream::iter(documents).map(|part| async move {
+                self.fetch(&part.key, caller).await.map_err(|cause| within(&part.key, cause))
+            });
+            let fetched: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
+            pending.extend(fetched.into_iter().map(|document| (document, signatures)));
+
+            if let (Some(signatures), Some(repository), Some(digest)) = (signatures, name.repository(), name.digest()) {
+                for key in Key::signatures(&repository, digest) {
+                    if plan.seen.insert(key.clone()) {
+                        // Nobody looks for the signatures of a signature.
+                        pending
+                            .extend(self.fetch_signature(&key, caller, signatures).await?.map(|found| (found, None)));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn fetch_signature(
+        &self,
+        key: &Key,
+        caller: &Caller,
+        signatures: Signatures,
+    ) -> Result<Option<Complete>, CacheError> {
+        let patience = if signatures == Signatures::Required { SIGNATURE_PATIENCE } else { Duration::ZERO };
+        let give_up_after = caller.give_up_after.unwrap_or(self.cache.settings().give_up_after).min(patience);
+        match self.fetch(key, &Caller { give_up_after: Some(give_up_after), ..caller.clone() }).await {
+            Ok(found) => Ok(Some(found)),
+            Err(cause) if cause.is_not_found() => Ok(None),
+            // A registry without referrers may answer them with any kind of refusal, but an outage could hide one.
+            Err(cause @ (CacheError::Unavailable(_) | CacheError::NoRoom(_))) if signatures == Signatures::Required => {
+                Err(within(key, cause))
+            }
+            Err(cause) => {
+                self.reporter.warn(format_args!("cannot look for a signature at {key}: {cause}"));
+                Ok(None)
+            }
+        }
+    }
+
+    async fn fetch_files(&self, files: Vec<Part>, caller: &Caller) -> Result<(), CacheError> {
+        let store = Arc::clone(self.cache.store());
+        let absent = files.iter().filter(|part| part.required && store.get(&part.key).is_none());
+        let sizes: HashMap<_, _> = absent.map(|part| (part.key.digest(), part.size)).collect();
+        let needed = sizes.values().copied().fold(0, u64::saturating_add);
+        if needed > 0 {
+            blocking(move || store.check_room(needed)).await??;
+        }
+        let several = files.len() > 1;
+        let fetches = stream::iter(files).map(|part| async move {
+            match self.fetch_file(&part.key, caller).await {
+                Err(cause) if part.required || !cause.is_not_found() => {
+                    Err(if several { within(&part.key, cause) } else { cause })
+                }
+                _ => Ok(()),
+            }
+        });
+        fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
+    }
+
+    async fn fetch_file(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
+        let entry = Arc::clone(self.fetch(key, caller).await?.stored_entry()?);
+        if !key.is_disk() {
+            return Ok(());
+        }
+        // Deriving decodes all of it, which is the full check too.
+        match self.cache.derived(&entry, caller).await {
+            Err(CacheError::NoRoom(cause)) => {
+                self.reporter.warn(format_args!("the views of {key} cannot be stored: {cause}"));
+                let cache = Arc::clone(&self.cache);
+                blocking(move || cache.verify(&entry, !entry.decoded, |_| {})).await?
+            }
+            derived => derived.map(drop),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signatures {
+    /// Not being able to look is a failure.
+    Required,
+    Wanted,
+}
+
+fn within(part: &Key, cause: CacheError) -> CacheError {
+    match cause {
+        CacheError::Offline(_) => cause,
+        _ => CacheError::Internal(format!("{part}: {cause}")),
+    }
+}
+
+/// What a stored document cannot do without. Signatures are not among it.
+async fn parts_of(document: &Complete) -> Result<Vec<Part>, CacheError> {
+    let entry = document.stored_entry()?;
+    let required = |key: Key| Part { key, size: 0, required: true };
+    match (entry.name.kind(), entry.name.repository()) {
+        (Kind::Tag, Some(repository)) => Ok(vec![required(Key::manifest(&repository, entry.digest))]),
+        (Kind::Manifest | Kind::Referrers, Some(repository)) => {
+            let manifest = Manifest::parse(&document.bytes().await?).map_err(CacheError::Damaged)?;
+            if let Some(digest) = manifest.unsupported_digest() {
+                return Err(CacheError::BadUpstream(format!(
+                    "it names {}, and only sha256 is supported",
+                    text::quoted(digest)
+                )));
+            }
+            Ok(manifest.parts(&repository))
+        }
+        (Kind::Pxe, _) => Ok(links::linked(Kind::Pxe, &document.bytes().await?).into_iter().map(required).collect()),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// What `key` needs offline and the store lacks, as far as can be told without a network.
+pub(crate) async fn missing_parts(cache: &Cache, key: &Key) -> Vec<Key> {
+    let (mut pending, mut seen, mut missing) = (vec![key.clone()], HashSet::new(), Vec::new());
+    while let Some(key) = pending.pop() {
+        if !seen.insert(key.clone()) {
+            continue;
+        }
+        let Some(entry) = cache.store().get(&key) else {
+            missing.push(key);
+            continue;
+        };
+        pending.extend(
+            entry.children.iter().filter(|child| child.is_signature() && cache.store().get(child).is_some()).cloned(),
+        );
+        match cache.open(entry).await {
+            Ok(Some(object)) => match parts_of(&object).await {
+                Ok(parts) => pending.extend(parts.into_iter().filter(|part| part.required).map(|part| part.key)),
+                Err(_) => missing.push(key),
+            },
+            _ => missing.push(key),
+        }
+    }
+    missing
+}
+
+/// `fetched` is the document that was gathered: for a pinned tag that has moved, the manifest that it moves to now.
+fn pin(cache: &Cache, key: &Key, fetched: Option<&Entry>) -> Result<u64, CacheError> {
+    let mut edit = cache.store().edit();
+    if let Some(manifest) = fetched
+        .filter(|fetched| key.kind() == Kind::Tag && edit.get(key).is_none_or(|tag| tag.digest != fetched.digest))
+    {
+        let by_digest = key.repository().map(|repository| Key::manifest(&repository, manifest.digest));
+        let by_digest = by_digest.filter(|name| edit.get(name).is_some()).ok_or_else(removed)?;
+        let mut tag = Record::new(key.clone(), manifest.digest, manifest.size);
+        (tag.media_type, tag.children) = (manifest.media_type.clone(), vec![by_digest]);
+        edit.put(tag);
+    }
+    if !edit.update(key, |record| record.pinned = true) {
+        return Err(removed());
+    }
+    edit.commit()?;
+    Ok(cache.store().total_size(key))
+}
+
+fn removed() -> CacheError {
+    CacheError::Internal("it was removed while it was being seeded; seed it again".to_owned())
+}

@@ -1,0 +1,58 @@
+//! The file of `seed -f`: a REF on each line, or YAML with a `seed` key.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{Item, Wish, one_or_many};
+use crate::model::{parse_reference, text, yaml};
+
+const MOST_ERRORS_SHOWN: usize = 20;
+
+/// Other keys are let through, so that a configuration file is a list too.
+#[derive(Deserialize)]
+struct Document {
+    #[serde(deserialize_with = "one_or_many")]
+    seed: Vec<Item>,
+}
+
+/// `directory` is where schematics' paths start from.
+pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<Vec<Wish>, String> {
+    let text = text::decode(bytes)?;
+    let mut lines = significant_lines(&text).map(|(_, line)| line).filter(|line| *line != "---").peekable();
+    let first = lines.peek().copied().unwrap_or_default();
+    let items: Vec<Item> = if first.starts_with("- ") || first.starts_with('[') {
+        yaml::parse(&text)?
+    } else if first.starts_with('{') || lines.any(has_seed_key) {
+        yaml::parse::<Document>(&text)?.seed
+    } else {
+        return parse_plain(&text);
+    };
+    Item::into_wishes(items, directory)
+}
+
+fn has_seed_key(line: &str) -> bool {
+    line.split_once(':').is_some_and(|(key, value)| {
+        key.trim_end().trim_matches(['"', '\'']) == "seed" && (value.is_empty() || value.starts_with([' ', '\t', '[']))
+    })
+}
+
+fn significant_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.lines().map(|line| {
+        // In a URL, `#` with no space before it starts the fragment, which is dropped just the same.
+        line.split('#').next().unwrap_or_default().trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}')
+    });
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
+}
+
+fn parse_plain(text: &str) -> Result<Vec<Wish>, String> {
+    let (mut wishes, mut errors) = (Vec::new(), Vec::new());
+    for (number, line) in significant_lines(text) {
+        match parse_reference(line) {
+            Ok(key) => wishes.push(Wish::of(key)),
+            Err(error) => errors.push(format!("line {number}: {error}")),
+        }
+    }
+    errors.truncate(MOST_ERRORS_SHOWN);
+    if errors.is_empty() { Ok(wishes) } else { Err(errors.join("\n  ")) }
+}

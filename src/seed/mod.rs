@@ -1,0 +1,170 @@
+//! From a list of wishes to pinned objects, each with all that it needs offline.
+
+mod gather;
+mod list;
+mod standing;
+mod wish;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
+
+pub(crate) use gather::missing_parts;
+pub(crate) use list::parse_list;
+pub(crate) use standing::{Outstanding, keep_seeded};
+pub(crate) use wish::{Item, Wish, companions, one_or_many};
+
+use crate::cache::{Cache, CacheError, Caller};
+use crate::events::{Event, Fetch, Reporter};
+use crate::model::Key;
+
+const ITEMS_AT_ONCE: usize = 4;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(crate) struct Seeder {
+    cache: Arc<Cache>,
+    caller: Caller,
+    reporter: Reporter,
+    /// What it has asked the cache for, to tell its own fills from clients'.
+    asked: Mutex<HashSet<Key>>,
+}
+
+impl Seeder {
+    pub(crate) fn new(cache: Arc<Cache>, caller: Caller, reporter: Reporter) -> Self {
+        Self { cache, caller, reporter, asked: Mutex::default() }
+    }
+
+    /// Goes on past a failure, and lists the failures at the end.
+    pub(crate) async fn seed(&self, wishes: &[Wish]) -> Result<(), String> {
+        let mut failures = Vec::new();
+        let work = async {
+            let mut keys = Vec::new();
+            for wish in wishes {
+                match self.resolve(wish).await {
+                    Ok(resolved) => keys.extend(resolved),
+                    Err(cause) => failures.push(format!("{wish}: {cause}")),
+                }
+            }
+            let mut seen = HashSet::new();
+            keys.retain(|key| seen.insert(key.clone()));
+            let seeding = stream::iter(keys.clone()).map(|key| async move { (self.seed_one(&key).await, key) });
+            let mut seeding = seeding.buffer_unordered(ITEMS_AT_ONCE);
+            let mut seeded = BTreeSet::new();
+            while let Some((outcome, key)) = seeding.next().await {
+                match outcome {
+                    Ok(()) => drop(seeded.insert(key)),
+                    Err(cause) => failures.push(format!("{key}: {cause}")),
+                }
+            }
+            self.seed_companions(&seeded).await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = self.show_progress() => {}
+        }
+        summary("could not be seeded", &failures)
+    }
+
+    /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
+    pub(crate) async fn dry_run(&self, wishes: &[Wish], must_be_complete: bool) -> Result<(), String> {
+        let mut failures = Vec::new();
+        let lacks = if must_be_complete { "missing" } else { "would fetch" };
+        for wish in wishes {
+            let Some(keys) = self.recognise(wish).await.map_err(|cause| format!("{wish}: {cause}"))? else {
+                self.reporter.result(format_args!("{lacks} all for the schematic in {wish}"));
+                failures.extend(must_be_complete.then(|| wish.to_string()));
+                continue;
+            };
+            for key in keys {
+                let missing = missing_parts(&self.cache, &key).await;
+                if missing.is_empty() {
+                    self.reporter.result(format_args!("present {key}"));
+                    continue;
+                }
+                if !must_be_complete && let Err(cause) = self.cache.admit(&key, &self.caller) {
+                    failures.push(format!("{key}: {cause}"));
+                    continue;
+                }
+                for part in &missing {
+                    let of = if *part == key { String::new() } else { format!(", part of {key}") };
+                    self.reporter.result(format_args!("{lacks} {part}{of}"));
+                }
+                failures.extend(must_be_complete.then(|| key.to_string()));
+            }
+        }
+        summary(
+            if must_be_complete {
+                "missing or incomplete; seed them where there is a network"
+            } else {
+                "cannot be seeded"
+            },
+            &failures,
+        )
+    }
+
+    /// Posts a schematic file to learn its ID.
+    async fn resolve(&self, wish: &Wish) -> Result<Vec<Key>, String> {
+        match wish {
+            Wish::Name(key) => Ok(vec![key.clone()]),
+            Wish::FromFile { schematic, matrix, .. } => {
+                let posted = self.cache.post_schematic(schematic.clone().into(), &self.caller).await;
+                matrix.keys(&posted.map_err(|error| error.to_string())?.0.id)
+            }
+        }
+    }
+
+    /// The same from the store alone. `None` for a schematic that it does not know.
+    async fn recognise(&self, wish: &Wish) -> Result<Option<Vec<Key>>, String> {
+        match wish {
+            Wish::Name(key) => Ok(Some(vec![key.clone()])),
+            Wish::FromFile { schematic, matrix, .. } => {
+                let recognised = self.cache.recognise_schematic(schematic.clone().into()).await;
+                let known = recognised.map_err(|error| error.to_string())?.1;
+                known.map(|entry| matrix.keys(entry.name.last_segment())).transpose()
+            }
+        }
+    }
+
+    async fn seed_one(&self, key: &Key) -> Result<(), CacheError> {
+        let was_complete = missing_parts(&self.cache, key).await.is_empty();
+        let size = ByteSize(self.gather_and_pin(key, &self.caller).await?);
+        self.reporter.result(format_args!("{} {key} ({size})", if was_complete { "present" } else { "seeded" }));
+        Ok(())
+    }
+
+    /// Schematics' bodies and versions' lists: tools ask for them, but no machine needs them to boot.
+    async fn seed_companions(&self, seeded: &BTreeSet<Key>) {
+        let caller = &Caller { give_up_after: Some(Duration::ZERO), ..self.caller.clone() };
+        let wanted: BTreeSet<Key> = seeded.iter().flat_map(companions).filter(|key| !seeded.contains(key)).collect();
+        let attempts = stream::iter(wanted).for_each_concurrent(ITEMS_AT_ONCE, |key| async move {
+            match tokio::time::timeout(Duration::from_secs(30), self.gather_and_pin(&key, caller)).await {
+                Ok(Ok(_)) => {}
+                Ok(Err(cause)) => self.reporter.warn(format_args!("going on without {key}: {cause}")),
+                Err(_) => self.reporter.warn(format_args!("going on without {key}: no answer within 30s")),
+            }
+        });
+        attempts.await;
+    }
+
+    async fn show_progress(&self) {
+        loop {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            let own = self.cache.telemetry().fills().into_iter().filter(|fill| self.asked.lock().contains(&fill.path));
+            let fetches = own.map(|fill| Fetch {
+                name: fill.path,
+                received: fill.received,
+                size: fill.size,
+                retries: fill.retries,
+            });
+            self.reporter.send(Event::Fetching(fetches.collect()));
+        }
+    }
+}
+
+fn summary(what: &str, failures: &[String]) -> Result<(), String> {
+    if failures.is_empty() { Ok(()) } else { Err(format!("{} {what}:\n  {}", failures.len(), failures.join("\n  "))) }
+}
