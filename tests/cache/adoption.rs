@@ -46,3 +46,11 @@ fn a_store_command_before_the_first_start_loses_nothing() {
     cache.await_ready();
     cache.get(DISK).assert_whole(disk_xz(1));
 }
+
+#[test]
+fn a_file_larger_than_the_quota_is_not_lost() {
+    let site = Site::new();
+    let file = site.write(&format!("data{DISK}"), disk_xz(1));
+    site.serve(&["--offline", "--max-size", "100KiB"]).await_ready();
+    assert!(std::fs::read(file).is_ok_and(|kept| kept == disk_xz(1)) || site.has_set_aside(&disk_xz(1)));
+}

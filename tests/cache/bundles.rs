@@ -180,19 +180,11 @@ fn a_bundle_repacked_in_another_order_still_imports() {
 
 #[test]
 fn an_xz_that_does_not_decode_is_not_imported() {
-    // Damage inside an xz passes as a `.vhd.xz`, which is never decoded. The names are then made `.raw.xz`.
-    let mut files = members(&bundle_of(&[(&DISK.replace(".raw", ".vhd"), &rotten_xz(1))]));
-    let mut swaps = vec![(".vhd.xz".to_owned(), ".raw.xz".to_owned())];
-    files.sort_by_key(|(name, _)| name == "index.json");
-    for (name, bytes) in files.iter_mut().filter(|(_, bytes)| bytes.starts_with(b"{")) {
-        let old = sha256(&bytes);
-        *bytes =
-            swaps.iter().fold(String::from_utf8_lossy(bytes).into_owned(), |text, (a, b)| text.replace(a, b)).into();
-        *name = name.replace(&old, &sha256(&bytes));
-        swaps.push((old, sha256(&bytes)));
-    }
-    let edge = Site::new();
-    edge.program(&["import", "-"]).input(&packed(&files, None)).run().fails(1).says(DISK);
+    // A server that may not decode so large a disk keeps it unchecked.
+    let (site, edge) = (Site::new(), Site::new());
+    let cache = site.serve(&["--max-disk-size", "1MiB"]);
+    site.warm(&cache, DISK, &rotten_xz(1));
+    edge.program(&["import", "-"]).input(&export(&site, &[])).run().fails(1).says(DISK);
     edge.assert_holds_nothing();
 }
 

@@ -13,6 +13,7 @@ mod deadlines;
 mod documents;
 mod faults;
 mod flights;
+mod formats;
 mod guards;
 mod limits;
 mod logs;

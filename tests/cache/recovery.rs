@@ -1,9 +1,10 @@
 //! Crashes, damage on disk, the directory's lock, and an orderly end.
 
 use std::fs;
+use std::time::Instant;
 
-use crate::support::content::{disk_xz, kernel, large};
-use crate::support::{Answer, DISK, Gate, KERNEL, KIB, MIB, Site, eventually, numbered};
+use crate::support::content::{disk_xz, kernel, large, starting_with};
+use crate::support::{Answer, DISK, Gate, KERNEL, KIB, MIB, PATIENCE, Site, eventually, numbered};
 
 #[test]
 fn a_crash_mid_fill_leaves_nothing_half_stored() {
@@ -101,8 +102,35 @@ fn sigterm_lets_transfers_finish_and_waits_for_no_idle_connection() {
     cache.get("/healthz").assert_status(200);
     gate.open();
     download.finish().assert_whole(kernel(1));
-    let finished = std::time::Instant::now();
+    let finished = Instant::now();
     cache.process.wait().succeeds().says("transfer-finished status=complete");
     assert!(finished.elapsed().as_secs() < 20, "waited out the whole drain");
     site.assert_stores(&[KERNEL]);
+}
+
+#[test]
+fn a_crash_at_any_moment_of_an_import_leaves_all_of_it_or_none() {
+    let source = Site::new();
+    let names: Vec<_> = (0..40).map(numbered).collect();
+    for (seed, name) in (0..).zip(&names) {
+        source.factory.offer(name, starting_with(b"MZ", seed, KIB));
+    }
+    source.run(&["seed", "-f", &source.write("list.txt", names.join("\n"))]).succeeds();
+    let bundle = source.path("bundle.tar");
+    source.run(&["export", "-o", &bundle]).succeeds();
+    for (part, files) in [("staging", 1), ("staging", 30), ("blobs", 1), ("blobs", 20), ("blobs", 40), ("image", 1)] {
+        let edge = Site::new();
+        let mut import = edge.program(&["import", &bundle]).spawn();
+        // The moments are too short for a poll that sleeps.
+        let began = Instant::now();
+        while edge.files(part).len() < files && !import.has_ended() {
+            assert!(began.elapsed() < PATIENCE, "the import hangs");
+        }
+        import.kill();
+        edge.serve(&["--offline"]).await_ready();
+        let stored = edge.entries().len();
+        assert!(stored == 0 || stored == names.len(), "{stored} stored after a kill at {files} files in {part}");
+        assert_eq!(edge.files("image").len(), stored);
+        edge.run(&["verify"]).succeeds();
+    }
 }

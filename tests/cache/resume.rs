@@ -75,33 +75,46 @@ fn readers_are_cut_when_the_build_changes_and_the_new_one_is_stored() {
 
 #[test]
 fn a_resumed_answer_is_checked_and_not_trusted() {
-    let (body, other) = (kernel(1), kernel(2));
-    let partial = |bytes: &[u8], range: String, tag| {
-        Answer::status(206).body(bytes).header("Content-Range", &format!("bytes {range}")).header("ETag", tag)
-    };
-    let rest = format!("{HALF}-{}/{MIB}", MIB - 1);
-    side_by_side(
-        [
-            ("another validator", partial(&other[HALF..], rest.clone(), r#""second""#)),
-            ("starts at zero", partial(&body, format!("0-{}/{MIB}", MIB - 1), TAG)),
-            ("starts late", partial(&body[HALF + 1..], format!("{}-{}/{MIB}", HALF + 1, MIB - 1), TAG)),
-            ("ends early", partial(&body[HALF..HALF + KIB], format!("{HALF}-{}/{MIB}", HALF + KIB - 1), TAG)),
-            ("another size", partial(&other[HALF - 1..], format!("{HALF}-{MIB}/{}", MIB + 1), TAG)),
-            ("shorter than it says", partial(&body[HALF..MIB - 1], rest.clone(), TAG).chunked()),
-            ("longer than it says", partial(&other, rest, TAG).chunked()),
-            ("nonsense for a range", partial(&other[HALF..], "soon".to_owned(), TAG)),
-            ("no range at all", Answer::status(206).body(&other[HALF..]).header("ETag", TAG)),
-            ("416", Answer::status(416)),
-        ],
-        |lie| {
-            let site = Site::new();
-            site.factory.script(KERNEL, [Answer::cdn(&body, TAG).cut_at(HALF), lie, Answer::cdn(&body, TAG)]);
-            let cache = site.serve(&[]);
-            cache.get(KERNEL).assert_whole_or_failed(&body);
-            cache.await_whole(KERNEL, &body);
-            assert_same(&fs::read(format!("{}{KERNEL}", site.data)).unwrap(), &body);
-        },
-    );
+    fn partial(bytes: &[u8], first: usize, last: usize, size: usize) -> Answer {
+        let range = format!("bytes {first}-{last}/{size}");
+        Answer::status(206).body(bytes).header("Content-Range", &range).header("ETag", TAG)
+    }
+    fn rest(bytes: &[u8], from: usize) -> Answer {
+        partial(bytes, from, MIB - 1, MIB)
+    }
+    /// The same as the first build up to the break, so that comparing an overlap proves nothing.
+    fn twin() -> Vec<u8> {
+        [&kernel(2)[..KIB], &kernel(1)[KIB..HALF], &kernel(2)[HALF..]].concat()
+    }
+    type Lie = fn(usize) -> Answer;
+    let lies: [(_, Lie); 10] = [
+        ("another validator", |from| rest(&twin()[from..], from).header("ETag", r#""second""#)),
+        ("another size", |from| partial(&[&twin()[from..], b"x"].concat(), from, MIB, MIB + 1)),
+        ("starts at zero", |_| rest(&kernel(1), 0)),
+        ("starts late", |from| rest(&kernel(1)[from + 1..], from + 1)),
+        ("ends early", |from| partial(&kernel(1)[from..HALF + KIB], from, HALF + KIB - 1, MIB)),
+        ("shorter than it says", |from| rest(&kernel(1)[from..MIB - 1], from).chunked()),
+        ("longer than it says", |from| rest(&[&kernel(1)[from..], b"more"].concat(), from).chunked()),
+        ("nonsense for a range", |from| rest(&twin()[from..], from).header("Content-Range", "bytes soon")),
+        ("no range at all", |from| Answer::status(206).body(&twin()[from..]).header("ETag", TAG)),
+        ("416", |_| Answer::status(416)),
+    ];
+    side_by_side(lies, |lie| {
+        let (site, body, mut attempts) = (Site::new(), kernel(1), 0);
+        let honest = Answer::cdn(&body, TAG);
+        site.factory.route(KERNEL, move |request| {
+            attempts += 1;
+            match attempts {
+                1 => honest.clone().cut_at(HALF),
+                2 => lie(request.resumes_from().unwrap()),
+                _ => honest.clone(),
+            }
+        });
+        let cache = site.serve(&[]);
+        cache.get(KERNEL).assert_whole_or_failed(&body);
+        cache.await_whole(KERNEL, &body);
+        assert_same(&fs::read(format!("{}{KERNEL}", site.data)).unwrap(), &body);
+    });
 }
 
 #[test]
