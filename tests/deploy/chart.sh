@@ -26,6 +26,11 @@ serves_the_seed() {
     grep -q '^X-Cache: HIT' "$work/headers" || fail "the pod was ready before it was seeded"
 }
 
+notes_match_client_config() {
+    diff <(sed -n '/^  talos:/,/^$/s/^  //p' "$work/notes") <("$CACHE_BIN" client-config cozystack "$@" | grep -v '^ *#') ||
+        fail "the notes and client-config give worker pools different values"
+}
+
 check_default() {
     same "$(rendered Deployment '[.metadata.name, .spec.selector.matchLabels, (.spec.template.spec.containers[0]
         | .name, .resources.limits.memory)] | tojson')" \
@@ -40,7 +45,7 @@ check_harness() {
     same "$(rendered Pod '[.metadata.namespace, .metadata.labels["cdi.kubevirt.io"], .spec.containers[0].args[0]] | join(" ")')" \
         "tenant importer probe" "the test pod"
     eventually "a legacy log line" grep -qF '127.0.0.1 - - [' "$work/pod.log"
-    grep -qF 'imageFactoryURL: http://talos-image-cache.cache.svc/zstd' "$work/notes" || fail "the notes lack the factory URL"
+    notes_match_client_config --url http://talos-image-cache.cache.svc
 }
 
 check_offline() {
@@ -61,6 +66,7 @@ check_guarded() {
     serves_the_seed --user worker:sesame --cacert "$work/tls.crt" "https://127.0.0.1:8443$asset"
     same "$(quota --user worker:sesame "$ops/metrics")" 1024 "MiB of quota from config.max_size"
     same "$(rendered NetworkPolicy '[.spec.egress[].ports[].port] | tojson' | uniq)" '[8080,8443]' "the importers' ports"
+    notes_match_client_config --url http://images.lan --registry ghcr.io
     rendered PrometheusRule .spec >"$work/rules.json"
     promtool check rules "$work/rules.json" >/dev/null
     ! grep -F 'job=\"talos-image-cache' "$work/rules.json" || fail "a rule selects another release's job"

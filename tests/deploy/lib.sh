@@ -86,11 +86,11 @@ status_of() { curl --silent --max-time 60 --output /dev/null --write-out '%{http
 
 answers() { [[ $(status_of "${@:2}") == "$1" ]]; }
 
-# Serves $work/factory, with the disk read from stdin packed as $asset. Like the factory, it ignores Range.
+# Serves $work/factory, with the disk read from stdin packed as $asset.
 start_factory() {
     mkdir -p "$(dirname "$work/factory$asset")"
     xz -0 -T2 >"$work/factory$asset"
-    background factory python3 -m http.server --bind 127.0.0.1 --directory "$work/factory" "${factory##*:}"
+    background factory python3 tests/deploy/factory.py "$work/factory" "${factory##*:}"
     eventually "the stand-in factory" answers 200 "$factory/"
 }
 
