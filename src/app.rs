@@ -58,7 +58,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     match control::bind(&layout) {
         Ok(listener) => drop(runtime.spawn(control::serve(listener, Arc::clone(&cache)))),
         Err(error) => {
-            tracing::warn!("store commands will wait for this server to stop: cannot make its socket: {error}")
+            tracing::warn!("store commands will wait for this server to stop: cannot make its socket: {error}");
         }
     }
     cache.start_upkeep(scrub_interval);

@@ -76,7 +76,7 @@ pub(crate) async fn execute(
         }
         Command::ListMissed => Ok(Output::Missed(cache.store().missed())),
         Command::Pin(keys) => names::pin(cache, keys, reporter).await,
-        Command::Unpin(keys) => off_thread(move || names::unpin(&cache, &keys, &reporter)).await,
+        Command::Unpin(keys) => off_thread(move || names::set_pins(&cache, &keys, false, &reporter)).await,
         Command::Remove(keys) => off_thread(move || names::remove(&cache, &keys, &reporter)).await,
         Command::Verify { deep } => off_thread(move || names::verify(&cache, deep, &reporter)).await,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,

@@ -10,7 +10,7 @@ use crate::cache::{Cache, CacheError};
 use crate::events::Reporter;
 use crate::model::{Digest, Key, Kind};
 use crate::seed::missing_parts;
-use crate::store::{Edit, Root};
+use crate::store::Root;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listed {
@@ -47,14 +47,7 @@ pub(super) async fn pin(cache: Arc<Cache>, keys: Vec<Key>, reporter: Reporter) -
             reporter.warn(format_args!("{key} lacks {missing} of its parts; `seed` fetches them"));
         }
     }
-    off_thread(move || {
-        change(&cache, &keys, "pinned", &reporter, |edit, key| drop(edit.update(key, |record| record.pinned = true)))
-    })
-    .await
-}
-
-pub(super) fn unpin(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result<Output, String> {
-    change(cache, keys, "unpinned", reporter, |edit, key| drop(edit.update(key, |record| record.pinned = false)))
+    off_thread(move || set_pins(&cache, &keys, true, &reporter)).await
 }
 
 /// A manifest or layer that another stored image names loses only its own pin.
@@ -83,21 +76,12 @@ pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result
 }
 
 /// Changes those that are stored, and then fails if any is not.
-fn change(
-    cache: &Cache,
-    keys: &[Key],
-    done: &str,
-    reporter: &Reporter,
-    apply: fn(&mut Edit<'_>, &Key),
-) -> Result<Output, String> {
+pub(super) fn set_pins(cache: &Cache, keys: &[Key], pinned: bool, reporter: &Reporter) -> Result<Output, String> {
     let mut edit = cache.store().edit();
-    let stored: Vec<&Key> = keys.iter().filter(|key| edit.get(key).is_some()).collect();
-    for key in &stored {
-        apply(&mut edit, key);
-    }
+    let changed: Vec<&Key> = keys.iter().filter(|key| edit.update(key, |record| record.pinned = pinned)).collect();
     edit.commit().map_err(|error| error.to_string())?;
-    for key in stored {
-        reporter.result(format_args!("{done} {key}"));
+    for key in changed {
+        reporter.result(format_args!("{} {key}", if pinned { "pinned" } else { "unpinned" }));
     }
     require_stored(cache, keys).map(|()| Output::Nothing)
 }
@@ -115,7 +99,9 @@ pub(super) fn verify(cache: &Cache, deep: bool, reporter: &Reporter) -> Result<O
         match cache.verify(entry, deep, |_| {}) {
             Ok(()) => (blobs, bytes) = (blobs + 1, bytes + entry.size),
             Err(CacheError::Damaged(cause)) => {
-                entries.iter().for_each(|entry| reporter.result(format_args!("damaged {}: {cause}", entry.name)));
+                for entry in entries {
+                    reporter.result(format_args!("damaged {}: {cause}", entry.name));
+                }
                 damaged += 1;
             }
             Err(cause) => {

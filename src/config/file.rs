@@ -12,6 +12,7 @@ use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 /// Each key is a flag's name.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[expect(clippy::struct_field_names, reason = "the names are the public keys")]
 pub(crate) struct File {
     /// Where its relative paths start from.
     #[serde(skip)]

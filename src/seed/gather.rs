@@ -79,8 +79,8 @@ impl Seeder {
             let fetches = stream::iter(documents).map(|part| async move {
                 self.fetch(&part.key, caller).await.map_err(|cause| within(&part.key, cause))
             });
-            let fetched: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
-            pending.extend(fetched.into_iter().map(|document| (document, signatures)));
+            let found: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
+            pending.extend(found.into_iter().map(|document| (document, signatures)));
 
             if let (Some(signatures), Some(repository), Some(digest)) = (signatures, name.repository(), name.digest()) {
                 for key in Key::signatures(&repository, digest) {

@@ -81,7 +81,7 @@ impl ObjectBody {
             match self.current.take() {
                 Some(Piece::Bytes(bytes)) => return Poll::Ready(Ok(Some(Chunk { bytes, file: None }))),
                 Some(Piece::File(blob, range)) => {
-                    if let Some(chunk) = self.start_of_file(blob, range)? {
+                    if let Some(chunk) = self.start_of_file(blob, range) {
                         return Poll::Ready(Ok(Some(chunk)));
                     }
                 }
@@ -105,7 +105,7 @@ impl ObjectBody {
     }
 
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
-    fn start_of_file(&mut self, blob: Arc<Blob>, range: Range<u64>) -> io::Result<Option<Chunk>> {
+    fn start_of_file(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
         let mapped = (self.outlet.sends_files && left > SMALL)
             .then(|| mapped(&blob, offset, left.min(SENDFILE_CHUNK)))
@@ -118,7 +118,7 @@ impl ObjectBody {
         let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if let Some(bytes) = mapped {
             // The ends stand for the whole: the kernel reads ahead, and evicts, in order.
             if is_cached(&blob, last) && (self.handed_over > 0 || is_cached(&blob, offset)) {
-                return Ok(Some(Chunk { bytes, file: Some((blob, offset)) }));
+                return Some(Chunk { bytes, file: Some((blob, offset)) });
             }
             Box::new(move || {
                 sys::read_ahead(blob.file(), offset, 2 * length as u64);
@@ -128,12 +128,12 @@ impl ObjectBody {
         } else {
             let mut buffer = vec![0; length];
             match sys::read_cached(blob.file(), &mut buffer, offset) {
-                Ok(read) if read == length => return Ok(Some(Chunk { bytes: buffer.into(), file: None })),
+                Ok(read) if read == length => return Some(Chunk { bytes: buffer.into(), file: None }),
                 _ => Box::new(move || Ok(Chunk { bytes: blob.read(offset, length)?, file: None })),
             }
         };
         self.loading = Some(tokio::task::spawn_blocking(load));
-        Ok(None)
+        None
     }
 }
 

@@ -61,6 +61,13 @@ pub(super) fn asks_for_range(headers: &HeaderMap) -> bool {
     spans(headers).is_some()
 }
 
+pub(super) fn closed_range_length(headers: &HeaderMap) -> Option<u64> {
+    match *spans(headers)?.first()? {
+        Span::From(first, last) if last < u64::MAX => Some(last - first + 1),
+        _ => None,
+    }
+}
+
 fn within(span: &Span, size: u64) -> Option<Decision> {
     let (first, last) = match *span {
         Span::Suffix(1..) if size == 0 => return Some(Decision::Whole),
@@ -72,7 +79,7 @@ fn within(span: &Span, size: u64) -> Option<Decision> {
 
 /// `None` if there is no `Range`, or any of it does not parse.
 fn spans(headers: &HeaderMap) -> Option<Vec<Span>> {
-    let (unit, list) = headers.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
+    let (unit, given) = headers.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
     let span = |text: &str| match text.split_once('-')? {
         ("", length) => Some(Span::Suffix(number(length)?)),
         (first, "") => Some(Span::From(number(first)?, u64::MAX)),
@@ -81,7 +88,7 @@ fn spans(headers: &HeaderMap) -> Option<Vec<Span>> {
         }
     };
     let spans: Vec<Span> =
-        list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(span).collect::<Option<_>>()?;
+        given.split(',').map(str::trim).filter(|text| !text.is_empty()).map(span).collect::<Option<_>>()?;
     (unit.eq_ignore_ascii_case("bytes") && !spans.is_empty()).then_some(spans)
 }
 

@@ -16,7 +16,6 @@ mod staging;
 mod tree;
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -68,10 +67,6 @@ pub(crate) struct Root {
 }
 
 impl Store {
-    pub(crate) fn path(&self) -> &Path {
-        self.layout.root()
-    }
-
     pub(crate) fn limit(&self) -> u64 {
         self.limit
     }

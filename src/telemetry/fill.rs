@@ -73,7 +73,7 @@ struct Progress {
     received: u64,
     size: Option<u64>,
     retries: u32,
-    progress_lines: u64,
+    lines_logged: u64,
     finished: bool,
 }
 
@@ -152,7 +152,7 @@ impl Fill {
         let duration = self.started.elapsed();
         let due = duration.as_secs() / PROGRESS_INTERVAL.as_secs();
         let mut progress = self.progress.lock();
-        if due > std::mem::replace(&mut progress.progress_lines, due) {
+        if due > std::mem::replace(&mut progress.lines_logged, due) {
             let (received, size) = (Value::Count(Some(progress.received)), Value::Count(progress.size));
             self.log(
                 "fill-progress",

@@ -52,7 +52,7 @@ pub(super) struct Progress {
     upstream_wait: Duration,
     client_wait: Duration,
     waiting: Option<(Side, Instant)>,
-    progress_lines: u32,
+    lines_logged: u32,
     listed: bool,
 }
 
@@ -138,8 +138,8 @@ impl Transfer {
     pub(super) fn log_progress_if_due(&self) {
         let progress = self.so_far();
         let due = u32::try_from(progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs()).unwrap_or(u32::MAX);
-        if due > progress.progress_lines {
-            self.progress.lock().progress_lines = due;
+        if due > progress.lines_logged {
+            self.progress.lock().lines_logged = due;
             self.log("transfer-progress", &progress, None);
         }
     }

@@ -62,7 +62,7 @@ fn bootable_versions(cache: &Cache) -> String {
     let spelled: BTreeSet<&str> = stored.iter().filter_map(|entry| entry.name.talos_version()).collect();
     let ordered: BTreeSet<semver::Version> =
         spelled.iter().filter_map(|name| name.trim_start_matches('v').parse().ok()).collect();
-    serde_json::Value::from_iter(ordered.iter().map(|version| format!("v{version}"))).to_string()
+    ordered.iter().map(|version| format!("v{version}")).collect::<serde_json::Value>().to_string()
 }
 
 pub(super) async fn post_schematic(exchange: &Exchange<'_>, body: Body) -> Result<Reply, Refusal> {

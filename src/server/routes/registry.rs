@@ -49,9 +49,9 @@ async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
             set(&mut headers, header::LINK, format!("</{path}?{}>; rel=\"next\"", query.finish()));
         }
     }
-    let list = json!({"name": key.repository().map(|repository| repository.name), "tags": tags}).to_string();
+    let page = json!({"name": key.repository().map(|repository| repository.name), "tags": tags}).to_string();
     exchange
-        .send_document(Served::complete(Complete::in_memory(list, Some("application/json".into())), outcome), headers)
+        .send_document(Served::complete(Complete::in_memory(page, Some("application/json".into())), outcome), headers)
         .await
 }
 
