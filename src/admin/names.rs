@@ -27,14 +27,14 @@ pub(crate) struct Listed {
 }
 
 impl From<&Root> for Listed {
-    fn from(Root { entry, total_size }: &Root) -> Self {
+    fn from(Root { entry, total_size, pinned }: &Root) -> Self {
         Self {
             name: entry.name.clone(),
             image: entry.name.image_reference(),
             digest: entry.digest,
             size: entry.size,
             total_size: *total_size,
-            pinned: entry.pinned,
+            pinned: *pinned,
             stored: format!("{:.0}", jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default()),
         }
     }

@@ -11,7 +11,7 @@ use super::archive::{self, Member};
 use super::catalog::{Catalog, Index, Object};
 use crate::cache::{Cache, LARGEST_DOCUMENT, describe};
 use crate::events::Reporter;
-use crate::model::{Digest, Hasher, Key, Kind};
+use crate::model::{Digest, Hasher, Key};
 use crate::store::{Blob, Entry, Eviction, Record, Sealed, StoreError};
 
 const MOST_NAMES_SHOWN: usize = 50;
@@ -229,7 +229,7 @@ impl Import<'_> {
         others.into_iter().chain(signatures).for_each(|record| edit.provide(record));
         let children: BTreeSet<Key> =
             names.iter().filter_map(|name| edit.get(name)).flat_map(|entry| entry.children.clone()).collect();
-        names.retain(|name| !children.contains(name) || name.kind() == Kind::Asset);
+        names.retain(|name| !children.contains(name));
         for name in &names {
             edit.update(name, |record| record.pinned = true);
         }

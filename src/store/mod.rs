@@ -30,7 +30,7 @@ pub(crate) use record::{Entry, Record};
 pub(crate) use room::{Eviction, Hold};
 pub(crate) use staging::{Sealed, Staged};
 
-use crate::model::Key;
+use crate::model::{Key, Kind};
 
 pub(crate) struct Store {
     layout: Layout,
@@ -64,6 +64,8 @@ pub(crate) struct Usage {
 pub(crate) struct Root {
     pub(crate) entry: Arc<Entry>,
     pub(crate) total_size: u64,
+    /// By its own pin, or by that of something that it is part of.
+    pub(crate) pinned: bool,
 }
 
 impl Store {
@@ -86,12 +88,21 @@ impl Store {
         self.index.iter().filter(|entry| wanted(entry)).map(|entry| Arc::clone(&entry)).collect()
     }
 
-    /// Entries that are pinned or part of nothing else, by name.
+    /// Assets, and all else that is pinned itself or part of nothing, by name.
     pub(crate) fn roots(&self) -> Vec<Root> {
         let ledger = self.ledger.lock();
-        let listed = ledger.entries().filter(|entry| entry.pinned || !ledger.has_parent(&entry.name));
-        let mut roots: Vec<Root> =
-            listed.map(|entry| Root { entry: Arc::clone(entry), total_size: ledger.total_size(&entry.name) }).collect();
+        let pinned_parts: HashSet<&Key> =
+            ledger.closure(ledger.pinned()).into_iter().flat_map(|entry| &entry.children).collect();
+        let listed = ledger
+            .entries()
+            .filter(|entry| entry.pinned || entry.name.kind() == Kind::Asset || !ledger.has_parent(&entry.name));
+        let mut roots: Vec<Root> = listed
+            .map(|entry| Root {
+                entry: Arc::clone(entry),
+                total_size: ledger.total_size(&entry.name),
+                pinned: entry.pinned || pinned_parts.contains(&entry.name),
+            })
+            .collect();
         drop(ledger);
         roots.sort_unstable_by(|a, b| a.entry.name.cmp(&b.entry.name));
         roots

@@ -1,0 +1,62 @@
+# Settings for `talos-image-cache serve --config FILE`. The store commands take the same file.
+# A flag beats its variable, which beats this file. Relative paths start from this file's directory.
+# Keys that are set here show their defaults; the others are examples.
+
+listen: 127.0.0.1:8080
+# data_dir: /var/lib/talos-image-cache
+
+# Factories or other caches. Later ones are fallbacks.
+upstream:
+  - https://factory.talos.dev
+# upstream_auth_file: factory.auth    # user:password or a bearer token, for the first upstream
+# upstream_ca_file: corporate-ca.pem
+
+# Other registries to mirror, as NAME[/PREFIX][=URL].
+# registry:
+#   - ghcr.io/siderolabs
+#   - registry.k8s.io
+# registry_auth_file: docker-config.json    # every client can pull what it unlocks
+
+# Open no outbound connection, except to the shared store.
+offline: false
+
+# Fetched in the background and pinned. /readyz waits for all of it.
+# seed:
+#   - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515    # or a schematic file's path
+#     versions: [v1.13.6]
+#     assets: [openstack-amd64.raw.xz]
+#     installers: [installer]
+#     pxe: [metal-amd64]
+#   - ghcr.io/siderolabs/kubelet:v1.35.6
+
+# The quota. The default is half the volume, at most 50GiB.
+# max_size: 50GiB
+max_object_size: 16GiB
+max_disk_size: 64GiB
+max_fills: 32
+max_connections: 4096
+
+stall_timeout: 30s    # an upstream body that is silent this long is retried
+build_timeout: 25m    # the wait for upstream's headers
+give_up_after: 5m     # of failed attempts with no new byte
+tag_ttl: 5m           # for tags, referrers, PXE scripts and lists
+scrub_interval: 7d    # between slow re-hashes of the store, or off
+
+log_format: text      # or legacy, or json
+
+# The base of URLs in PXE scripts and lists. The default is the request's Host.
+# public_url: http://cache.lan
+
+# Refuse every other schematic.
+# allow_schematic:
+#   - ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515
+
+# ops_listen: 127.0.0.1:9090    # moves /metrics and the status page
+# auth_file: htpasswd           # made with htpasswd -B
+
+# tls_listen: 0.0.0.0:8443
+# tls_cert: tls.crt
+# tls_key: tls.key
+
+# Shares finished objects between replicas. It takes the usual AWS_* variables.
+# shared_store: s3://bucket/prefix
