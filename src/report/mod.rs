@@ -15,7 +15,7 @@ mod parse;
 mod terminal;
 mod timeline;
 mod totals;
-mod units;
+pub(crate) mod units;
 
 use std::io::{self, BufRead, Write};
 

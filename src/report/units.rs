@@ -9,15 +9,15 @@ pub(super) fn rate(bytes: u64, time: Duration) -> Option<u64> {
     (u128::from(bytes) * 1000).checked_div(time.as_millis())?.try_into().ok()
 }
 
-pub(super) fn show_rate(bytes: u64, time: Duration) -> String {
+pub(crate) fn show_rate(bytes: u64, time: Duration) -> String {
     rate(bytes, time).map_or_else(|| "unknown".to_owned(), |rate| format!("{}/s", size(rate)))
 }
 
-pub(super) fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-pub(super) fn time(time: Duration) -> String {
+pub(crate) fn time(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{}ms", time.as_millis()),
         1..60 => format!("{:.1}s", time.as_secs_f64()),
@@ -27,6 +27,6 @@ pub(super) fn time(time: Duration) -> String {
     }
 }
 
-pub(super) fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -75,20 +75,24 @@ pub(crate) struct Server {
     cache: Arc<Cache>,
     seeds: Arc<Outstanding>,
     connections: AtomicUsize,
+    board: routes::Board,
     /// Each open connection holds a receiver.
     draining: watch::Sender<bool>,
 }
 
 impl Server {
     pub(crate) fn start(
-        settings: Settings,
+        mut settings: Settings,
         guards: Guards,
         listeners: Listeners,
         cache: Arc<Cache>,
         seeds: Arc<Outstanding>,
     ) -> Arc<Self> {
-        let draining = watch::Sender::new(false);
-        let server = Arc::new(Self { settings, guards, cache, seeds, connections: AtomicUsize::new(0), draining });
+        // With port 0, only the socket knows the address that the status page must give.
+        let main = listeners.0.iter().find(|(port, _)| *port == Port::Plain);
+        settings.listen = main.and_then(|(_, listener)| listener.local_addr().ok()).unwrap_or(settings.listen);
+        let (connections, board, draining) = (AtomicUsize::new(0), routes::Board::default(), watch::Sender::new(false));
+        let server = Arc::new(Self { settings, guards, cache, seeds, connections, board, draining });
         for (port, listener) in listeners.0 {
             listener::announce(port, &listener);
             tokio::spawn(listener::accept(Arc::clone(&server), port, listener));

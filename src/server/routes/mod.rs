@@ -17,6 +17,8 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 
+pub(super) use status::Board;
+
 use super::Server;
 use super::error::{Dialect, Refusal};
 use super::listener::{Connection, Port};

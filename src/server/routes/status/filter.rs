@@ -1,0 +1,43 @@
+//! `?q=`: words that a row must all hold, or a REF that it must be.
+
+use crate::model::{Key, parse_reference};
+use crate::server::routes::Exchange;
+use crate::telemetry::TransferView;
+
+/// Room for any pasted URL.
+const LONGEST: usize = 600;
+/// Each word is a pass over every name.
+const MOST_WORDS: usize = 8;
+
+pub(super) struct Filter {
+    pub(super) given: String,
+    words: Vec<String>,
+    named: Option<Key>,
+}
+
+impl Filter {
+    pub(super) fn of(exchange: &Exchange<'_>) -> Self {
+        let given: String = exchange.query("q").unwrap_or_default().trim().chars().take(LONGEST).collect();
+        let words = given.split_whitespace().take(MOST_WORDS).map(str::to_ascii_lowercase).collect();
+        Self { words, named: parse_reference(&given).ok(), given }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    pub(super) fn admits(&self, key: &Key) -> bool {
+        self.is_empty() || self.named.as_ref() == Some(key) || self.is_in(key.as_str())
+    }
+
+    pub(super) fn admits_transfer(&self, TransferView { path, client, id, .. }: &TransferView) -> bool {
+        self.is_empty()
+            || self.named.as_ref().is_some_and(|key| path.ends_with(key.as_str()))
+            || self.is_in(&format!("{path} {client} {id}"))
+    }
+
+    fn is_in(&self, text: &str) -> bool {
+        let text = text.to_ascii_lowercase();
+        self.words.iter().all(|word| text.contains(word))
+    }
+}

@@ -1,0 +1,130 @@
+//! The page at `/` and `/status`.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use askama::Template;
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{self, HeaderValue};
+use sha2::{Digest as _, Sha256};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, percent};
+use super::{Filter, Status, in_turn, uncached};
+use crate::model::text;
+use crate::report::units;
+use crate::server::error::Refusal;
+use crate::server::listener::Port;
+use crate::server::respond::set;
+use crate::server::routes::{Exchange, Reply};
+
+const STYLE: &str = include_str!("templates/page.css");
+const SCRIPT: &str = include_str!("templates/page.js");
+/// A 200 all the same, because harnesses take `/` as a sign of life.
+const BUSY: &str = include_str!("templates/busy.html");
+
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// A client chooses the host, and every row repeats it.
+const LONGEST_BASE: usize = 300;
+const MOST_OBJECTS: usize = 100;
+const MOST_ROWS: usize = 20;
+
+static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let [style, script] = [STYLE, SCRIPT].map(|source| STANDARD.encode(Sha256::digest(source)));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
+         img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    )
+});
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    status: &'a Status,
+    filter: &'a Filter,
+    paused: bool,
+    time: String,
+    obstacles: Rows<String>,
+    fills: Rows<FillRow>,
+    transfers: Rows<TransferRow<'a>>,
+    recent: Rows<TransferRow<'a>>,
+    missed: Rows<Name>,
+    objects: Rows<ObjectRow>,
+}
+
+impl<'a> Page<'a> {
+    fn new(status: &'a Status, filter: &'a Filter, base: &str, paused: bool) -> Self {
+        let roots = status.roots.iter().filter(|root| filter.admits(&root.entry.name));
+        Self {
+            status,
+            filter,
+            paused,
+            time: jiff::Timestamp::now().strftime("%H:%M:%S").to_string(),
+            obstacles: Rows::first(MOST_ROWS, &status.waiting_for, |obstacle| text::one_line(obstacle, 600)),
+            fills: Rows::first(MOST_ROWS, &status.fills, FillRow::new),
+            transfers: Rows::first(MOST_ROWS, &status.transfers, TransferRow::new),
+            recent: Rows::first(MOST_ROWS, &status.recent, TransferRow::new),
+            missed: Rows::first(MOST_ROWS, status.missed.iter().rev(), Name::of_key),
+            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(root, base)),
+        }
+    }
+
+    /// The shares of the quota that are used and pinned.
+    fn disk_shares(&self) -> (f64, f64) {
+        let store = &self.status.store;
+        (percent(store.bytes, store.limit_bytes), percent(store.pinned_bytes, store.limit_bytes))
+    }
+
+    /// What is used, what is pinned, and the quota.
+    fn disk_sizes(&self) -> (String, String, String) {
+        let store = &self.status.store;
+        [store.bytes, store.pinned_bytes, store.limit_bytes].map(units::size).into()
+    }
+}
+
+/// Keeps its seat until the socket has taken all of it.
+struct Rendered {
+    html: String,
+    _seat: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Rendered {
+    fn as_ref(&self) -> &[u8] {
+        self.html.as_bytes()
+    }
+}
+
+pub(in crate::server::routes) async fn get(exchange: &Exchange<'_>) -> Result<Reply, Refusal> {
+    // Without a usable host, the page gives paths.
+    let base = content_url(exchange).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
+    let paused = exchange.query("paused").is_some();
+    let seats = Arc::clone(&exchange.server().board.page_seats);
+    let rendering = in_turn(exchange.server(), Filter::of(exchange), move |status, filter| {
+        let seat = seats.try_acquire_owned().ok()?;
+        let html = Page::new(&status, &filter, &base, paused).render().ok()?;
+        Some(Bytes::from_owner(Rendered { html, _seat: seat }))
+    });
+    let html = tokio::time::timeout(LONGEST_WAIT, rendering).await.unwrap_or(Ok(None))?;
+
+    let mut reply = Reply::new(StatusCode::OK, "text/html; charset=utf-8", html.unwrap_or(BUSY.into()));
+    let headers = reply.response.headers_mut();
+    set(headers, header::CONTENT_SECURITY_POLICY, POLICY.clone());
+    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    Ok(uncached(reply))
+}
+
+/// Where this client can fetch objects, which the operations port does not serve.
+fn content_url(exchange: &Exchange<'_>) -> Option<String> {
+    let (asked, settings) = (exchange.base_url().ok()?, &exchange.server().settings);
+    if exchange.connection.port != Port::Operations || settings.public_url.is_some() {
+        return Some(asked);
+    }
+    let (main, reached) = (settings.listen, exchange.connection.local?);
+    if !main.ip().is_unspecified() && main.ip() != reached.ip().to_canonical() {
+        return Some(format!("http://{main}"));
+    }
+    Some(format!("http://{}:{}", asked.parse::<http::Uri>().ok()?.host()?, main.port()))
+}

@@ -1,0 +1,202 @@
+//! The page's rows, worded for people. The templates escape all of it.
+
+use std::time::Duration;
+
+use crate::model::{Key, Kind, Target};
+use crate::report::units;
+use crate::store::Root;
+use crate::telemetry::{Bottleneck, FillView, TransferView};
+
+/// Enough of a schematic's ID or a digest to tell it from the others.
+const SHORT_HEX: usize = 12;
+
+/// The start of a list, and how long all of it is.
+pub(super) struct Rows<T> {
+    pub(super) shown: Vec<T>,
+    pub(super) total: usize,
+}
+
+impl<T> Rows<T> {
+    pub(super) fn first<I>(most: usize, all: impl IntoIterator<Item = I>, row: impl FnMut(I) -> T) -> Self {
+        let mut all = all.into_iter().fuse();
+        let shown: Vec<T> = all.by_ref().take(most).map(row).collect();
+        Self { total: shown.len() + all.count(), shown }
+    }
+
+    pub(super) fn left_out(&self) -> usize {
+        self.total - self.shown.len()
+    }
+}
+
+/// A path, split so that what tells it from others is not hidden behind 64 hex digits.
+pub(super) struct Name {
+    pub(super) path: String,
+    pub(super) title: String,
+    pub(super) detail: String,
+}
+
+impl Name {
+    pub(super) fn of_key(key: &Key) -> Self {
+        let last = key.last_segment();
+        let repository = || shortened(&key.repository().map(|name| name.to_string()).unwrap_or_default());
+        let build = || {
+            let schematic = key.schematic_ids().next().unwrap_or_default();
+            format!("{} · {}", key.talos_version().unwrap_or_default(), shortened(schematic))
+        };
+        let (title, detail) = match key.kind() {
+            Kind::Asset => (last.to_owned(), build()),
+            Kind::Pxe => (last.to_owned(), format!("PXE script · {}", build())),
+            Kind::Tag if key.is_signature() => (repository(), format!("signature · {}", shortened(last))),
+            Kind::Tag => (format!("{}:{last}", repository()), "image".to_owned()),
+            Kind::Manifest => (repository(), format!("manifest · {}", shortened(last))),
+            Kind::Blob => (repository(), format!("layer · {}", shortened(last))),
+            Kind::Referrers => (repository(), format!("referrers · {}", shortened(last))),
+            Kind::Tags => (repository(), "tags".to_owned()),
+            _ => (shortened(key.as_str()), String::new()),
+        };
+        Self { path: key.to_string(), title, detail }
+    }
+
+    /// For a path as a client spelled it.
+    fn of_path(path: &str) -> Self {
+        let name = match Target::parse(path, None) {
+            Ok(Target::Asset(request)) if request.under_zstd && request.key.is_disk() => {
+                let name = Self::of_key(&request.key);
+                Self { detail: format!("as zstd · {}", name.detail), ..name }
+            }
+            Ok(Target::Asset(request)) => Self::of_key(&request.key),
+            Ok(Target::Object(key)) => Self::of_key(&key),
+            _ => Self { path: String::new(), title: shortened(path), detail: String::new() },
+        };
+        Self { path: path.to_owned(), ..name }
+    }
+}
+
+/// Cuts every run of 64 hex digits.
+fn shortened(text: &str) -> String {
+    let is_separator = |c: char| !c.is_ascii_hexdigit();
+    let mut short = String::with_capacity(text.len());
+    for part in text.split_inclusive(is_separator) {
+        let digits = part.trim_end_matches(is_separator);
+        short.extend([if digits.len() == 64 { &digits[..SHORT_HEX] } else { digits }, &part[digits.len()..]]);
+    }
+    short
+}
+
+/// How far a fill or a transfer has come.
+pub(super) struct Progress {
+    /// `None` while the length is unknown.
+    pub(super) percent: Option<f64>,
+    pub(super) amount: String,
+    pub(super) pace: String,
+}
+
+impl Progress {
+    fn new(done: u64, whole: Option<u64>, seconds: f64) -> Self {
+        let time = duration(seconds);
+        Self {
+            percent: whole.map(|whole| percent(done, whole)),
+            amount: match whole {
+                Some(whole) if whole != done => format!("{} of {}", units::size(done), units::size(whole)),
+                None if done == 0 => "no bytes yet".to_owned(),
+                _ => units::size(done),
+            },
+            pace: match (done, time.as_millis()) {
+                (0, _) | (_, 0) => units::time(time),
+                _ => format!("{} · {}", units::show_rate(done, time), units::time(time)),
+            },
+        }
+    }
+}
+
+pub(super) struct FillRow {
+    pub(super) name: Name,
+    pub(super) progress: Progress,
+    pub(super) retries: u32,
+}
+
+impl FillRow {
+    pub(super) fn new(fill: &FillView) -> Self {
+        let progress = Progress::new(fill.received, fill.size, fill.duration);
+        Self { name: Name::of_key(&fill.path), progress, retries: fill.retries }
+    }
+}
+
+pub(super) struct TransferRow<'a> {
+    pub(super) transfer: &'a TransferView,
+    pub(super) name: Name,
+    pub(super) progress: Progress,
+    /// `None` for a transfer too short to measure.
+    pub(super) waits: Option<Waits>,
+}
+
+/// Shares of a transfer's time. The rest is the cache's own.
+pub(super) struct Waits {
+    pub(super) upstream: f64,
+    pub(super) client: f64,
+}
+
+impl<'a> TransferRow<'a> {
+    pub(super) fn new(transfer: &'a TransferView) -> Self {
+        let share = |seconds: f64| (100.0 * seconds / transfer.duration).min(100.0);
+        Self {
+            transfer,
+            name: Name::of_path(&transfer.path),
+            progress: Progress::new(transfer.sent, transfer.requested, transfer.duration),
+            waits: (transfer.bottleneck != Bottleneck::Unknown)
+                .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
+        }
+    }
+}
+
+pub(super) struct ObjectRow {
+    pub(super) name: Name,
+    pub(super) url: String,
+    /// What to give a container tool, for an image.
+    pub(super) pull: Option<String>,
+    /// Each view's label and URL.
+    pub(super) views: Vec<(&'static str, String)>,
+    pub(super) size: String,
+    pub(super) pinned: bool,
+    pub(super) stored: String,
+}
+
+impl ObjectRow {
+    pub(super) fn new(Root { entry, total_size }: &Root, base: &str) -> Self {
+        let key = &entry.name;
+        let views = key
+            .with_suffix(".raw.xz", ".raw")
+            .map_or_else(Vec::new, |raw| vec![("zstd", format!("{base}/zstd{key}")), (".raw", format!("{base}{raw}"))]);
+        let stored = jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default();
+        Self {
+            name: Name::of_key(key),
+            url: format!("{base}{key}"),
+            pull: pull_reference(key, base),
+            views,
+            size: units::size(*total_size),
+            pinned: entry.pinned,
+            stored: stored.strftime("%Y-%m-%d %H:%M").to_string(),
+        }
+    }
+}
+
+/// An image reference has no place for a path before `/v2`, or for a second port.
+fn pull_reference(key: &Key, base: &str) -> Option<String> {
+    let separator = match key.kind() {
+        Kind::Tag => ':',
+        Kind::Manifest => '@',
+        _ => return None,
+    };
+    let (host, repository) = (base.split_once("://")?.1, key.repository()?.to_string());
+    (!host.contains('/') && !repository.contains(':'))
+        .then(|| format!("{host}/{repository}{separator}{}", key.last_segment()))
+}
+
+#[expect(clippy::cast_precision_loss, reason = "it is the width of a bar")]
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
+    (100.0 * part as f64 / whole.max(1) as f64).min(100.0)
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}
