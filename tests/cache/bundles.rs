@@ -219,3 +219,26 @@ fn an_import_that_is_killed_leaves_nothing() {
         edge.assert_holds_nothing();
     });
 }
+
+#[test]
+fn exporting_an_image_that_was_pulled_only_in_part_says_so() {
+    let (site, image, tag) = (Site::new(), Image::new(1), format!("/v2/{INSTALLER}/manifests/v1.13.6"));
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
+    site.serve(&[]).get(&tag).assert_whole(&image.index);
+    site.run(&["export", "-o", &site.path("out.tar")]).says(&tag).says("seed");
+}
+
+#[test]
+fn a_damaged_base_takes_no_delta_and_is_repaired_by_importing_it_again() {
+    let (site, edge) = (Site::new(), Site::new());
+    site.seed(&numbered(1), &kernel(1));
+    let base = site.write("base.tar", export(&site, &[]));
+    site.seed(&numbered(2), &kernel(1));
+    edge.run(&["import", &base]).succeeds();
+    edge.shorten(&kernel(1));
+    edge.program(&["import", "-"]).input(&export(&site, &["--since", &base])).run().fails(1);
+    edge.run(&["import", &base]).succeeds();
+    edge.flip_a_bit_of(&kernel(1));
+    edge.run(&["import", &base]).succeeds();
+    edge.run(&["verify"]).succeeds();
+}

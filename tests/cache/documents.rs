@@ -125,3 +125,15 @@ fn an_oversized_list_or_a_page_for_a_script_is_refused() {
     cache.get(&script).assert_error(502, "");
     site.assert_holds_nothing();
 }
+
+#[test]
+fn a_kernel_that_a_script_names_is_an_asset_like_any_other() {
+    let site = Site::new();
+    let script = site.factory.offer_pxe(&site.factory.url);
+    let cache = site.serve(&[]);
+    site.warm(&cache, KERNEL, &kernel(1));
+    cache.get(&script).assert_status(200);
+    site.assert_stores(&[KERNEL, &script]);
+    site.run(&["remove", KERNEL]).succeeds();
+    site.assert_stores(&[&script]);
+}

@@ -147,3 +147,17 @@ fn a_disk_that_fills_mid_transfer_goes_unnoticed() {
     cache.get(KERNEL).assert_whole(&body);
     site.assert_holds_nothing();
 }
+
+#[test]
+fn each_client_of_what_cannot_be_stored_costs_one_request() {
+    let (site, build) = (Site::new(), Gate::new());
+    site.factory.on(KERNEL, Answer::ok(kernel(1)).after(&build));
+    let cache = site.serve(&["--max-size", "100KiB"]);
+    let herd = [(); 12].map(|()| cache.start(KERNEL));
+    build.await_arrivals(1);
+    build.open();
+    for download in herd {
+        assert_eq!(download.finish().assert_whole(kernel(1)).outcome(), "BYPASS");
+    }
+    assert_eq!(site.factory.fetches(KERNEL), 12);
+}

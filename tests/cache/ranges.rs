@@ -114,3 +114,23 @@ fn an_object_still_filling_has_no_validator() {
         download.finish().assert_whole(&body);
     }
 }
+
+#[test]
+fn a_head_ignores_a_range() {
+    let (cache, _site, _) = stored();
+    let reply = cache.request("HEAD", KERNEL).range(0..10).send();
+    assert_eq!(reply.assert_status(200).header("Content-Length"), MIB.to_string());
+}
+
+#[test]
+fn pipelined_ranges_come_back_in_order() {
+    let (cache, _site, body) = stored();
+    let mut connection = cache.request("GET", KERNEL).range(1..MIB).start();
+    connection = cache.request("GET", KERNEL).range(2..MIB).reusing(connection);
+    connection.read_up_to(usize::MAX).assert_part(&body, 1..MIB);
+    connection = cache.request("GET", KERNEL).range(3..4).reusing(connection);
+    connection.read_up_to(usize::MAX).assert_part(&body, 2..MIB);
+    for sent in [MIB - 1, MIB - 2, 1] {
+        cache.line(&["status=complete", &format!("requested={sent} sent={sent} ")]);
+    }
+}

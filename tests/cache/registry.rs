@@ -217,3 +217,36 @@ fn referrers_and_paged_tag_lists_are_mirrored() {
         site.factory.go_down();
     }
 }
+
+#[test]
+fn a_manifests_type_does_not_depend_on_who_asked_first() {
+    let (site, docker) = (Site::new(), "application/vnd.docker.distribution.manifest.list.v2+json");
+    let list = json!({"schemaVersion": 2, "mediaType": docker, "manifests": []}).to_string();
+    site.factory.on(&manifest(INSTALLER, "v1"), Answer::ok(&list).typed(docker));
+    let reply = site.serve(&[]).get_with(&manifest(INSTALLER, "v1"), &[("Accept", "text/plain")]);
+    assert_eq!(reply.assert_whole(&list).header("Content-Type"), docker);
+    let asked = site.factory.seen().remove(0);
+    assert!([docker, INDEX_TYPE].iter().all(|wanted| asked.header("Accept").unwrap().contains(wanted)), "{asked:?}");
+}
+
+#[test]
+fn a_pull_by_digest_outlives_the_move_of_its_tag() {
+    let (site, old, new) = (Site::new(), Image::new(1), Image::new(2));
+    site.factory.publish(INSTALLER, "latest", &old);
+    let cache = site.serve(&["--tag-ttl", "1ms"]);
+    old.pull(&cache, INSTALLER, "latest");
+    site.factory.publish(INSTALLER, "latest", &new);
+    eventually("the tag to move", || cache.get(&manifest(INSTALLER, "latest")).body == new.index);
+    site.factory.answer_everything(Answer::status(404));
+    old.pull(&cache, INSTALLER, &old.digest);
+    assert_eq!(cache.get(&manifest(INSTALLER, "latest")).assert_whole(&new.index).outcome(), "STALE");
+}
+
+#[test]
+fn an_image_larger_than_the_quota_can_still_be_pulled() {
+    let (site, image) = (Site::new(), Image::new(1));
+    site.factory.publish(INSTALLER, "v1", &image);
+    for quota in ["300KiB", "100B"] {
+        image.pull(&site.serve(&["--max-size", quota]), INSTALLER, "v1");
+    }
+}

@@ -202,3 +202,33 @@ fn offline_misses_become_the_next_seed_list() {
     connected.run(&["seed", "-f", &connected.write("missed.txt", missed())]).succeeds();
     connected.assert_stores(&[DISK, &tag]);
 }
+
+#[test]
+fn a_pasted_view_seeds_its_source() {
+    for view in [asset("openstack-amd64.raw"), format!("/zstd{DISK}"), format!("{DISK}.sha256")] {
+        let site = Site::offering(DISK, disk_xz(1));
+        site.run(&["seed", &view]).succeeds();
+        site.assert_stores(&[DISK]);
+    }
+}
+
+#[test]
+fn a_disk_is_decoded_even_when_its_view_cannot_fit() {
+    let site = Site::offering(DISK, rotten_xz(1));
+    site.run(&["seed", DISK, "--max-size", "400KiB"]).fails(1).says(DISK);
+    site.assert_stores(&[]);
+}
+
+#[test]
+fn a_servers_seed_that_is_damaged_is_fetched_again() {
+    let (site, image, tag) = (Site::new(), Image::new(1), format!("/v2/{INSTALLER}/manifests/v1.13.6"));
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
+    let cache = site.serve(&["--seed", &tag]);
+    cache.await_ready();
+    let (path, layer) = image.layer(INSTALLER);
+    site.flip_a_bit_of(layer);
+    site.run(&["verify"]).fails(1);
+    eventually("the layer to come back", || site.factory.fetches(&path) == 2 && site.blob(layer).exists());
+    cache.await_ready();
+    site.run(&["seed", "--dry-run", "--offline", &tag]).succeeds();
+}

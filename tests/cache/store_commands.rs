@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 use serde_json::json;
 
 use crate::support::content::{LOGIN_PAGE, digest, disk_xz, flipped, kernel, large, rotten_xz, sha256};
-use crate::support::{DISK, KERNEL, KIB, MIB, Site, numbered};
+use crate::support::{Answer, DISK, Gate, KERNEL, KIB, MIB, Site, eventually, numbered};
 
 #[test]
 fn list_pin_and_unpin_take_any_spelling() {
@@ -131,4 +131,56 @@ fn new_files_belong_to_the_directorys_owner() {
             assert_eq!(fs::metadata(path).unwrap().uid(), owner, "{}", path.display());
         }
     }
+}
+
+#[test]
+fn a_fill_that_ends_after_an_add_replaces_nothing() {
+    let (site, gate) = (Site::new(), Gate::new());
+    site.factory.on(KERNEL, Answer::ok(kernel(1)).held_at(MIB / 2, &gate));
+    let cache = site.serve(&[]);
+    let mut attached = cache.start(KERNEL);
+    attached.receive(&kernel(1), KIB);
+    site.run(&["add", &site.write("kernel", kernel(2)), "--as", KERNEL]).succeeds();
+    gate.open();
+    attached.finish().assert_whole_or_failed(&kernel(1));
+    cache.get(KERNEL).assert_whole(kernel(2));
+    assert_eq!((site.is_pinned(KERNEL), site.files("blobs")), (true, vec![site.blob(&kernel(2))]));
+}
+
+#[test]
+fn a_running_server_stops_serving_what_verify_set_aside() {
+    let site = Site::new();
+    let cache = site.serve(&[]);
+    site.warm(&cache, KERNEL, &kernel(1));
+    cache.get(KERNEL).assert_whole(kernel(1));
+    site.flip_a_bit_of(&kernel(1));
+    site.run(&["verify"]).fails(1);
+    assert_eq!(cache.get(KERNEL).assert_whole(kernel(1)).outcome(), "MISS");
+    cache.get(KERNEL).assert_whole(kernel(1));
+}
+
+#[test]
+fn adding_good_bytes_again_repairs_a_damaged_blob() {
+    Site::with_and_without_a_server(|site| {
+        let add = ["add", &site.write("kernel", kernel(1)), "--as", KERNEL];
+        site.run(&add).succeeds();
+        site.flip_a_bit_of(&kernel(1));
+        site.run(&add).succeeds();
+        site.run(&["verify"]).succeeds();
+        assert_eq!(sha256(fs::read(format!("{}{KERNEL}", site.data)).unwrap()), sha256(kernel(1)));
+    });
+}
+
+#[test]
+fn a_server_that_starts_during_a_command_waits_for_it() {
+    let (site, gate) = (Site::new(), Gate::new());
+    site.factory.on(KERNEL, Answer::ok(kernel(1)).held_at(MIB / 2, &gate));
+    let mut seeding = site.program(&["seed", KERNEL]).spawn();
+    gate.await_arrivals(1);
+    let server = site.program(&["serve", "--offline"]).spawn();
+    eventually("the server to say that it waits", || !server.stderr().is_empty());
+    gate.open();
+    seeding.wait().succeeds();
+    eventually("the server to listen", || server.stderr().contains("listening on"));
+    site.assert_stores(&[KERNEL]);
 }

@@ -112,3 +112,11 @@ fn https_proxy_is_used_unless_no_proxy_names_the_host() {
         cache.assert_keeps_quiet_about("proxy-secret");
     }
 }
+
+#[test]
+fn a_password_in_the_upstreams_url_is_never_shown() {
+    let (site, dead) = (Site::new(), ClosedPort::new());
+    let url = dead.url.replace("://", "://robot:upstream-secret@");
+    let outcome = site.run(&[&["seed", KERNEL, "--upstream", &url], IMPATIENT].concat());
+    assert!(!outcome.is_refused().to_string().contains("-secret"), "{outcome}");
+}

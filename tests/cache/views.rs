@@ -153,3 +153,32 @@ fn a_damaged_or_oversized_source_gives_a_clear_error() {
     assert!(refusal.status >= 400 && refusal.text().contains("max-disk-size"), "{refusal:?}");
     assert_eq!(cache.get(DISK).assert_whole(disk_xz(1)).outcome(), "HIT");
 }
+
+#[test]
+fn damage_to_the_derived_file_never_reaches_a_raw_disk() {
+    let site = Site::offering(DISK, disk_xz(1));
+    let derived = site.serve(&[]).get(&zstd()).body;
+    site.flip_a_bit_of(&derived);
+    let cache = site.serve(&["--offline"]);
+    cache.get(&raw()).assert_whole_or_failed(&disk(1));
+    cache.await_whole(&raw(), &disk(1));
+    site.assert_stores(&[DISK]);
+}
+
+#[test]
+fn derived_bytes_count_against_the_quota_and_never_push_out_their_source() {
+    let site = Site::offering(DISK, disk_xz(1));
+    let cache = site.serve(&["--max-size", "400KiB"]);
+    cache.get(&zstd()).assert_error(507, "max-size");
+    assert_eq!(cache.get(DISK).assert_whole(disk_xz(1)).outcome(), "HIT");
+    site.await_empty_staging();
+}
+
+#[test]
+fn an_evicted_disk_takes_its_view_along() {
+    let site = Site::offering(DISK, disk_xz(1));
+    let cache = site.serve(&["--max-size", "1100KiB"]);
+    cache.get(&raw()).assert_whole(disk(1));
+    site.warm(&cache, KERNEL, &kernel(1));
+    assert_eq!(site.files("blobs"), [site.blob(&kernel(1))]);
+}

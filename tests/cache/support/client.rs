@@ -128,7 +128,7 @@ impl Request {
         Ok(self.write_to(BufReader::new(stream)))
     }
 
-    /// Sends this on the connection of a download that was read to its end.
+    /// Sends this on the connection of a download that was read to its end, or not at all.
     pub(crate) fn reusing(self, earlier: Download) -> Download {
         self.write_to(earlier.stream)
     }
