@@ -22,7 +22,7 @@ pub(crate) struct Fetch {
     pub(crate) name: Key,
     pub(crate) received: u64,
     pub(crate) size: Option<u64>,
-    pub(crate) retries: u32,
+    pub(crate) last_failure: Option<String>,
 }
 
 #[derive(Clone)]

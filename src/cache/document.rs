@@ -1,8 +1,9 @@
 //! Fetching and storing what is small enough to parse: manifests, scripts, lists, schematics and keys.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::download::{Checkpoint, Course, Download, Interruption};
@@ -86,7 +87,11 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
     }
     let media_type = match (key.kind(), key.repository()) {
         (kind @ (Kind::Tag | Kind::Manifest | Kind::Referrers), Some(repository)) => {
-            let manifest = Manifest::parse(body)?;
+            let stated_type = stated_type.filter(|name| name.starts_with("application/vnd."));
+            // A kind of manifest that we cannot read is still served, if its digest or its type vouches for it.
+            let vouched_for = kind == Kind::Manifest || (stated_type.is_some() && is_json(body));
+            let manifest = Manifest::parse(body)
+                .or_else(|cause| if vouched_for { Ok(Manifest::default()) } else { Err(cause) })?;
             record.children = manifest.parts(&repository).into_iter().map(|part| part.key).collect();
             match kind {
                 Kind::Tag => record.children = vec![Key::manifest(&repository, record.digest)],
@@ -94,7 +99,7 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
                 _ => {}
             }
             let own_type = if kind == Kind::Referrers { manifest::INDEX } else { manifest.media_type() };
-            stated_type.filter(|name| name.starts_with("application/vnd.")).unwrap_or(own_type).to_owned()
+            stated_type.unwrap_or(own_type).to_owned()
         }
         (Kind::Pxe, _) if !start.starts_with(b"#!ipxe") || str::from_utf8(body).is_err() => {
             return Err("it is not an iPXE script".to_owned());
@@ -108,16 +113,21 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
             stated_type.unwrap_or("application/yaml").to_owned()
         }
         (Kind::SigningKey, _) => stated_type.unwrap_or("application/x-pem-file").to_owned(),
-        _ => {
-            serde_json::from_slice::<serde::de::IgnoredAny>(body)
-                .map_err(|error| format!("it is not JSON ({error})"))?;
-            stated_type.unwrap_or("application/json").to_owned()
-        }
+        _ if is_json(body) => stated_type.unwrap_or("application/json").to_owned(),
+        _ => return Err("it is not JSON, or it reports an error".to_owned()),
     };
     let mut seen = HashSet::new();
     record.children.retain(|child| seen.insert(child.clone()));
     record.media_type = Some(media_type.into());
     Ok(record)
+}
+
+/// Whole JSON, other than an error's.
+fn is_json(body: &[u8]) -> bool {
+    match serde_json::from_slice::<HashMap<String, IgnoredAny>>(body) {
+        Ok(fields) => !fields.contains_key("errors") && !fields.contains_key("error"),
+        Err(_) => serde_json::from_slice::<IgnoredAny>(body).is_ok(),
+    }
 }
 
 async fn fetch_page(course: &Course) -> Result<(Vec<u8>, Checkpoint), CacheError> {

@@ -87,9 +87,9 @@ fn new_bar(name: &Key) -> ProgressBar {
 }
 
 fn remark(fetch: &Fetch) -> String {
-    match (fetch.retries, fetch.received) {
-        (0, 0) => " (waiting for upstream)".to_owned(),
-        (0, _) => String::new(),
-        (retries, _) => format!(" (retry {retries})"),
+    match (&fetch.last_failure, fetch.received) {
+        (Some(cause), _) => format!(" (retrying after: {cause})"),
+        (None, 0) => " (waiting for upstream)".to_owned(),
+        (None, _) => String::new(),
     }
 }

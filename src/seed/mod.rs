@@ -158,7 +158,7 @@ impl Seeder {
                 name: fill.path,
                 received: fill.received,
                 size: fill.size,
-                retries: fill.retries,
+                last_failure: fill.last_failure,
             });
             self.reporter.send(Event::Fetching(fetches.collect()));
         }

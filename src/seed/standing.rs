@@ -11,6 +11,7 @@ use super::{Seeder, Wish, missing_parts};
 use crate::cache::{Cache, Caller};
 use crate::events::{Event, Reporter};
 use crate::model::Key;
+use crate::telemetry::Telemetry;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -19,8 +20,11 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) struct Outstanding(Mutex<BTreeMap<usize, (String, Option<String>)>>);
 
 impl Outstanding {
-    pub(crate) fn describe(&self) -> Vec<String> {
-        let describe = |(wish, failure): &(String, Option<String>)| match failure {
+    pub(crate) fn describe(&self, telemetry: &Telemetry) -> Vec<String> {
+        // A fill retries for minutes before it reports a failure.
+        let fills = telemetry.fills();
+        let retrying = |wish: &str| fills.iter().find(|fill| fill.path.as_str() == wish)?.last_failure.as_ref();
+        let describe = |(wish, failure): &(String, Option<String>)| match retrying(wish).or(failure.as_ref()) {
             Some(cause) => format!("missing {wish}: {cause}"),
             None => format!("missing {wish}"),
         };

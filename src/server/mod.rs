@@ -121,7 +121,7 @@ impl Server {
         if !self.cache.has_adopted() {
             obstacles.push("adopting the files under image/".to_owned());
         }
-        obstacles.extend(self.seeds.describe());
+        obstacles.extend(self.seeds.describe(self.cache.telemetry()));
         obstacles
     }
 

@@ -63,7 +63,7 @@ impl Store {
     pub(crate) fn stage_existing(self: &Arc<Self>, path: &Path) -> Result<Staged, StoreError> {
         let place = self.new_place()?;
         // Linux refuses to link another user's file.
-        if std::fs::hard_link(fs_err::canonicalize(path)?, &place.path).is_err() {
+        if std::fs::hard_link(path, &place.path).is_err() {
             fs_err::copy(path, &place.path)?;
             self.layout.hand_over(&place.path, 0o666)?;
         }

@@ -62,9 +62,11 @@ impl Store {
             let entry = key.as_ref().filter(|key| self.layout.link(key) == path).and_then(|key| ledger.get(key));
             if let Some(entry) = entry.filter(|entry| self.is_linked(entry)) {
                 present.insert(&entry.name);
-            } else if !path.exists() {
-                // A symbolic link to nothing.
-                let _ = std::fs::remove_file(path);
+            } else if path.is_symlink() {
+                // Never adopted, since it could lead to any file that this user may read.
+                if !path.exists() {
+                    let _ = std::fs::remove_file(path);
+                }
             } else if !path.extension().is_some_and(|extension| NOT_ASSETS.iter().any(|other| extension == *other)) {
                 present.extend(entry.map(|entry| &entry.name));
                 strangers.push((path, key));

@@ -66,6 +66,7 @@ pub(crate) struct Fill {
     id: RequestId,
     started: Instant,
     progress: Mutex<Progress>,
+    last_failure: Mutex<Option<String>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +84,8 @@ pub(crate) struct FillView {
     pub(crate) received: u64,
     pub(crate) size: Option<u64>,
     pub(crate) retries: u32,
+    /// Why it is retrying, until a new byte comes.
+    pub(crate) last_failure: Option<String>,
     pub(crate) duration: f64,
 }
 
@@ -90,7 +93,15 @@ impl Telemetry {
     /// `client` and `id` are those of the request that caused it. A seed has no client.
     pub(crate) fn start_fill(self: &Arc<Self>, key: &Key, client: Option<Client>, id: RequestId) -> Arc<Fill> {
         let (telemetry, key, progress) = (Arc::clone(self), key.clone(), Mutex::default());
-        let fill = Arc::new(Fill { telemetry, key, client, id, started: Instant::now(), progress });
+        let fill = Arc::new(Fill {
+            telemetry,
+            key,
+            client,
+            id,
+            started: Instant::now(),
+            progress,
+            last_failure: Mutex::default(),
+        });
         self.metrics.fills_in_flight.inc();
         self.activity.add_fill(&fill);
         fill.log("fill-started", &[]);
@@ -109,9 +120,14 @@ impl Fill {
         (progress.received, progress.size) = (received, size);
     }
 
+    pub(crate) fn recovered(&self) {
+        *self.last_failure.lock() = None;
+    }
+
     /// `offset` is where the attempt broke, and `kept` how much the next one builds on.
     pub(crate) fn retry(&self, reason: RetryReason, offset: u64, kept: u64, detail: &str) {
         self.progress.lock().retries += 1;
+        *self.last_failure.lock() = Some(detail.to_owned());
         self.telemetry.metrics.count_retry(reason);
         self.log(
             "fill-retry",
@@ -145,7 +161,15 @@ impl Fill {
 
     pub(super) fn view(&self) -> FillView {
         let Progress { received, size, retries, .. } = *self.progress.lock();
-        FillView { path: self.key.clone(), received, size, retries, duration: self.started.elapsed().as_secs_f64() }
+        let last_failure = self.last_failure.lock().clone();
+        FillView {
+            path: self.key.clone(),
+            received,
+            size,
+            retries,
+            last_failure,
+            duration: self.started.elapsed().as_secs_f64(),
+        }
     }
 
     pub(super) fn log_progress_if_due(&self) {

@@ -9,6 +9,9 @@ use parking_lot::{Condvar, Mutex};
 
 /// Past this, lines are dropped. It is a few tenths of a second at the highest rate of requests.
 const MOST_BUFFERED: usize = 4 << 20;
+/// A reader that has stopped is not worth as much memory as one that is behind.
+const MOST_BUFFERED_WHILE_BLOCKED: usize = 256 << 10;
+const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 /// Lines gather for this long, so that a busy server makes few writes.
 const GATHERING: Duration = Duration::from_millis(10);
 
@@ -25,7 +28,7 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     lines: Vec<u8>,
-    writing: bool,
+    writing_since: Option<Instant>,
 }
 
 impl Sink {
@@ -39,7 +42,9 @@ impl Sink {
     /// `line` includes its newline.
     pub(crate) fn push(&self, line: &[u8]) {
         let mut queue = self.0.queue.lock();
-        if queue.lines.len() + line.len() > MOST_BUFFERED {
+        let length = queue.lines.len() + line.len();
+        let blocked = || queue.writing_since.is_some_and(|since| since.elapsed() > BLOCKED_AFTER);
+        if length > MOST_BUFFERED || (length > MOST_BUFFERED_WHILE_BLOCKED && blocked()) {
             self.0.dropped.fetch_add(1, Ordering::Relaxed);
             return;
         }
@@ -56,7 +61,7 @@ impl Sink {
     /// Waits until all is written, but not for long: a blocked pipe must not keep the process alive.
     pub(crate) fn finish(&self) {
         let deadline = Instant::now() + Duration::from_secs(1);
-        let busy = |queue: &mut Queue| queue.writing || !queue.lines.is_empty();
+        let busy = |queue: &mut Queue| queue.writing_since.is_some() || !queue.lines.is_empty();
         self.0.changed.wait_while_until(&mut self.0.queue.lock(), busy, deadline);
     }
 }
@@ -80,14 +85,14 @@ impl Shared {
             std::thread::sleep(GATHERING);
             let mut queue = self.queue.lock();
             std::mem::swap(&mut queue.lines, &mut batch);
-            queue.writing = true;
+            queue.writing_since = Some(Instant::now());
             drop(queue);
 
             if out.write_all(&batch).and_then(|()| out.flush()).is_err() {
                 self.dropped.fetch_add(batch.split_inclusive(|byte| *byte == b'\n').count() as u64, Ordering::Relaxed);
             }
             batch.clear();
-            self.queue.lock().writing = false;
+            self.queue.lock().writing_since = None;
             self.changed.notify_all();
         }
     }

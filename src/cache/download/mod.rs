@@ -161,6 +161,7 @@ impl Download {
         so_far.tail.drain(..so_far.tail.len().saturating_sub(OVERLAP));
         self.course.fill.advance(received, so_far.size);
         if self.schedule.note_gain() {
+            self.course.fill.recovered();
             self.course.report(None);
         }
         Ok(())

@@ -162,7 +162,7 @@ pub(super) struct ObjectRow {
 }
 
 impl ObjectRow {
-    pub(super) fn new(Root { entry, total_size }: &Root, base: &str) -> Self {
+    pub(super) fn new(Root { entry, total_size, pinned }: &Root, base: &str) -> Self {
         let key = &entry.name;
         let views = key
             .with_suffix(".raw.xz", ".raw")
@@ -174,7 +174,7 @@ impl ObjectRow {
             pull: pull_reference(key, base),
             views,
             size: units::size(*total_size),
-            pinned: entry.pinned,
+            pinned: *pinned,
             stored: stored.strftime("%Y-%m-%d %H:%M").to_string(),
         }
     }
