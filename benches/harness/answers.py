@@ -1,0 +1,42 @@
+"""Single requests whose answers are read and checked."""
+
+import hashlib
+import http.client
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+
+from .bench import MIB, expect
+from .server import HOST, PATIENCE, Server
+
+
+@contextmanager
+def ask(
+    server: Server,
+    method: str,
+    path: str,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    content: bytes | None = None,
+) -> Iterator[http.client.HTTPResponse]:
+    with closing(http.client.HTTPConnection(HOST, server.port, timeout=PATIENCE)) as connection:
+        connection.request(method, path, content, headers or {})
+        response = connection.getresponse()
+        expect(response.status, status, f"the status of {method} {server.url(path)}")
+        yield response
+
+
+def body(server: Server, path: str, status: int = 200, headers: Mapping[str, str] | None = None) -> bytes:
+    with ask(server, "GET", path, status, headers) as response:
+        return response.read()
+
+
+def sha256(server: Server, path: str, status: int = 200, headers: Mapping[str, str] | None = None) -> str:
+    hasher = hashlib.sha256()
+    with ask(server, "GET", path, status, headers) as response:
+        while piece := response.read(MIB):
+            hasher.update(piece)
+    return hasher.hexdigest()
+
+
+def check_digest(server: Server, path: str, wanted: str) -> None:
+    expect(sha256(server, path), wanted, f"the SHA-256 of {server.url(path)}")

@@ -1,0 +1,41 @@
+"""The binary under test."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import answers, programs, server
+from .bench import Bench, Failure
+from .server import Server
+from .table import AtMost, Row
+
+# The default is half the volume, which could turn a fill into a bypass.
+QUOTA = "--max-size=20GiB"
+
+
+@contextmanager
+def serve(bench: Bench, upstream: Server | None = None, store: Path | None = None) -> Iterator[Server]:
+    """Offline without `upstream`, and empty without `store`. The access log goes to a file."""
+    with bench.scratch() as directory:
+        port = server.free_port()
+        source = f"--upstream={upstream.url()}" if upstream else "--offline"
+        flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", source, QUOTA]
+        with server.start([bench.binary, "serve", *flags], port, "/readyz", directory) as running:
+            yield running
+
+
+def command(bench: Bench, store: Path, *arguments: str | Path) -> programs.Command:
+    return [bench.binary, *arguments, f"--data-dir={store}", QUOTA]
+
+
+def metric(cache: Server, name: str) -> float:
+    for line in answers.body(cache, "/metrics").decode().splitlines():
+        if line.startswith(f"talos_image_cache_{name} "):
+            return float(line.split()[1])
+    raise Failure(f"/metrics has no {name}")
+
+
+def dropped_lines(cache: Server, during: str) -> Row:
+    """A server that drops lines has done less work than its peer."""
+    dropped = metric(cache, "log_lines_dropped_total")
+    return Row(f"Log lines dropped during {during}", "", [dropped], target=AtMost(0, of_peer=False))

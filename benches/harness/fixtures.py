@@ -1,0 +1,94 @@
+"""Seeded inputs, made once and kept."""
+
+import hashlib
+import random
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .bench import MIB, Bench, expect, say
+
+SCHEMATIC = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
+DISK_PATH = f"/image/{SCHEMATIC}/v1.13.6/openstack-amd64.raw.xz"
+DISK_SIZE = 4246 * MIB
+REGION_STARTS_MIB = (1, 1101)
+
+
+def kept(bench: Bench, name: str, make: Callable[[Path], None]) -> Path:
+    """A directory that `make` fills. It gets its name only when whole."""
+    path = bench.directory / name
+    if not path.exists():
+        say(f"  making {path}")
+        partial = path.with_suffix(".part")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Disk:
+    label: str
+    root: Path
+    """Laid out as the factory's URLs are."""
+    xz: Path
+    xz_size: int
+    xz_sha256: str
+    raw_sha256: str
+
+
+def talos_disk(bench: Bench) -> Disk:
+    return _disk(bench, "Talos-shaped", 100, _noise())
+
+
+def compressible_disk(bench: Bench) -> Disk:
+    return _disk(bench, "compressible", 250, _phrases())
+
+
+def _noise() -> Iterator[bytes]:
+    source = random.Random(1)
+    while True:
+        yield source.randbytes(MIB)
+
+
+def _phrases() -> Iterator[bytes]:
+    """Short strings, a few common and most rare, as in programs. No two MiB are alike."""
+    source = random.Random(2)
+    byte_weights = [1 / rank for rank in range(1, 257)]
+    words = [bytes(source.choices(range(256), byte_weights, k=source.randint(2, 16))) for _ in range(1 << 15)]
+    table = source.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=1 << 16)
+    pending = b""
+    while True:
+        while len(pending) < MIB:
+            pending += b"".join([table[index] for index in memoryview(source.randbytes(1 << 16)).cast("H")])
+        yield pending[:MIB]
+        pending = pending[MIB:]
+
+
+def _disk(bench: Bench, label: str, region_mib: int, content: Iterator[bytes]) -> Disk:
+    def make(root: Path) -> None:
+        file = root / DISK_PATH.lstrip("/")
+        file.parent.mkdir(parents=True)
+        hasher, zeros = hashlib.sha256(), bytes(MIB)
+        # The block size is what -T0 picks. Naming it keeps the blocks on a machine with one core.
+        command = ["xz", "-0", "-T0", "--block-size=1MiB"]
+        with file.open("wb") as out, subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out) as xz:
+            assert xz.stdin
+            for mib in range(DISK_SIZE // MIB):
+                piece = next(content) if any(0 <= mib - start < region_mib for start in REGION_STARTS_MIB) else zeros
+                hasher.update(piece)
+                xz.stdin.write(piece)
+        expect(xz.returncode, 0, "xz's exit status")
+        (root / "raw.sha256").write_text(hasher.hexdigest())
+
+    root = kept(bench, f"disk-{label.lower()}", make)
+    file = root / DISK_PATH.lstrip("/")
+    return Disk(label, root, file, file.stat().st_size, sha256(file), (root / "raw.sha256").read_text())

@@ -1,0 +1,81 @@
+"""A server on loopback: starting it, reading its costs from /proc, and stopping it."""
+
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .bench import KIB, Failure
+from .programs import Command, spelled
+
+HOST = "127.0.0.1"
+PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    port: int
+    stdout: Path
+    seconds_to_ready: float
+
+    def url(self, path: str = "") -> str:
+        return f"http://{HOST}:{self.port}{path}"
+
+    def cpu_seconds(self) -> float:
+        """User and system time. A process's figures cover all its threads, ended ones too."""
+        ticks = sum(int(fields[11]) + int(fields[12]) for _, fields in self._processes())
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def peak_memory(self) -> int:
+        lines = [line for path, _ in self._processes() for line in (path / "status").read_text().splitlines()]
+        return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) * KIB
+
+    def _processes(self) -> Iterator[tuple[Path, list[str]]]:
+        """Each process in the server's session, with the fields of `stat` that follow its name."""
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                fields = (path / "stat").read_bytes().rpartition(b")")[2].decode().split()
+                if int(fields[3]) == self.pid:
+                    yield path, fields
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _answers(port: int, path: str) -> bool:
+    with closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as connection:
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+        except ConnectionError:
+            return False
+
+
+@contextmanager
+def start(command: Command, port: int, ready_path: str, directory: Path) -> Iterator[Server]:
+    stdout, stderr = directory / "stdout.log", directory / "stderr.log"
+    with stdout.open("wb") as out, stderr.open("wb") as err:
+        started = time.monotonic()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True)
+    try:
+        while not _answers(port, ready_path):
+            if process.poll() is not None or time.monotonic() - started > PATIENCE:
+                raise Failure(f"`{spelled(command)}` did not become ready: {stderr.read_text()[-1000:]}")
+            time.sleep(0.002)
+        yield Server(process.pid, port, stdout, time.monotonic() - started)
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

@@ -1,0 +1,1 @@
+"""A module for each name that `benches/run` takes. Each has `PROGRAMS`, and `run`, which yields rows."""
