@@ -1,0 +1,119 @@
+"""One tab of headless Chromium, driven over its debugging pipe so that no driver is needed."""
+
+import base64
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--remote-debugging-pipe",
+    # A page under a name is no secure context, like most caches and unlike 127.0.0.1.
+    "--host-resolver-rules=MAP cache.example 127.0.0.1, MAP * ~NOTFOUND",
+    "--no-proxy-server",
+]
+
+
+class Tab:
+    def __init__(self, commands: IO[bytes], answers: IO[bytes]) -> None:
+        self.commands, self.answers, self.unread = commands, answers, b""
+        self.events: list[Any] = []
+        self.session: dict[str, str] = {}
+        target = self.call("Target.createTarget", url="about:blank")["targetId"]
+        self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+
+    def receive(self) -> Any:
+        while b"\0" not in self.unread:
+            more = os.read(self.answers.fileno(), 1 << 20)
+            assert more, "Chromium has ended"
+            self.unread += more
+        message, self.unread = self.unread.split(b"\0", 1)
+        return json.loads(message)
+
+    def call(self, method: str, **params: Any) -> Any:
+        self.commands.write(json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode() + b"\0")
+        self.commands.flush()
+        while "id" not in (message := self.receive()):
+            self.events.append(message)
+        if "error" in message:
+            raise RuntimeError(f"{method}: {message['error']}")
+        return message["result"]
+
+    def seen(self, event: str) -> list[Any]:
+        return [message["params"] for message in self.events if message["method"] == event]
+
+    def value(self, expression: str) -> Any:
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        if "exceptionDetails" in answer:
+            raise RuntimeError(f"{expression}: {answer['result'].get('description')}")
+        return answer["result"].get("value")
+
+    def text(self, selector: str) -> str:
+        return str(self.value(f"document.querySelector({selector!r}).innerText"))
+
+    def until(self, expression: str) -> None:
+        deadline, failure = time.monotonic() + 60, "it stayed false"
+        while time.monotonic() < deadline:
+            try:
+                if self.value(f"Boolean({expression})"):
+                    return
+            except RuntimeError as error:  # between two documents
+                failure = str(error)
+            time.sleep(0.1)
+        raise AssertionError(f"gave up waiting for {expression}: {failure}")
+
+    def until_text(self, selector: str, text: str) -> None:
+        self.until(f"document.querySelector({selector!r}).innerText.includes({text!r})")
+
+    def open(self, url: str) -> None:
+        self.call("Page.navigate", url=url)
+        self.until("document.readyState == 'complete' && document.querySelector('main')")
+
+    def click(self, selector: str) -> None:
+        x, y = self.value(
+            f"{{ const e = document.querySelector({selector!r}); e.scrollIntoView({{block: 'center'}});"
+            "const box = e.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }"
+        )
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def emulate(self, width: int, height: int, scheme: str) -> None:
+        self.call(
+            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=width < 500
+        )
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def screenshot(self, path: Path) -> None:
+        width, height = self.value("[innerWidth, document.body.scrollHeight]")
+        whole = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
+        image = self.call("Page.captureScreenshot", clip=whole, captureBeyondViewport=True)
+        path.write_bytes(base64.b64decode(image["data"]))
+
+
+@contextmanager
+def chromium(work: Path) -> Iterator[Tab]:
+    flags = [*FLAGS, f"--user-data-dir={work / 'profile'}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    # Chromium takes commands on descriptor 3 and answers on 4.
+    command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >&2', "sh", *flags]
+    with (
+        (work / "chromium.log").open("wb") as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as process,
+    ):
+        assert process.stdin and process.stdout
+        try:
+            yield Tab(process.stdin, process.stdout)
+        finally:
+            process.terminate()
