@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from .bench import KIB, MIB, Failure
 from .server import HOST, PATIENCE, Server
 
-HEAD = re.compile(rb"HTTP/1\.1 (\d+) .*?\r\ncontent-length: (\d+)\r\n", re.IGNORECASE | re.DOTALL)
+HEAD = re.compile(rb"HTTP/1\.[01] (\d+) .*?\r\ncontent-length: (\d+)\r\n", re.IGNORECASE | re.DOTALL)
 # Never written to, but `recv` takes no more than its buffer could hold.
 DISCARD = bytearray(8 * MIB)
 

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import hits
+from .suites import bundle, cdi, cold, decode, derive, hits, mirror, report, startup
 from .table import Row
 
 
@@ -27,6 +27,14 @@ class Suite(Protocol):
 
 SUITES: dict[str, Suite] = {
     "hits": hits,
+    "cold": cold,
+    "derive": derive,
+    "decode": decode,
+    "cdi": cdi,
+    "mirror": mirror,
+    "bundle": bundle,
+    "startup": startup,
+    "report": report,
 }
 
 

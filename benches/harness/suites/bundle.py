@@ -1,0 +1,61 @@
+"""Export and import of 2 GiB, beside `sha256sum` and `cp`."""
+
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import cache, fixtures, programs
+from ..bench import MIB, Bench, expect
+from ..programs import Cost
+from ..table import AtLeast, AtMost, Row
+
+PROGRAMS = ("cp", "sha256sum", "time")
+ASSETS, ASSET_MIB = 8, 256
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    assets = sorted(fixtures.kept(bench, "assets", _make_assets).iterdir())
+    digests = {f"/image/{fixtures.SCHEMATIC}/{file.stem}/metal-amd64.iso": fixtures.sha256(file) for file in assets}
+    with bench.scratch() as directory:
+        store, bundle = directory / "data", directory / "bundle.tar"
+        for name, file in zip(digests, assets, strict=True):
+            programs.output(cache.command(bench, store, "add", file, "--as", name))
+        digest = programs.output(cache.command(bench, store, "export", "-o", bundle)).split()[0]
+        size = bundle.stat().st_size
+
+        def export() -> Cost:
+            with bench.scratch() as out:
+                cost = programs.cost(cache.command(bench, store, "export", "-o", out / "bundle.tar"))
+                expect(fixtures.sha256(out / "bundle.tar"), digest, "the bundle's SHA-256")
+            return cost
+
+        def load() -> Cost:
+            with bench.scratch() as site:
+                cost = programs.cost(cache.command(bench, site, "import", bundle, "--sha256", digest))
+                listed = json.loads(programs.output(cache.command(bench, site, "list", "--json")))
+                found = {entry["name"]: entry["digest"].removeprefix("sha256:") for entry in listed}
+                expect(found, digests, "what was imported")
+                programs.output(cache.command(bench, site, "verify"))
+            return cost
+
+        def hash_and_copy() -> Cost:
+            with bench.scratch() as out:
+                script = 'sha256sum "$1" && cp --reflink=never "$1" "$2"'
+                cost = programs.cost(["sh", "-c", script, "sh", bundle, out / "copy"])
+            expect(cost.output.split()[0], digest, "sha256sum's digest")
+            return cost
+
+        exports, imports, peer = bench.interleave("2 GiB", export, load, hash_and_copy)
+    theirs = [size / cost.seconds for cost in peer]
+    for verb, costs in (("export", exports), ("import", imports)):
+        rates, peaks = [size / cost.seconds for cost in costs], [cost.peak_memory for cost in costs]
+        yield Row(f"`{verb}` of 2 GiB", "MiB/s", rates, "`sha256sum`, then `cp`", theirs, AtLeast(0.7))
+        yield Row(f"Peak memory, `{verb}` of 2 GiB", "MiB", peaks, target=AtMost(64, of_peer=False))
+
+
+def _make_assets(directory: Path) -> None:
+    source = random.Random(4)
+    for number in range(ASSETS):
+        with (directory / f"v1.13.{number}.iso").open("wb") as file:
+            file.writelines(source.randbytes(MIB) for _ in range(ASSET_MIB))
