@@ -6,8 +6,13 @@ screenshots=${1:+$(realpath "$1")}
 source "$(dirname "$0")/../deploy/lib.sh"
 
 need_binary
-need chromium python3
+need chromium python3 mount umount
 isolate "$screenshots"
 begin
 
-CACHE_BIN=$CACHE_BIN python3 -B tests/real/status_page/checks.py "$work" "${screenshots:-$work}"
+# On a disk, 10,000 durable commits would be most of the run.
+mkdir "$work/many"
+mount --types tmpfs tmpfs "$work/many"
+tidy() { umount "$work/many"; }
+
+CACHE_BIN=$CACHE_BIN python3 -u -B tests/real/status_page/checks.py "$work" "${screenshots:-$work}"

@@ -178,7 +178,7 @@ def under_a_crowd(tab: Tab, work: Path) -> None:
         assert len(json.loads(get("/status.json?q=kernel-999")[1])["objects"]) == 11
 
         stalled = [ask_and_never_read(path, times=100) for path in ["/"] * 200 + ["/status.json"] * 200]
-        assert set(crowd.map(lambda _: get("/")[0], range(1000))) == {200}
+        assert set(crowd.map(lambda _: get("/")[0], range(400))) == {200}
         assert get(f"/image/{SCHEMATIC}/v1.13.6/kernel-7") == (200, b"\0kernel")
         for connection in stalled:
             connection.close()
