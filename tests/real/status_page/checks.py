@@ -11,7 +11,17 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from browser import Tab, chromium
-from site_under_test import OPS_PORT, PORT, Answer, answers, ask_and_never_read, cache, eventually, get, start_factory
+from site_under_test import (
+    OPS_PORT,
+    PORT,
+    Answer,
+    answers,
+    ask_and_never_read,
+    cache,
+    eventually,
+    get,
+    start_factory,
+)
 
 MIB = 1 << 20
 SCHEMATIC = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515"
@@ -32,6 +42,10 @@ def stock_factory() -> None:
     digest = f"sha256:{hashlib.sha256(b'{}').hexdigest()}"
     manifest = json.dumps({"schemaVersion": 2, "config": {"digest": digest, "size": 2}, "layers": []}).encode()
     answers[f"{INSTALLER}/manifests/v1.13.6"] = Answer(manifest, 200, "application/vnd.oci.image.manifest.v1+json")
+
+
+def await_refresh(tab: Tab) -> None:
+    tab.until(f"document.querySelector('#time').innerText != {tab.text('#time')!r}")
 
 
 def check_work_in_progress(tab: Tab) -> None:
@@ -133,8 +147,7 @@ def during_a_held_fill(tab: Tab, work: Path, screenshots: Path) -> None:
         with ask_and_never_read(f"/zstd{DISK}", 13):
             tab.open(BASE)
             tab.until_text("#transfers", "127.0.0.13")
-            opened = tab.text("#time")
-            tab.until(f"document.querySelector('#time').innerText != {opened!r}")
+            await_refresh(tab)
         answers[KERNEL].proceed.release()
         assert kernel.result() == (200, answers[KERNEL].body)
         assert get(DISK, 11)[0] == 200
@@ -164,6 +177,16 @@ def offline_on_the_operations_port(tab: Tab, work: Path, screenshots: Path) -> N
     print("ok: misses and missing seeds are shown, and the operations port gives the main port's URLs")
 
 
+def behind_a_password(tab: Tab, work: Path) -> None:
+    (work / "htpasswd").write_text("operator:$2y$04$2AF3bFzV.1PAQ1jre.7j4O2zmycm1BXibUmEVdX58kJvegUurkCUu\n")
+    with cache(work / "held", "--offline", "--auth-file", str(work / "htpasswd")):
+        assert (get("/"), get("/status")[0], get("/status.json")[0]) == ((200, b""), 401, 401)
+        tab.open(f"http://operator:secret@cache.example:{PORT}/status")
+        await_refresh(tab)
+        assert "secret" not in tab.value("document.body.innerHTML")
+    print("ok: behind a password the page refreshes, and does not show it")
+
+
 def under_a_crowd(tab: Tab, work: Path) -> None:
     folder = work / "many" / "image" / SCHEMATIC / "v1.13.6"
     folder.mkdir(parents=True)
@@ -177,6 +200,7 @@ def under_a_crowd(tab: Tab, work: Path) -> None:
         assert len(json.loads(get("/status.json")[1])["objects"]) == 10_000
         assert len(json.loads(get("/status.json?q=kernel-999")[1])["objects"]) == 11
 
+        # These send their request 100 times, which fills any socket's buffer.
         stalled = [ask_and_never_read(path, times=100) for path in ["/"] * 200 + ["/status.json"] * 200]
         assert set(crowd.map(lambda _: get("/")[0], range(400))) == {200}
         assert get(f"/image/{SCHEMATIC}/v1.13.6/kernel-7") == (200, b"\0kernel")
@@ -196,6 +220,7 @@ def main() -> None:
     with chromium(work) as tab:
         during_a_held_fill(tab, work, screenshots)
         offline_on_the_operations_port(tab, work, screenshots)
+        behind_a_password(tab, work)
         under_a_crowd(tab, work)
 
 
