@@ -53,6 +53,10 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Re
         Record::provided(name.clone(), digest, sealed.size())
     };
     record.pinned = true;
+    if let Some(stored) = cache.store().entries(|entry| entry.digest == record.digest).first() {
+        // If it is damaged, this sets it aside, and the new copy takes its place.
+        let _ = cache.verify(stored, false, |_| {});
+    }
 
     let mut edit = cache.store().edit();
     if !options.replace

@@ -1,5 +1,6 @@
 //! Taking in a bundle, all or nothing: everything is staged and checked, and then named in one change.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -31,8 +32,8 @@ struct Import<'a> {
     /// The blobs that the catalog needs, once it is known.
     needed: Option<HashSet<Digest>>,
     staged: HashMap<Digest, Sealed>,
-    /// A stored entry for each blob that need not be staged.
-    stored: HashMap<Digest, Arc<Entry>>,
+    /// An entry for each stored blob, and whether that is sound.
+    stored: HashMap<Digest, (Arc<Entry>, OnceCell<bool>)>,
 }
 
 struct Input<'a, R> {
@@ -59,7 +60,8 @@ pub(crate) fn import(
     options: ImportOptions,
     reporter: &Reporter,
 ) -> Result<Vec<Key>, String> {
-    let stored = cache.store().entries(|_| true).into_iter().map(|entry| (entry.digest, entry)).collect();
+    let stored =
+        cache.store().entries(|_| true).into_iter().map(|entry| (entry.digest, (entry, OnceCell::new()))).collect();
     let mut import = Import {
         cache,
         options,
@@ -127,8 +129,11 @@ impl Import<'_> {
         Ok(())
     }
 
+    /// Hashes the stored copy, once: importing a bundle again is how a site mends a damaged one.
     fn has_stored(&self, digest: Digest) -> bool {
-        self.stored.get(&digest).is_some_and(|entry| self.cache.store().open_blob(entry).is_ok())
+        self.stored
+            .get(&digest)
+            .is_some_and(|(entry, sound)| *sound.get_or_init(|| self.cache.verify(entry, false, |_| {}).is_ok()))
     }
 
     fn refuse_conflicts<'k>(
@@ -190,7 +195,7 @@ impl Import<'_> {
     fn open(&self, digest: Digest) -> Result<(Arc<Blob>, u64), StoreError> {
         match (self.staged.get(&digest), self.stored.get(&digest)) {
             (Some(sealed), _) => Ok((sealed.open()?, sealed.size())),
-            (None, Some(entry)) => Ok((self.cache.store().open_blob(entry)?, entry.size)),
+            (None, Some((entry, _))) => Ok((self.cache.store().open_blob(entry)?, entry.size)),
             (None, None) => Err(StoreError::Lost("missing")),
         }
     }

@@ -124,7 +124,7 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
 
 /// Whole JSON, other than an error's.
 fn is_json(body: &[u8]) -> bool {
-    match serde_json::from_slice::<HashMap<String, IgnoredAny>>(body) {
+    match serde_json::from_slice::<HashMap<String, Option<IgnoredAny>>>(body) {
         Ok(fields) => !fields.contains_key("errors") && !fields.contains_key("error"),
         Err(_) => serde_json::from_slice::<IgnoredAny>(body).is_ok(),
     }

@@ -23,6 +23,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use document::describe;
@@ -183,6 +184,14 @@ impl Cache {
             // The file may be there already, waiting for its turn.
             let _ = self.adopted.subscribe().wait_for(|done| *done || self.store.get(key).is_some()).await;
         }
+        if caller.client.is_some() && self.has_signature_elsewhere(key) && !self.upstreams.is_offline() {
+            // Verifiers move on to the next place only after a 404, so an outage must not hide the stored signature.
+            let detail = "upstream has no signature here, or is failing; one is stored under another name".to_owned();
+            return self
+                .refresh(key, caller)
+                .await
+                .ok_or(CacheError::Refused { status: StatusCode::NOT_FOUND, detail });
+        }
         // A second round follows only a change under our feet: a lost blob, or a commit by someone else.
         for _ in 0..4 {
             if let Some(served) = self.serve_stored(key, caller).await? {
@@ -202,6 +211,13 @@ impl Cache {
             }
         }
         Err(CacheError::Internal(format!("{key} keeps vanishing from the store; check the data directory's disk")))
+    }
+
+    /// Whether `key` is an empty place for a signature, and another place for the same manifest is not.
+    fn has_signature_elsewhere(&self, key: &Key) -> bool {
+        let Some((repository, subject)) = key.repository().zip(key.signed_digest()) else { return false };
+        let places = Key::signatures(&repository, subject);
+        self.store.get(key).is_none() && places.iter().any(|place| self.store.get(place).is_some())
     }
 
     async fn serve_stored(self: &Arc<Self>, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {

@@ -152,6 +152,16 @@ impl Key {
         self.kind == Kind::Referrers || (self.kind == Kind::Tag && self.last_segment().starts_with("sha256-"))
     }
 
+    /// The manifest whose signatures would be under this name.
+    pub(crate) fn signed_digest(&self) -> Option<Digest> {
+        let last = self.last_segment();
+        match self.kind {
+            Kind::Referrers => last.parse().ok(),
+            Kind::Tag => Digest::from_hex(last.strip_prefix("sha256-")?.trim_end_matches(".sig")),
+            _ => None,
+        }
+    }
+
     /// The digest that the content must have, where the name says.
     pub(crate) fn digest(&self) -> Option<Digest> {
         matches!(self.kind, Kind::Manifest | Kind::Blob).then(|| self.last_segment().parse().ok()).flatten()

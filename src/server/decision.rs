@@ -61,13 +61,6 @@ pub(super) fn asks_for_range(headers: &HeaderMap) -> bool {
     spans(headers).is_some()
 }
 
-pub(super) fn closed_range_length(headers: &HeaderMap) -> Option<u64> {
-    match *spans(headers)?.first()? {
-        Span::From(first, last) if last < u64::MAX => Some(last - first + 1),
-        _ => None,
-    }
-}
-
 fn within(span: &Span, size: u64) -> Option<Decision> {
     let (first, last) = match *span {
         Span::Suffix(1..) if size == 0 => return Some(Decision::Whole),

@@ -5,6 +5,7 @@ mod body;
 mod decision;
 mod error;
 mod listener;
+mod pacing;
 mod respond;
 mod routes;
 mod socket;
@@ -75,6 +76,7 @@ pub(crate) struct Server {
     cache: Arc<Cache>,
     seeds: Arc<Outstanding>,
     connections: AtomicUsize,
+    pacing: pacing::Pacing,
     board: routes::Board,
     /// Each open connection holds a receiver.
     draining: watch::Sender<bool>,
@@ -92,7 +94,16 @@ impl Server {
         let main = listeners.0.iter().find(|(port, _)| *port == Port::Plain);
         settings.listen = main.and_then(|(_, listener)| listener.local_addr().ok()).unwrap_or(settings.listen);
         let (connections, board, draining) = (AtomicUsize::new(0), routes::Board::default(), watch::Sender::new(false));
-        let server = Arc::new(Self { settings, guards, cache, seeds, connections, board, draining });
+        let server = Arc::new(Self {
+            pacing: pacing::Pacing::default(),
+            settings,
+            guards,
+            cache,
+            seeds,
+            connections,
+            board,
+            draining,
+        });
         for (port, listener) in listeners.0 {
             listener::announce(port, &listener);
             tokio::spawn(listener::accept(Arc::clone(&server), port, listener));

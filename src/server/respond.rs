@@ -90,7 +90,11 @@ impl Exchange<'_> {
             let telemetry = self.cache().telemetry();
             let transfer =
                 logged.then(|| telemetry.start_transfer(Arc::clone(self.visit), outcome, range, length, upstream_wait));
-            body = Body::new(ObjectBody::new(object.read(span), length, transfer, self.connection));
+            let mut pieces = object.read(span);
+            if let Some(length) = length.filter(|_| range.is_some()) {
+                pieces = self.connection.server.pacing.apply(pieces, length, &self.head.headers, self.connection);
+            }
+            body = Body::new(ObjectBody::new(pieces, length, transfer, self.connection));
         }
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);

@@ -1,7 +1,5 @@
 //! `/image/S/V/A`, its views and its checksums.
 
-use std::time::Duration;
-
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,14 +7,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::{Exchange, Reply};
 use crate::cache::{Complete, Need, Served};
 use crate::model::{Algorithm, AssetRequest, asset};
-use crate::server::decision::closed_range_length;
 use crate::server::error::Refusal;
 use crate::server::respond::{new_headers, set};
 
 const LONGEST_FILE_NAME: usize = 255;
-/// qemu's HTTP driver misses the end of an answer that is all there when it first looks, and `qemu-img` then hangs.
-/// Nearby, a disk's zeros come that fast. It keeps eight requests open, so the pauses overlap.
-const QEMU_PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) fn route(request: &AssetRequest) -> &'static str {
     match request {
@@ -44,19 +38,11 @@ pub(super) async fn get(exchange: &Exchange<'_>, request: &AssetRequest) -> Resu
     if let Some(algorithm) = request.checksum {
         return Box::pin(checksum(exchange, key.last_segment(), served, algorithm)).await;
     }
-    if key.is_raw() && reads_like_qemu(&exchange.head.headers) {
-        Box::pin(tokio::time::sleep(QEMU_PAUSE)).await;
-    }
     let mut headers = file_headers(exchange, key.last_segment());
     if request.under_zstd && key.is_disk() {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/zstd"));
     }
     exchange.send_file(served, headers).await
-}
-
-/// qemu names no user agent, and reads ahead by 256 KiB.
-fn reads_like_qemu(headers: &HeaderMap) -> bool {
-    !headers.contains_key(header::USER_AGENT) && closed_range_length(headers).is_some_and(|length| length > 256 << 10)
 }
 
 async fn checksum(exchange: &Exchange<'_>, name: &str, served: Served, algorithm: Algorithm) -> Result<Reply, Refusal> {
