@@ -1,6 +1,7 @@
 """Seeded inputs, made once and kept."""
 
 import hashlib
+import os
 import random
 import shutil
 import subprocess
@@ -25,6 +26,8 @@ def kept(bench: Bench, name: str, make: Callable[[Path], None]) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         make(partial)
+        # Or its writeback would fall into the first run.
+        os.sync()
         partial.rename(path)
     return path
 
