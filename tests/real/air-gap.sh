@@ -59,7 +59,7 @@ site() {
     answers 000 "$factory/" || fail "the site can reach the factory"
     "$CACHE_BIN" import "$work/site.tar" --sha256 "$(digest "$work/site.tar")" --data-dir "$work/data"
     "$CACHE_BIN" seed -f "$work/seed.yaml" --dry-run --offline --data-dir "$work/data"
-    serve data --offline
+    serve data --offline --registry ghcr.io
     probe "$cache$asset" "$work/factory$asset"
     download_as HIT "$cache$asset" "$work/factory$asset"
     check_qemu_img

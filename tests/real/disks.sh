@@ -10,7 +10,7 @@ kernel=$release/kernel-amd64
 iso=$release/metal-amd64.iso
 volume=$work/volume
 
-tidy() { umount --lazy --quiet "$volume"; }
+tidy() { while umount --lazy "$volume" 2>/dev/null; do :; done; }
 
 # The quota is larger than the volume, so it is the disk that refuses.
 serve_on_a_new_volume() {
@@ -24,8 +24,6 @@ fill_the_volume() {
     if cat /dev/zero >"$volume/ballast" 2>/dev/null; then fail "the volume did not fill"; fi
 }
 
-has_bytes() { [[ -s $1 ]]; }
-
 check_a_disk_that_fills_midway() {
     local client waiting=()
     serve_on_a_new_volume
@@ -33,7 +31,7 @@ check_a_disk_that_fills_midway() {
     for client in 1 2 3; do
         get --no-buffer --output "$work/client-$client" "$cache$asset" &
         waiting+=($!)
-        eventually "client $client's first bytes" has_bytes "$work/client-$client"
+        eventually "client $client's first bytes" test -s "$work/client-$client"
     done
     fill_the_volume
     release_factory
@@ -59,13 +57,12 @@ is_a_hit() { [[ $(get --output /dev/null --write-out '%header{x-cache}' "$cache$
 
 check_a_read_only_disk() {
     serve_on_a_new_volume
-    # As ext4 does after an error. A remount is refused while the server has files open for writing.
-    chattr -R +i "$volume/data/staging"
+    # Mounted over itself, since a remount is refused while the server has files open for writing.
+    mount --bind --options ro "$volume" "$volume"
     download_as BYPASS "$cache$asset" "$work/factory$asset"
     download_as HIT "$cache$kernel" "$work/factory$kernel"
     stop_cache
 
-    mount --options remount,ro "$volume"
     local status=0
     timeout 60 "$CACHE_BIN" serve --data-dir "$volume/data" --upstream "$factory" 2>"$work/refusal.log" || status=$?
     same $status 1 "the exit status of a start on a read-only disk"

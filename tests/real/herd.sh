@@ -14,30 +14,10 @@ noise 1 100 | dd of="$work/disk" bs=1M conv=notrunc status=none
 noise 2 100 | dd of="$work/disk" bs=1M seek=4050 conv=notrunc status=none
 pack <"$work/disk" | publish "$asset"
 
-all_have_bytes() { (($(find "$work/clients" -name '*.begun' | wc -l) == clients)); }
-
-# client NUMBER: leaves a mark once it has the first MiB, and succeeds if it gets exactly the original.
-client() {
-    get "$cache$asset" | {
-        head --bytes 1M | cmp --bytes 1M - "$original"
-        touch "$work/clients/$1.begun"
-        cmp --ignore-initial 0:1M - "$original"
-    }
-}
-
 check_the_herd() {
-    local number waiting=() peak
-    mkdir "$work/clients"
+    local peak
     hold_factory
-    for number in $(seq $clients); do
-        client "$number" 2>>"$work/clients.log" &
-        waiting+=($!)
-    done
-    eventually "every client to have bytes while the factory is halfway" all_have_bytes
-    release_factory
-    for number in $(seq $clients); do
-        wait "${waiting[number - 1]}" || fail "client $number did not get the original"
-    done
+    python3 tests/real/support/herd.py "$cache$asset" "$original" $clients "$work/factory/hold"
     same "$(fetches "$asset")" 1 "fetches from the factory"
     peak=$(awk '/^VmHWM/ { print int($2 / 1024) }' "/proc/$cache_pid/status")
     ((peak < most_resident_mib)) || fail "the cache reached $peak MiB resident"

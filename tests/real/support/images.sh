@@ -5,6 +5,7 @@ source "$(dirname "$0")/support/lib.sh"
 
 installer=installer/$schematic:v1.13.6
 kubelet=siderolabs/kubelet:v1.35.6
+# shellcheck disable=SC2034 # For the scripts.
 mirrored=(--registry "ghcr.io=http://$registry")
 # cosign asks for Sigstore's trust root even when a key makes it needless.
 export COSIGN_PASSWORD='' TUF_MIRROR=http://127.0.0.1:1

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Shared by the checks with real clients: the cache, a stand-in factory, and comparisons.
+# shellcheck disable=SC2034,SC2119 # The scripts use these variables, and take no arguments to pass on.
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/../deploy/lib.sh"
 
