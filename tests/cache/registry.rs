@@ -1,5 +1,7 @@
 //! The read-only OCI mirror.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::support::content::{digest, flipped, noise};
@@ -249,4 +251,26 @@ fn an_image_larger_than_the_quota_can_still_be_pulled() {
     for quota in ["300KiB", "100B"] {
         image.pull(&site.serve(&["--max-size", quota]), INSTALLER, "v1");
     }
+}
+
+#[test]
+fn in_an_outage_the_search_for_a_signature_reaches_the_one_that_is_stored() {
+    let (site, image, signature) = (Site::new(), Image::with_layers_of(1, KIB), Image::with_layers_of(2, KIB));
+    let tag = image.digest.replace(':', "-");
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
+    site.factory.publish(INSTALLER, &format!("{tag}.sig"), &signature);
+    site.run(&["seed", &manifest(INSTALLER, "v1.13.6")]).succeeds();
+    site.factory.go_down();
+    let cache = site.serve(&[]);
+    let began = Instant::now();
+    // Talos goes on to the next place only after a 404.
+    cache.get(&format!("/v2/{INSTALLER}/referrers/{}", image.digest)).assert_oci_error(404);
+    cache.get(&manifest(INSTALLER, &tag)).assert_oci_error(404);
+    assert!(began.elapsed().as_secs() < 14, "waited out upstream's failures");
+    signature.pull(&cache, INSTALLER, &format!("{tag}.sig"));
+    cache.stop();
+
+    // With no signature stored, a 404 would claim that the image has none.
+    let unknown = format!("/v2/{INSTALLER}/referrers/{}", Image::with_layers_of(3, KIB).digest);
+    site.serve(IMPATIENT).get(&unknown).assert_oci_error(502);
 }

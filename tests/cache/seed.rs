@@ -220,15 +220,18 @@ fn a_disk_is_decoded_even_when_its_view_cannot_fit() {
 }
 
 #[test]
-fn a_servers_seed_that_is_damaged_is_fetched_again() {
+fn a_server_whose_seed_lost_a_layer_fetches_it_before_it_is_ready() {
     let (site, image, tag) = (Site::new(), Image::new(1), format!("/v2/{INSTALLER}/manifests/v1.13.6"));
     site.factory.publish(INSTALLER, "v1.13.6", &image);
+    site.run(&["seed", &tag]).succeeds();
+    let ((path, layer), gate) = (image.layer(INSTALLER), Gate::new());
+    site.shorten(layer);
+    site.factory.on(&path, Answer::ok(layer).after(&gate));
     let cache = site.serve(&["--seed", &tag]);
+    gate.await_arrivals(1);
+    cache.get("/readyz").assert_status(503);
+    gate.open();
     cache.await_ready();
-    let (path, layer) = image.layer(INSTALLER);
-    site.flip_a_bit_of(layer);
-    site.run(&["verify"]).fails(1);
-    eventually("the layer to come back", || site.factory.fetches(&path) == 2 && site.blob(layer).exists());
-    cache.await_ready();
-    site.run(&["seed", "--dry-run", "--offline", &tag]).succeeds();
+    site.factory.go_down();
+    image.pull(&cache, INSTALLER, "v1.13.6");
 }
