@@ -17,7 +17,7 @@ pub(crate) fn schematic_id(given: &str) -> Result<Cow<'_, str>, NameError> {
 
 pub(crate) fn version(given: &str) -> Result<Cow<'_, str>, NameError> {
     let bare = given.strip_prefix('v').unwrap_or(given);
-    if given.len() > LONGEST_VERSION || semver::Version::parse(bare).is_err() {
+    if bare.len() > LONGEST_VERSION || semver::Version::parse(bare).is_err() {
         return Err(NameError::malformed("version", given, "a Talos version such as v1.13.6"));
     }
     Ok(if bare.len() == given.len() { format!("v{bare}").into() } else { given.into() })
@@ -25,7 +25,8 @@ pub(crate) fn version(given: &str) -> Result<Cow<'_, str>, NameError> {
 
 /// Checks the shape only: the factory gains platforms with every release.
 pub(crate) fn file_name(given: &str) -> Result<Cow<'_, str>, NameError> {
-    let well_formed = given.len() <= LONGEST_NAME
+    let name = with_talos_architecture(given);
+    let well_formed = name.len() <= LONGEST_NAME
         && given.starts_with(|c: char| c.is_ascii_alphanumeric())
         && given.ends_with(|c: char| c.is_ascii_alphanumeric())
         && given.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_'))
@@ -33,14 +34,20 @@ pub(crate) fn file_name(given: &str) -> Result<Cow<'_, str>, NameError> {
     if !well_formed {
         return Err(NameError::malformed("asset name", given, "a file name such as metal-amd64.raw.xz"));
     }
+    Ok(name)
+}
+
+/// iPXE has its own names for amd64.
+fn with_talos_architecture(given: &str) -> Cow<'_, str> {
+    let mut name = Cow::from(given);
     for ipxe_spelling in ["-x86_64", "-i386"] {
-        if let Some((before, after)) = given.split_once(ipxe_spelling)
-            && (after.is_empty() || after.starts_with(['.', '-']))
-        {
-            return Ok(format!("{before}-amd64{after}").into());
+        let ends_a_word = |end: usize| matches!(name.as_bytes().get(end), None | Some(b'.' | b'-'));
+        let starts = name.rmatch_indices(ipxe_spelling).map(|(start, _)| start);
+        for start in starts.filter(|start| ends_a_word(start + ipxe_spelling.len())).collect::<Vec<_>>() {
+            name.to_mut().replace_range(start..start + ipxe_spelling.len(), "-amd64");
         }
     }
-    Ok(given.into())
+    name
 }
 
 /// The factory's `Content-Type` for a file.

@@ -132,10 +132,10 @@ impl Key {
         self.name.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The same asset under a name that has `suffix` in place of `old_suffix`.
+    /// The same asset under a name that has `suffix` in place of `old_suffix`, if that is a valid name.
     pub(crate) fn with_suffix(&self, old_suffix: &str, suffix: &str) -> Option<Self> {
         let stem = self.name.strip_suffix(old_suffix).filter(|_| self.kind == Kind::Asset)?;
-        Some(Self::new(Kind::Asset, &[stem, suffix]))
+        Some(Self::new(Kind::Asset, &[stem, suffix])).filter(|key| asset::file_name(key.last_segment()).is_ok())
     }
 
     /// Whether it is a `.raw.xz`, the one format that is decoded and has views.

@@ -64,20 +64,26 @@ impl Target {
             ["metrics"] => Endpoint::Metrics,
             ["v2"] => Endpoint::RegistryPing,
             ["schematics"] => Endpoint::Schematics,
-            _ => return key_of(segments, namespace).map(|key| Self::of(key, under_zstd)),
+            _ => return key_of(segments, namespace).and_then(|key| Self::of(key, under_zstd)),
         };
         Ok(Self::Endpoint(endpoint))
     }
 
-    fn of(key: Key, under_zstd: bool) -> Self {
+    fn of(key: Key, under_zstd: bool) -> Result<Self, NameError> {
         if key.kind() != Kind::Asset {
-            return Self::Object(key);
+            return Ok(Self::Object(key));
         }
-        let summed = [(".sha256", Algorithm::Sha256), (".sha512", Algorithm::Sha512)]
-            .into_iter()
-            .find_map(|(suffix, algorithm)| Some((key.with_suffix(suffix, "")?, Some(algorithm))));
-        let (key, checksum) = summed.unwrap_or((key, None));
-        Self::Asset(AssetRequest { key, under_zstd, checksum })
+        let summed = |key: &Key| {
+            [(".sha256", Algorithm::Sha256), (".sha512", Algorithm::Sha512)]
+                .into_iter()
+                .find_map(|(suffix, algorithm)| Some((key.with_suffix(suffix, "")?, Some(algorithm))))
+        };
+        let (key, checksum) = summed(&key).unwrap_or((key, None));
+        // It would be stored under a name that asks for something else.
+        if checksum.is_some() && summed(&key).is_some() {
+            return Err(NameError::Unknown(format!("{key} is a checksum, and has none of its own")));
+        }
+        Ok(Self::Asset(AssetRequest { key, under_zstd, checksum }))
     }
 
     /// Whether the clients of `path` expect a registry's errors, even if it does not parse.
@@ -148,6 +154,31 @@ mod tests {
             Target::Object(key) => Some(key),
             Target::Endpoint(_) => None,
         }
+    }
+
+    /// The journal holds names as text, so a key that reads back otherwise is lost at the next start.
+    #[test]
+    fn a_name_that_parsing_changes_still_reads_back() {
+        let build = format!("/image/{}/v1.2.3", "a".repeat(64));
+        for path in [
+            format!("{build}/a-x86_64-x86_64-i386.iso"),
+            format!("{build}/a-.sha256"),
+            format!("{build}/{}-i386", "a".repeat(194)),
+            format!("/talosctl/1.2.3-{}", "a".repeat(94)),
+            format!("/v2/docker.io/{}/tags/list", "a".repeat(247)),
+        ] {
+            let parsed = key(&path).expect(&path);
+            assert_eq!(parsed.as_str().parse().as_ref(), Ok(&parsed));
+        }
+        for path in [
+            format!("{build}/a.sha512.sha256"),
+            format!("{build}/{}-i386", "a".repeat(195)),
+            format!("/v2/docker.io/{}/tags/list", "a".repeat(248)),
+        ] {
+            assert_eq!(key(&path), None);
+        }
+        let longest = key(&format!("{build}/{}.raw", "a".repeat(196))).expect("a name of 200 bytes");
+        assert_eq!(longest.with_suffix(".raw", ".raw.xz"), None);
     }
 
     proptest! {

@@ -23,15 +23,16 @@ impl Repository {
             (None, _) => (None, path),
         };
         let registry = registry.filter(|registry| registry != FACTORY_HOST);
-        if name.len() > 255 || !name.split('/').all(is_component) {
+        let official = registry.as_deref() == Some("docker.io") && !name.contains('/');
+        let prefix = if official { "library/" } else { "" };
+        if prefix.len() + name.len() > 255 || !name.split('/').all(is_component) {
             return Err(NameError::malformed("repository name", name, "lower-case words such as siderolabs/kubelet"));
         }
         // Its stored name would read as another registry's.
         if registry.is_none() && name.split('/').next().is_some_and(is_host) {
             return Err(NameError::Unknown(format!("the factory has no repository {}", text::quoted(name))));
         }
-        let official = registry.as_deref() == Some("docker.io") && !name.contains('/');
-        Ok(Self { registry, name: if official { format!("library/{name}") } else { name.to_owned() } })
+        Ok(Self { registry, name: [prefix, name].concat() })
     }
 }
 
