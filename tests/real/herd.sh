@@ -12,7 +12,7 @@ original=$work/factory$asset
 truncate --size 4246M "$work/disk"
 noise 1 100 | dd of="$work/disk" bs=1M conv=notrunc status=none
 noise 2 100 | dd of="$work/disk" bs=1M seek=4050 conv=notrunc status=none
-pack <"$work/disk" | publish "$asset"
+python3 tests/real/support/pack_quickly.py <"$work/disk" | publish "$asset"
 
 check_the_herd() {
     local peak
