@@ -40,7 +40,10 @@ nbdkit_into_qemu_img() {
     identical "$out" "$work/disk" "the disk read through nbdkit"
 }
 
-qemu_img_from_raw() { check_qemu_img; }
+# Repeated, since QEMU 7.2 hangs on some runs against a server that does not pace its last range.
+qemu_img_from_raw() {
+    for _ in {1..10}; do check_qemu_img; done
+}
 
 zstd_view() {
     # The zstd program also unpacks xz, so its success alone would prove little.

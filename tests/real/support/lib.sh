@@ -80,10 +80,10 @@ probe() {
     identical "$work/byte" <(head --bytes 1 "$2") "the probe's byte"
 }
 
-# small_disk SEED: 40 MiB, with data at both ends and zeros between.
+# small_disk SEED: 64 MiB, with data at both ends and zeros between.
 small_disk() {
     noise "$1" 4
-    head --bytes 32M /dev/zero
+    head --bytes 56M /dev/zero
     noise "$(($1 + 1000))" 4
 }
 
@@ -96,9 +96,8 @@ publish_disk() {
     pack <"$work/disk" | publish "$asset"
 }
 
-# One request at a time: with more, QEMU 7.2's HTTP driver often hangs, whatever the server.
 check_qemu_img() {
-    timeout 120 qemu-img convert -m 1 -f raw -O raw "$cache${asset%.xz}" "$work/converted"
+    timeout 60 qemu-img convert -f raw -O raw "$cache${asset%.xz}" "$work/converted" || fail "qemu-img failed or hung"
     identical "$work/converted" "$work/disk" "the disk read by qemu-img"
     rm "$work/converted"
 }
