@@ -153,7 +153,8 @@ impl Layout {
         }
         fs_err::create_dir(path)?;
         self.hand_over(path, 0o2777)?;
-        sync_directory(parent)
+        // Every start restores what is missing under `image/`.
+        if path.starts_with(self.tree()) { Ok(()) } else { sync_directory(parent) }
     }
 
     /// Gives `path` new content, all or nothing, and returns the open file.

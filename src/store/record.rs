@@ -81,6 +81,8 @@ pub(crate) struct Entry {
     last_used: AtomicU64,
     use_is_unrecorded: AtomicBool,
     confirmed: AtomicU64,
+    /// Of its blob, or zero. It spares the start a second look at each file.
+    pub(super) inode: AtomicU64,
     pub(super) open_blob: RwLock<Option<Arc<Blob>>>,
 }
 
@@ -90,6 +92,7 @@ impl Entry {
             last_used: record.used.into(),
             use_is_unrecorded: false.into(),
             confirmed: record.stored.into(),
+            inode: 0.into(),
             open_blob: RwLock::default(),
             record,
         })
@@ -109,6 +112,10 @@ impl Entry {
     pub(super) fn mark_used(&self) -> bool {
         self.last_used.store(now(), Ordering::Relaxed);
         !self.use_is_unrecorded.load(Ordering::Relaxed) && !self.use_is_unrecorded.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn inode_at_start(&self) -> Option<u64> {
+        Some(self.inode.load(Ordering::Relaxed)).filter(|inode| *inode != 0)
     }
 
     pub(super) fn take_use(&self) -> u64 {

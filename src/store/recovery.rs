@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -73,20 +74,28 @@ impl Store {
     /// Sweeps blobs that have no name, and drops names that have no whole blob.
     fn match_blobs_to_names(&self, names_may_be_lost: bool) -> io::Result<()> {
         let mut edit = self.edit();
-        let mut sizes = HashMap::new();
+        let mut files = HashMap::with_capacity(edit.ledger.entries().len());
         for file in fs_err::read_dir(self.layout.blobs())? {
             let file = file?;
             let Some(digest) = file.file_name().to_str().and_then(Digest::from_hex) else { continue };
             match edit.blob_size(digest) {
-                Some(_) => drop(sizes.insert(digest, file.metadata()?.len())),
+                Some(_) => {
+                    let metadata = file.metadata()?;
+                    files.insert(digest, (metadata.len(), metadata.ino()));
+                }
                 None if names_may_be_lost => drop(self.layout.set_aside(&file.path(), &digest.hex())),
                 None => drop(std::fs::remove_file(file.path())),
             }
         }
-        let broken = edit.ledger.entries().filter(|entry| sizes.get(&entry.digest) != Some(&entry.size));
-        let broken: Vec<Arc<Entry>> = broken.cloned().collect();
+        let mut broken = Vec::new();
+        for entry in edit.ledger.entries() {
+            match files.get(&entry.digest) {
+                Some((size, inode)) if *size == entry.size => entry.inode.store(*inode, Ordering::Relaxed),
+                _ => broken.push(Arc::clone(entry)),
+            }
+        }
         for entry in &broken {
-            let fault = if sizes.contains_key(&entry.digest) { "of the wrong length" } else { "missing" };
+            let fault = if files.contains_key(&entry.digest) { "of the wrong length" } else { "missing" };
             tracing::warn!("{} is no longer stored: its file is {fault}", entry.name);
             let _ = self.layout.set_aside(&self.layout.blob(entry.digest), &entry.digest.hex());
             self.damaged.fetch_add(1, Ordering::Relaxed);

@@ -1,6 +1,8 @@
 //! `image/S/V/A`: every stored asset as a plain file, for harnesses that look for one with `find`.
 
+use std::collections::HashSet;
 use std::io;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use super::{Entry, Store, layout};
@@ -55,12 +57,13 @@ impl Store {
         // Keeps a commit from being seen half done.
         let ledger = self.ledger.lock();
         let mut strangers = Vec::new();
-        let mut present = std::collections::HashSet::new();
-        for path in files_under(self.layout.tree()) {
+        let mut present = HashSet::with_capacity(ledger.entries().len());
+        for (path, inode) in files_under(self.layout.tree()) {
             let name = path.strip_prefix(self.layout.root()).ok().and_then(Path::to_str);
             let key = name.and_then(|name| name.parse::<Key>().ok());
-            let entry = key.as_ref().filter(|key| self.layout.link(key) == path).and_then(|key| ledger.get(key));
-            if let Some(entry) = entry.filter(|entry| self.is_linked(entry)) {
+            let entry =
+                key.as_ref().filter(|key| key.as_str().strip_prefix('/') == name).and_then(|key| ledger.get(key));
+            if let Some(entry) = entry.filter(|entry| entry.inode_at_start() == Some(inode) || self.is_linked(entry)) {
                 present.insert(&entry.name);
             } else if path.is_symlink() {
                 // Never adopted, since it could lead to any file that this user may read.
@@ -87,16 +90,20 @@ impl Store {
     }
 }
 
-fn files_under(root: PathBuf) -> Vec<PathBuf> {
-    let (mut pending, mut files) = (vec![root], Vec::new());
-    while let Some(directory) = pending.pop() {
-        for item in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+/// Each with its inode, which the listing gives for free.
+fn files_under(root: PathBuf) -> impl Iterator<Item = (PathBuf, u64)> {
+    let mut listings = std::fs::read_dir(root).into_iter().collect::<Vec<_>>();
+    std::iter::from_fn(move || {
+        loop {
+            let Some(Ok(item)) = listings.last_mut()?.next() else {
+                listings.pop();
+                continue;
+            };
             match item.file_type() {
-                Ok(kind) if kind.is_dir() => pending.push(item.path()),
-                Ok(kind) if kind.is_file() || (kind.is_symlink() && !item.path().is_dir()) => files.push(item.path()),
+                Ok(kind) if kind.is_dir() => listings.extend(std::fs::read_dir(item.path())),
+                Ok(kind) if kind.is_file() || kind.is_symlink() => return Some((item.path(), item.ino())),
                 _ => {}
             }
         }
-    }
-    files
+    })
 }
