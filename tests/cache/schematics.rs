@@ -50,13 +50,12 @@ fn a_schematic_that_means_something_else_is_not_taken_for_a_known_one() {
 }
 
 #[test]
-fn upstreams_verdict_passes_through_and_its_ids_are_checked() {
+fn upstreams_verdict_passes_through_and_is_not_stored() {
     let site = Site::new();
     let cache = site.serve(IMPATIENT);
     site.factory.on("/schematics", Answer::status(400).body("field colour not found\n").typed("text/plain"));
     cache.post("/schematics", "colour: blue").assert_error(400, "colour");
-    site.factory.offer(&format!("/schematics/{SCHEMATIC}"), VANILLA);
-    cache.get(&format!("/schematics/{SCHEMATIC}")).assert_error(502, "");
+    cache.get(&format!("/schematics/{SCHEMATIC}")).assert_error(404, "");
     site.assert_holds_nothing();
 }
 
