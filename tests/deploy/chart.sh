@@ -64,6 +64,7 @@ check_replicas() {
 check_guarded() {
     same "$(status_of "$cache$asset") $(status_of "$ops/metrics")" "401 401" "answers without a password"
     serves_the_seed --user worker:sesame --cacert "$work/tls.crt" "https://127.0.0.1:8443$asset"
+    serves_the_seed --user worker:sesame "$cache$previous_asset"
     same "$(quota --user worker:sesame "$ops/metrics")" 1024 "MiB of quota from config.max_size"
     same "$(rendered NetworkPolicy '[.spec.egress[].ports[].port] | tojson' | uniq)" '[8080,8443]' "the importers' ports"
     notes_match_client_config --url http://images.lan --registry ghcr.io
@@ -127,6 +128,15 @@ make_bundles() {
     chmod a+r "$bundles"/*
 }
 
+# The previous server ran as root. The kubelet opens a claim's files to fsGroup, but they stay root's.
+make_previous_claim() {
+    local claim=$work/pods/claims/previous
+    install -D "$work/factory$asset" "$claim$previous_asset"
+    mkdir "$claim/lost+found"
+    chgrp -R 5678 "$claim"
+    chmod -R g+rwX "$claim"
+}
+
 check_an_unseeded_pod_is_alive_but_not_ready() {
     local release=(cache deploy/chart --set "config.upstream={$factory},seed={${asset/v1.13.6/v9.9.9}}")
     helm install "${release[@]}" >/dev/null
@@ -141,12 +151,14 @@ check_an_unseeded_pod_is_alive_but_not_ready() {
 }
 
 bundles=$work/pods/claims/bundles
+previous_asset=${asset/v1.13.6/v1.12.0}
 vanilla=376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba
 start_cluster
 furnish_cluster >"$work/furnish.log"
 start_factory < <(noise 1 2)
 ln -s "$schematic" "$work/factory/image/$vanilla"
 make_bundles >"$work/bundles.log" 2>&1
+make_previous_claim
 touch "$work/pods/hosts"
 
 admit deploy/manifests.yaml >/dev/null
