@@ -162,23 +162,19 @@ impl Cache {
         Ok(())
     }
 
+    /// The answer if it can be had at once: stored, fresh and already open.
+    pub(crate) fn hit(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
+        self.admit(key, caller)?;
+        let fresh = self.store.get(key).filter(|entry| !self.wants_refresh(entry, caller));
+        Ok(fresh.and_then(|entry| {
+            let blob = Store::reuse(&entry)?;
+            self.store.touch(&entry);
+            Some(Served::complete(Complete::stored(entry, blob), Outcome::Hit))
+        }))
+    }
+
     pub(crate) async fn get(self: &Arc<Self>, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
         self.admit(key, caller)?;
-        match self.hit(key, caller) {
-            Some(served) => Ok(served),
-            // Boxed, so that a hit does not pay for the size of this future.
-            None => Box::pin(self.get_slowly(key, caller, need)).await,
-        }
-    }
-
-    fn hit(&self, key: &Key, caller: &Caller) -> Option<Served> {
-        let entry = self.store.get(key).filter(|entry| !self.wants_refresh(entry, caller))?;
-        let blob = Store::reuse(&entry)?;
-        self.store.touch(&entry);
-        Some(Served::complete(Complete::stored(entry, blob), Outcome::Hit))
-    }
-
-    async fn get_slowly(self: &Arc<Self>, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
         let arrived = Instant::now();
         if key.kind() == Kind::Asset && self.store.get(key).is_none() {
             // The file may be there already, waiting for its turn.

@@ -40,7 +40,7 @@ pub(crate) struct Complete {
     pub(super) content: Content,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Identity {
     Digest(Digest),
     /// The disk inside the xz file with this digest. Its own would take a pass over all of it.

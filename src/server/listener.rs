@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::handler::Handler;
+use axum::response::Response;
 use http::HeaderValue;
 use http::header::X_CONTENT_TYPE_OPTIONS;
 use hyper::server::conn::http1;
@@ -14,12 +15,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tower_http::catch_panic::CatchPanic;
 use tower_http::set_header::SetResponseHeader;
 use tower_service::Service;
 
+use super::memo::Memo;
+use super::respond::Validators;
 use super::socket::{Outlet, Socket, Transport};
 use super::{Server, routes};
+use crate::cache::Identity;
 use crate::telemetry::Client;
 
 const LARGEST_HEAD: usize = 32 << 10;
@@ -43,6 +46,9 @@ pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) local: Option<SocketAddr>,
     pub(super) outlet: Arc<Outlet>,
+    pub(super) last_path: Memo<String, Arc<routes::Parsed>>,
+    pub(super) last_disposition: Memo<String, Option<HeaderValue>>,
+    pub(super) last_validators: Memo<(Identity, Option<SystemTime>), Validators>,
 }
 
 pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), String> {
@@ -157,12 +163,23 @@ async fn serve(
         },
     };
     let socket = Socket::new(transport);
-    let connection = Arc::new(Connection { server, port, client: peer.ip().into(), local, outlet: socket.outlet() });
+    let connection = Arc::new(Connection {
+        server,
+        port,
+        client: peer.ip().into(),
+        local,
+        outlet: socket.outlet(),
+        last_path: Memo::default(),
+        last_disposition: Memo::default(),
+        last_validators: Memo::default(),
+    });
 
     let service = service_fn(move |request| {
         let handler = routes::answer.with_state(Arc::clone(&connection));
-        let nosniff = HeaderValue::from_static("nosniff");
-        CatchPanic::new(SetResponseHeader::overriding(handler, X_CONTENT_TYPE_OPTIONS, nosniff)).call(request)
+        // An error may quote a client's text, which no browser must take for a page.
+        let nosniff =
+            |response: &Response| (!response.status().is_success()).then_some(HeaderValue::from_static("nosniff"));
+        SetResponseHeader::overriding(handler, X_CONTENT_TYPE_OPTIONS, nosniff).call(request)
     });
     let mut http = std::pin::pin!(
         http1::Builder::new()

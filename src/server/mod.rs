@@ -5,6 +5,7 @@ mod body;
 mod decision;
 mod error;
 mod listener;
+mod memo;
 mod pacing;
 mod respond;
 mod routes;

@@ -1,7 +1,7 @@
 //! An object as a response: its headers, the part that was asked for, and the record of its transfer.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use axum::response::Response;
@@ -12,7 +12,9 @@ use super::body::ObjectBody;
 use super::decision::{Decision, Facts, asks_for_range, decide};
 use super::error::Refusal;
 use super::routes::{Exchange, Reply};
-use crate::cache::{Identity, Need, Object, Served};
+use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
+use crate::model::Key;
+use crate::telemetry::ByteRange;
 
 /// Room for all that an asset's answer has, so that the map is allocated once.
 const USUAL_HEADERS: usize = 12;
@@ -29,10 +31,16 @@ pub(super) fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
 }
 
 impl Exchange<'_> {
-    /// Without a length, an HTTP/1.0 client could not tell a cut from the end.
-    pub(super) fn need(&self) -> Need {
+    /// Gets `key` as far as this request needs it.
+    pub(super) async fn get(&self, key: &Key, caller: &Caller) -> Result<Served, CacheError> {
+        if let Some(served) = self.cache().hit(key, caller)? {
+            return Ok(served);
+        }
         let plain_get = self.head.method == Method::GET && !asks_for_range(&self.head.headers);
-        if plain_get && self.head.version != Version::HTTP_10 { Need::Stream } else { Need::Length }
+        // Without a length, an HTTP/1.0 client could not tell a cut from the end.
+        let need = if plain_get && self.head.version != Version::HTTP_10 { Need::Stream } else { Need::Length };
+        // Boxed, so that a hit does not pay for the size of this future.
+        Box::pin(self.cache().get(key, caller, need)).await
     }
 
     /// Sends a small answer, which gets no `transfer-finished` line.
@@ -47,7 +55,7 @@ impl Exchange<'_> {
     async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Reply, Refusal> {
         let Served { mut object, outcome, mut upstream_wait } = served;
         let (size, is_get) = (object.size(), self.head.method == Method::GET);
-        let modified = add_validators(&mut headers, &object);
+        let modified = self.add_validators(&mut headers, &object);
         let etag = headers.get(header::ETAG).and_then(|etag| etag.to_str().ok());
         let (status, range) = match decide(&self.head.headers, is_get, &Facts { size, etag, modified }) {
             Decision::Whole => (StatusCode::OK, None),
@@ -77,7 +85,7 @@ impl Exchange<'_> {
             headers.insert(header::CONTENT_LENGTH, length.into());
         }
         if let Some(range) = range {
-            set(&mut headers, header::CONTENT_RANGE, format!("bytes {range}"));
+            set(&mut headers, header::CONTENT_RANGE, content_range(range));
         }
 
         let mut body = Body::empty();
@@ -100,23 +108,39 @@ impl Exchange<'_> {
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         Ok(Reply { response, outcome: Some(outcome) })
     }
+
+    /// Returns the time of the last change.
+    fn add_validators(&self, headers: &mut HeaderMap, object: &Object) -> Option<SystemTime> {
+        const REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");
+        let Object::Complete(complete) = object else { return None };
+        let (identity, modified) = (complete.identity, complete.modified());
+        let values = self.connection.last_validators.get(&(identity, modified), || validators(identity, modified));
+        for (name, value) in [header::ETAG, REPR_DIGEST, header::LAST_MODIFIED].into_iter().zip(values) {
+            if let Some(value) = value {
+                headers.insert(name, value);
+            }
+        }
+        if let Some(media_type) = &complete.media_type {
+            set(headers, header::CONTENT_TYPE, media_type.to_string());
+        }
+        modified
+    }
 }
 
-/// Returns the time of the last change.
-fn add_validators(headers: &mut HeaderMap, object: &Object) -> Option<std::time::SystemTime> {
-    const REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");
-    let Object::Complete(complete) = object else { return None };
-    match complete.identity {
-        Identity::Digest(digest) => {
-            set(headers, header::ETAG, ["\"sha256:", &digest.hex(), "\""].concat());
-            set(headers, REPR_DIGEST, digest.to_repr_digest());
-        }
-        Identity::DiskIn(source) => set(headers, header::ETAG, ["\"raw-of-sha256:", &source.hex(), "\""].concat()),
-    }
-    if let Some(media_type) = &complete.media_type {
-        set(headers, header::CONTENT_TYPE, media_type.to_string());
-    }
-    let modified = complete.modified()?;
-    set(headers, header::LAST_MODIFIED, httpdate::fmt_http_date(modified));
-    Some(modified)
+fn content_range(range: ByteRange) -> String {
+    let mut value = String::with_capacity(48);
+    value.push_str("bytes ");
+    range.push_to(&mut value);
+    value
+}
+
+/// The values of `ETag`, `Repr-Digest` and `Last-Modified`.
+pub(super) type Validators = [Option<HeaderValue>; 3];
+
+fn validators(identity: Identity, modified: Option<SystemTime>) -> Validators {
+    let (etag, repr_digest) = match identity {
+        Identity::Digest(digest) => (format!("\"{digest}\""), Some(digest.to_repr_digest())),
+        Identity::DiskIn(source) => (format!("\"raw-of-{source}\""), None),
+    };
+    [Some(etag), repr_digest, modified.map(httpdate::fmt_http_date)].map(|value| value?.try_into().ok())
 }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::sys;
 /// Leaves nearly all descriptors to clients.
 const MOST_KEPT_OPEN: usize = 128;
 const KEPT_OPEN_FOR: Duration = Duration::from_secs(2);
+/// In a burst of hits, one look at the file's length serves for many. A read past a cut still fails.
+const RECHECK_MICROS: u64 = 250;
 const SCAN_STEP: usize = 256 << 10;
 
 /// An open file that any number of readers share, by position.
@@ -25,11 +27,20 @@ pub(crate) struct Blob {
     file: Arc<File>,
     longest: u64,
     mapping: OnceLock<Option<Bytes>>,
+    opened: Instant,
+    /// When its length was last confirmed, in microseconds since then.
+    checked: AtomicU64,
 }
 
 impl Blob {
     pub(super) fn new(file: File, longest: u64) -> Arc<Self> {
-        Arc::new(Self { file: Arc::new(file), longest, mapping: OnceLock::new() })
+        Arc::new(Self {
+            file: Arc::new(file),
+            longest,
+            mapping: OnceLock::new(),
+            opened: Instant::now(),
+            checked: 0.into(),
+        })
     }
 
     pub(crate) fn file(&self) -> &Arc<File> {
@@ -71,7 +82,12 @@ impl Store {
     /// The blob of a busy entry, without touching the disk.
     pub(crate) fn reuse(entry: &Entry) -> Option<Arc<Blob>> {
         let blob = entry.open_blob.read().clone()?;
-        blob.file.metadata().is_ok_and(|metadata| metadata.len() == entry.size && metadata.nlink() > 0).then_some(blob)
+        let now = u64::try_from(blob.opened.elapsed().as_micros()).ok()?;
+        if now.saturating_sub(blob.checked.load(Ordering::Relaxed)) > RECHECK_MICROS {
+            blob.file.metadata().ok().filter(|metadata| metadata.len() == entry.size && metadata.nlink() > 0)?;
+            blob.checked.store(now, Ordering::Relaxed);
+        }
+        Some(blob)
     }
 
     /// Opens an entry's blob, and keeps it open for [`Self::reuse`].

@@ -150,12 +150,7 @@ fn push_bare(line: &mut String, value: Value<'_>, unknown: &str) {
             line.extend(['.', digit(millis / 100), digit(millis / 10), digit(millis)]);
         }
         Value::Range(None) => line.push_str("full"),
-        Value::Range(Some(range)) => {
-            for (before, number) in [("", range.first), ("-", range.last), ("/", range.size)] {
-                line.push_str(before);
-                push_number(line, number);
-            }
-        }
+        Value::Range(Some(range)) => range.push_to(line),
         Value::Id(id) => line.extend(id.digits().map(char::from)),
     }
 }

@@ -91,7 +91,7 @@ pub(crate) struct Visit {
     pub(crate) client: Client,
     pub(crate) method: http::Method,
     /// From [`loggable_path`].
-    pub(crate) path: String,
+    pub(crate) path: Arc<str>,
     pub(crate) version: http::Version,
     pub(crate) id: RequestId,
     pub(crate) arrived: Instant,

@@ -1,6 +1,5 @@
 //! One response body, and where its time went.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,9 +17,12 @@ pub(crate) struct ByteRange {
     pub(crate) size: u64,
 }
 
-impl fmt::Display for ByteRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}/{}", self.first, self.last, self.size)
+impl ByteRange {
+    /// Appends `FIRST-LAST/SIZE`.
+    pub(crate) fn push_to(self, text: &mut String) {
+        for (before, number) in [("", self.first), ("-", self.last), ("/", self.size)] {
+            text.extend([before, itoa::Buffer::new().format(number)]);
+        }
     }
 }
 
@@ -193,11 +195,16 @@ impl Progress {
 
 impl Request {
     pub(super) fn view(&self, progress: &Progress, status: &'static str) -> TransferView {
+        let mut range = String::new();
+        match self.range {
+            Some(part) => part.push_to(&mut range),
+            None => range.push_str("full"),
+        }
         TransferView {
             id: self.visit.id.to_string(),
             client: self.visit.client.0.to_string(),
-            path: self.visit.path.clone(),
-            range: self.range.map_or_else(|| "full".to_owned(), |range| range.to_string()),
+            path: self.visit.path.to_string(),
+            range,
             status,
             cache: self.outcome.as_str(),
             requested: progress.requested,

@@ -8,7 +8,7 @@ use super::{Exchange, Reply};
 use crate::cache::{Complete, Need, Served};
 use crate::model::{Algorithm, AssetRequest, asset};
 use crate::server::error::Refusal;
-use crate::server::respond::{new_headers, set};
+use crate::server::respond::new_headers;
 
 const LONGEST_FILE_NAME: usize = 255;
 
@@ -31,9 +31,8 @@ pub(super) async fn get(exchange: &Exchange<'_>, request: &AssetRequest) -> Resu
     }
     let served = match cache.view_for(request) {
         Some((source, view)) => Box::pin(cache.view(&source, view, &caller)).await?,
-        None => {
-            cache.get(key, &caller, if request.checksum.is_some() { Need::Stored } else { exchange.need() }).await?
-        }
+        None if request.checksum.is_some() => Box::pin(cache.get(key, &caller, Need::Stored)).await?,
+        None => exchange.get(key, &caller).await?,
     };
     if let Some(algorithm) = request.checksum {
         return Box::pin(checksum(exchange, key.last_segment(), served, algorithm)).await;
@@ -57,10 +56,12 @@ pub(super) fn file_headers(exchange: &Exchange<'_>, name: &str) -> HeaderMap {
     let mut headers = new_headers();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(asset::content_type(name)));
     let disposition = match exchange.query("filename") {
-        Some(chosen) => disposition(&chosen),
-        None => ["attachment; filename=\"", name, "\""].concat(),
+        Some(chosen) => disposition(&chosen).try_into().ok(),
+        None => exchange.connection.last_disposition.get(name, || disposition(name).try_into().ok()),
     };
-    set(&mut headers, header::CONTENT_DISPOSITION, disposition);
+    if let Some(disposition) = disposition {
+        headers.insert(header::CONTENT_DISPOSITION, disposition);
+    }
     headers
 }
 

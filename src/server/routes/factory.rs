@@ -30,7 +30,7 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
         return exchange.send_document(Served::complete(list, Outcome::Hit), headers).await;
     }
     let base = links::has_links(key.kind()).then(|| exchange.base_url()).transpose()?;
-    let mut served = cache.get(key, &exchange.caller(), exchange.need()).await?;
+    let mut served = exchange.get(key, &exchange.caller()).await?;
     if key.kind() == Kind::Talosctl {
         return exchange.send_file(served, asset::file_headers(exchange, key.last_segment())).await;
     }

@@ -27,6 +27,8 @@ use crate::model::{Endpoint, Kind, NameError, Target};
 use crate::telemetry::{Outcome, RequestId, Visit, loggable_path};
 use crate::upstream::{LOOP_HEADER, REGISTRY_HEADER};
 
+/// Longer than any key.
+const LONGEST_REMEMBERED_PATH: usize = 1024;
 const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -54,19 +56,39 @@ impl Reply {
     }
 }
 
+/// All that follows from a request's path.
+pub(super) struct Parsed {
+    target: Result<Target, NameError>,
+    logged_path: Arc<str>,
+    route: Option<&'static str>,
+    dialect: Dialect,
+}
+
+impl Parsed {
+    fn new(path: &str, namespace: Option<&str>) -> Arc<Self> {
+        let target = Target::parse(path, namespace);
+        let (route, dialect) = classify(&target, path);
+        Arc::new(Self { target, logged_path: loggable_path(path).into(), route, dialect })
+    }
+}
+
 pub(super) async fn answer(State(connection): State<Arc<Connection>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
+    let (arrived, (head, body)) = (Instant::now(), request.into_parts());
+    let path = head.uri.path();
+    let parsed = match namespace(&head) {
+        None if path.len() <= LONGEST_REMEMBERED_PATH => connection.last_path.get(path, || Parsed::new(path, None)),
+        namespace => Parsed::new(path, namespace.as_deref()),
+    };
+    let Parsed { ref target, route, dialect, .. } = *parsed;
     let visit = Arc::new(Visit {
         client: connection.client.clone(),
         method: head.method.clone(),
-        path: loggable_path(head.uri.path()),
+        path: Arc::clone(&parsed.logged_path),
         version: head.version,
         id: RequestId::random(),
-        arrived: Instant::now(),
+        arrived,
     });
     let exchange = Exchange { connection: &connection, head: &head, visit: &visit };
-    let target = Target::parse(head.uri.path(), exchange.namespace().as_deref());
-    let (route, dialect) = classify(&target, head.uri.path());
 
     let Reply { mut response, outcome } = match exchange.dispatch(target, body).await {
         Ok(reply) => reply,
@@ -113,8 +135,8 @@ fn classify(target: &Result<Target, NameError>, path: &str) -> (Option<&'static 
 }
 
 impl Exchange<'_> {
-    async fn dispatch(&self, target: Result<Target, NameError>, body: Body) -> Result<Reply, Refusal> {
-        let endpoint = if let Ok(Target::Endpoint(endpoint)) = target { Some(endpoint) } else { None };
+    async fn dispatch(&self, target: &Result<Target, NameError>, body: Body) -> Result<Reply, Refusal> {
+        let endpoint = if let Ok(Target::Endpoint(endpoint)) = target { Some(*endpoint) } else { None };
         let admitted = match &self.server().guards.passwords {
             Some(_) if matches!(endpoint, Some(Endpoint::Health | Endpoint::Ready)) => true,
             Some(passwords) => Box::pin(passwords.admit(&self.head.headers)).await,
@@ -131,12 +153,12 @@ impl Exchange<'_> {
 
         // All but the assets are boxed, so that the commonest request does not carry the room for their futures.
         let serves_content = self.connection.port != Port::Operations;
-        match target? {
-            Target::Asset(request) if serves_content => asset::get(self, &request).await,
+        match target.as_ref().map_err(NameError::clone)? {
+            Target::Asset(request) if serves_content => asset::get(self, request).await,
             Target::Object(key) if serves_content && key.kind().is_registry() => {
-                Box::pin(registry::get(self, &key)).await
+                Box::pin(registry::get(self, key)).await
             }
-            Target::Object(key) if serves_content => Box::pin(factory::get(self, &key)).await,
+            Target::Object(key) if serves_content => Box::pin(factory::get(self, key)).await,
             Target::Endpoint(Endpoint::RegistryPing) if serves_content => {
                 Ok(Reply::new(StatusCode::OK, "application/json", "{}"))
             }
@@ -168,13 +190,7 @@ impl Exchange<'_> {
     }
 
     fn query(&self, name: &str) -> Option<Cow<'_, str>> {
-        let mut pairs = url::form_urlencoded::parse(self.head.uri.query()?.as_bytes());
-        pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
-    }
-
-    fn namespace(&self) -> Option<Cow<'_, str>> {
-        const REGISTRY: HeaderName = HeaderName::from_static(REGISTRY_HEADER);
-        self.query("ns").or_else(|| self.head.headers.get(REGISTRY)?.to_str().ok().map(Cow::from))
+        query(self.head, name)
     }
 
     /// Where this client reaches the cache, without a final slash.
@@ -192,4 +208,15 @@ impl Exchange<'_> {
         }
         Ok(format!("{}://{host}", if self.connection.port == Port::Tls { "https" } else { "http" }))
     }
+}
+
+fn query<'a>(head: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
+    let mut pairs = url::form_urlencoded::parse(head.uri.query()?.as_bytes());
+    pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
+}
+
+/// The registry that a request names outside its path.
+fn namespace(head: &Parts) -> Option<Cow<'_, str>> {
+    const REGISTRY: HeaderName = HeaderName::from_static(REGISTRY_HEADER);
+    query(head, "ns").or_else(|| head.headers.get(REGISTRY)?.to_str().ok().map(Cow::from))
 }

@@ -17,7 +17,7 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
     if key.kind() == Kind::Tags {
         return Box::pin(tags(exchange, key)).await;
     }
-    let served = exchange.cache().get(key, &exchange.caller(), exchange.need()).await?;
+    let served = exchange.get(key, &exchange.caller()).await?;
     let mut headers = new_headers();
     if key.kind() == Kind::Blob {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
