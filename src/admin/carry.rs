@@ -36,6 +36,9 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Re
     if name.kind().is_registry() && name.kind() != Kind::Blob {
         return Err("an image is more than one file; bring it with `seed` or `import`".to_owned());
     }
+    if name.with_suffix(".raw", ".raw.xz").is_some_and(|source| cache.store().get(&source).is_some()) {
+        return Err("that name is a view of the stored .raw.xz; remove that first".to_owned());
+    }
     let (mut sealed, digest) = stage_file(cache, file).map_err(|error| error.to_string())?;
     if let Some(expected) = options.sha256.into_iter().chain(name.digest()).find(|expected| *expected != digest) {
         return Err(format!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
@@ -53,10 +56,7 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Re
         Record::provided(name.clone(), digest, sealed.size())
     };
     record.pinned = true;
-    if let Some(stored) = cache.store().entries(|entry| entry.digest == record.digest).first() {
-        // If it is damaged, this sets it aside, and the new copy takes its place.
-        let _ = cache.verify(stored, false, |_| {});
-    }
+    cache.make_way_for(record.digest);
 
     let mut edit = cache.store().edit();
     if !options.replace

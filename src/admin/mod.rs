@@ -52,6 +52,7 @@ pub(crate) struct Seed {
     /// What the command was given, which goes on top of a server's own settings.
     pub(crate) upstream: upstream::Settings,
     pub(crate) give_up_after: Option<Duration>,
+    pub(crate) tag_ttl: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,14 +76,18 @@ pub(crate) async fn execute(
             off_thread(move || Ok(Output::Listed(cache.store().roots().iter().map(Listed::from).collect()))).await
         }
         Command::ListMissed => Ok(Output::Missed(cache.store().missed())),
-        Command::Pin(keys) => names::pin(cache, keys, reporter).await,
-        Command::Unpin(keys) => off_thread(move || names::set_pins(&cache, &keys, false, &reporter)).await,
+        Command::Pin(keys) => names::pin(Arc::clone(&cache), sources(&cache, keys), reporter).await,
+        Command::Unpin(keys) => {
+            off_thread(move || names::set_pins(&cache, &sources(&cache, keys), false, &reporter)).await
+        }
         Command::Remove(keys) => off_thread(move || names::remove(&cache, &keys, &reporter)).await,
         Command::Verify { deep } => off_thread(move || names::verify(&cache, deep, &reporter)).await,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,
         Command::Add { name, options } => carry::add(cache, file()?, name, options, reporter).await,
         Command::Import(options) => carry::import(cache, file()?, options, reporter).await,
-        Command::Export { names, known } => carry::export(cache, file()?, names, known, reporter).await,
+        Command::Export { names, known } => {
+            carry::export(Arc::clone(&cache), file()?, sources(&cache, names), known, reporter).await
+        }
     }
 }
 
@@ -95,14 +100,23 @@ async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<O
     let settings = own.overlaid(seed.upstream);
     let upstreams =
         if settings == *own { None } else { Some(Arc::new(off_thread(move || Upstreams::new(settings)).await?)) };
-    let seeder =
-        Seeder::new(cache, Caller { give_up_after: seed.give_up_after, ..Caller::command(upstreams) }, reporter);
+    let seeder = Seeder::new(
+        cache,
+        Caller { give_up_after: seed.give_up_after, tag_ttl: seed.tag_ttl, ..Caller::command(upstreams) },
+        reporter,
+    );
     if seed.dry_run { seeder.dry_run(&seed.wishes, offline).await } else { seeder.seed(&seed.wishes).await }?;
     Ok(Output::Nothing)
 }
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
     blocking(work).await.map_err(|error| error.to_string())?
+}
+
+/// A plain disk that is not stored itself is a view, and stands for its source.
+fn sources(cache: &Cache, keys: Vec<Key>) -> Vec<Key> {
+    let source = |key: &Key| key.with_suffix(".raw", ".raw.xz").filter(|_| cache.store().get(key).is_none());
+    keys.into_iter().map(|key| source(&key).unwrap_or(key)).collect()
 }
 
 /// Fails naming those of `keys` that are not stored.

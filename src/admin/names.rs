@@ -10,7 +10,7 @@ use crate::cache::{Cache, CacheError};
 use crate::events::Reporter;
 use crate::model::{Digest, Key, Kind};
 use crate::seed::missing_parts;
-use crate::store::Root;
+use crate::store::{Edit, Root};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listed {
@@ -65,9 +65,13 @@ pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result
         }
     }
     let (needed, removed): (Vec<&Key>, Vec<&Key>) = stored.into_iter().partition(|key| edit.get(key).is_some());
+    let wanted_by_scripts: Vec<&Key> = removed.iter().copied().filter(|key| is_in_a_script(&edit, key)).collect();
     edit.commit().map_err(|error| error.to_string())?;
     for key in removed {
         reporter.result(format_args!("removed {key}"));
+    }
+    for key in wanted_by_scripts {
+        reporter.warn(format_args!("a stored PXE script names {key}, and cannot boot offline without it"));
     }
     for key in needed {
         reporter.warn(format_args!("{key} stays, since another stored image needs it; remove that image"));
@@ -79,11 +83,18 @@ pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result
 pub(super) fn set_pins(cache: &Cache, keys: &[Key], pinned: bool, reporter: &Reporter) -> Result<Output, String> {
     let mut edit = cache.store().edit();
     let changed: Vec<&Key> = keys.iter().filter(|key| edit.update(key, |record| record.pinned = pinned)).collect();
+    for key in changed.iter().filter(|key| !pinned && is_in_a_script(&edit, key)) {
+        reporter.warn(format_args!("a stored PXE script names {key}, and any pin on that still covers it"));
+    }
     edit.commit().map_err(|error| error.to_string())?;
     for key in changed {
         reporter.result(format_args!("{} {key}", if pinned { "pinned" } else { "unpinned" }));
     }
     require_stored(cache, keys).map(|()| Output::Nothing)
+}
+
+fn is_in_a_script(edit: &Edit<'_>, key: &Key) -> bool {
+    key.kind() == Kind::Asset && edit.has_parent(key)
 }
 
 pub(super) fn verify(cache: &Cache, deep: bool, reporter: &Reporter) -> Result<Output, String> {

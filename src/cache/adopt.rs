@@ -16,7 +16,7 @@ impl Cache {
             return Err(CacheError::over_object_limit(self.settings.max_object_size));
         }
         let head = blob.read(0, super::object::clamp(size.min(SNIFFED)))?;
-        if let Verdict::Unfit(cause) = sniff(key, &head, size <= SNIFFED) {
+        if let Verdict::Unfit(cause) = sniff(key, &head, size <= SNIFFED, None) {
             return Err(CacheError::Damaged(cause));
         }
         if key.is_disk() { self.decode_fully(blob, size) } else { Ok(()) }

@@ -15,6 +15,8 @@ use crate::store::{Entry, Eviction, Record, StoreError};
 
 /// A list that goes on longer than this is going in circles.
 const MOST_PAGES: usize = 1_000;
+/// Upstream answers for any schematic or referrers list that a client makes up. Each costs memory, but next to no quota.
+const MOST_MADE_UP: usize = 5_000;
 
 impl Cache {
     pub(super) async fn fill_document(self: &Arc<Self>, course: &Course) -> Result<Phase, CacheError> {
@@ -28,7 +30,8 @@ impl Cache {
         }
         let (cache, key) = (Arc::clone(self), course.key.clone());
         blocking(move || {
-            let record = describe(&key, &body, first.media_type.as_deref()).map_err(|cause| {
+            let described = describe(&key, &body, first.media_type.as_deref());
+            let record = cache.check_successor(&key, &body).and(described).map_err(|cause| {
                 CacheError::BadUpstream(format!(
                     "upstream's answer is unusable: {cause}; check --upstream and any proxy"
                 ))
@@ -39,6 +42,21 @@ impl Cache {
             Ok(Phase::Done(Complete { entry: entry.ok().flatten(), ..Complete::in_memory(body, media_type) }))
         })
         .await?
+    }
+
+    /// An error sent with a 200 must not replace a good list or key, so a new answer needs the old one's shape.
+    fn check_successor(&self, key: &Key, body: &[u8]) -> Result<(), String> {
+        let start = |entry: Arc<Entry>| {
+            self.store.open_blob(&entry).ok()?.read(0, super::object::clamp(entry.size.min(16))).ok()
+        };
+        let Some(earlier) = self.store.get(key).and_then(start) else { return Ok(()) };
+        let no_longer_a_list = earlier.starts_with(b"[") && body.trim_ascii_start().starts_with(b"{");
+        let no_longer_pem = earlier.starts_with(b"-----BEGIN") && !body.trim_ascii_end().ends_with(b"-----");
+        if no_longer_a_list || no_longer_pem {
+            Err("it is not the kind of thing that it was".to_owned())
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns the entry that has these bytes now. For a pinned tag that has moved, that is the new manifest's.
@@ -71,6 +89,9 @@ impl Cache {
         }
         let entry = edit.get(&name);
         edit.commit()?;
+        if matches!(name.kind(), Kind::Referrers | Kind::Schematic) {
+            self.store.trim_kind(name.kind(), MOST_MADE_UP)?;
+        }
         self.announce();
         Ok(entry)
     }

@@ -146,6 +146,9 @@ impl Cache {
         {
             return Err(refusal.clone());
         }
+        if caller.client.is_some() {
+            self.queue.admit_flight(table.flying.len())?;
+        }
         let (sender, state) = watch::channel(State::default());
         let flight = Flight { state, started: Instant::now(), via: Arc::new(Mutex::new(caller.via.clone())) };
         table.flying.insert(key.clone(), flight.clone());
@@ -163,9 +166,10 @@ impl Cache {
 impl Pilot {
     async fn fetch(&self, caller: &Caller, purpose: Purpose) -> Result<Phase, CacheError> {
         let cache = &self.cache;
-        let _turn = cache.queue.enter(&caller.client)?.await.map_err(|_| cache.queue.full())?;
+        let turn = Arc::new(Mutex::new(Some(cache.queue.take_turn(&caller.client).await?)));
         let mut course = Course::new(cache, &self.key, caller, Arc::clone(&self.via));
         course.report_to = Some(self.state.clone());
+        course.turn = Arc::downgrade(&turn);
         if purpose == Purpose::Refresh {
             course.ask_origins_once();
         }

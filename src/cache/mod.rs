@@ -84,11 +84,20 @@ pub(crate) struct Caller {
     pub(crate) upstreams: Option<Arc<Upstreams>>,
     /// In place of the setting, for a fill that this caller starts.
     pub(crate) give_up_after: Option<Duration>,
+    /// In place of the setting.
+    pub(crate) tag_ttl: Option<Duration>,
 }
 
 impl Caller {
     pub(crate) fn command(upstreams: Option<Arc<Upstreams>>) -> Self {
-        Self { client: None, id: RequestId::random(), via: Via::default(), upstreams, give_up_after: None }
+        Self {
+            client: None,
+            id: RequestId::random(),
+            via: Via::default(),
+            upstreams,
+            give_up_after: None,
+            tag_ttl: None,
+        }
     }
 }
 
@@ -234,7 +243,11 @@ impl Cache {
         entry.name.kind().is_changeable()
             && !frozen
             && !self.upstreams_for(caller).is_offline()
-            && entry.unconfirmed_for() >= self.settings.tag_ttl
+            && self.is_past_ttl(entry, caller)
+    }
+
+    pub(crate) fn is_past_ttl(&self, entry: &Entry, caller: &Caller) -> bool {
+        entry.unconfirmed_for() >= caller.tag_ttl.unwrap_or(self.settings.tag_ttl)
     }
 
     /// `None` if its blob turns out to be lost.

@@ -37,8 +37,17 @@ impl Queue {
         Arc::new(Self { most_running, state: Mutex::default() })
     }
 
+    pub(super) async fn take_turn(self: &Arc<Self>, owner: &Owner) -> Result<Turn, CacheError> {
+        self.enter(owner)?.await.map_err(|_| self.full())
+    }
+
+    /// Flights that wait between attempts are in no line, so they are bounded here.
+    pub(super) fn admit_flight(&self, flying: usize) -> Result<(), CacheError> {
+        if flying < self.most_running.saturating_add(2 * MOST_WAITING) { Ok(()) } else { Err(self.full()) }
+    }
+
     /// The receiver fails if its place is given to someone with a shorter line.
-    pub(super) fn enter(self: &Arc<Self>, owner: &Owner) -> Result<oneshot::Receiver<Turn>, CacheError> {
+    fn enter(self: &Arc<Self>, owner: &Owner) -> Result<oneshot::Receiver<Turn>, CacheError> {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.state.lock();
         if state.running.values().sum::<usize>() < self.most_running {
@@ -61,8 +70,14 @@ impl Queue {
         Ok(receiver)
     }
 
-    pub(super) fn full(&self) -> CacheError {
+    fn full(&self) -> CacheError {
         CacheError::Busy(format!("{} fills are running (--max-fills) and {MOST_WAITING} are queued", self.most_running))
+    }
+}
+
+impl Turn {
+    pub(super) fn owner(&self) -> &Owner {
+        &self.owner
     }
 }
 
@@ -73,7 +88,9 @@ impl Drop for Turn {
         if let Some(count) = running.remove(&self.owner).filter(|count| *count > 1) {
             running.insert(self.owner.clone(), count - 1);
         }
-        let rank = |owner: &Owner| (owner.is_some(), running.get(owner).copied(), *owner == self.owner);
+        let own_line = lines.iter().position(|(owner, _)| *owner == self.owner).and_then(|at| lines.remove(at));
+        lines.extend(own_line);
+        let rank = |owner: &Owner| (owner.is_some(), running.get(owner).copied());
         let next = (0..lines.len()).min_by_key(|at| rank(&lines[*at].0));
         let Some((owner, mut line)) = next.and_then(|at| lines.remove(at)) else { return };
         let Some(sender) = line.pop_front() else { return };
@@ -84,5 +101,42 @@ impl Drop for Turn {
         drop(state);
         // If nobody takes it, dropping it passes it on.
         let _ = sender.send(Self { queue: Arc::clone(&self.queue), owner });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn client(number: u8) -> Client {
+        std::net::IpAddr::from([192, 0, 2, number]).into()
+    }
+
+    #[test]
+    fn a_seed_goes_first_and_then_the_client_that_has_had_no_turn() {
+        let queue = Queue::new(1);
+        let enter = |owner: Owner| queue.enter(&owner).expect("room in the queue");
+        let mut running = enter(Some(client(1))).try_recv().expect("a free turn");
+        let [greedy, modest, seed] = [Some(client(1)), Some(client(2)), None].map(enter);
+        let mut order = Vec::new();
+        let mut waiting = [("greedy", greedy), ("modest", modest), ("seed", seed)];
+        for _ in 0..waiting.len() {
+            drop(running);
+            let mut turns = waiting.iter_mut().filter_map(|(name, turn)| Some((*name, turn.try_recv().ok()?)));
+            let (name, turn) = turns.next().expect("someone's turn");
+            order.push(name);
+            running = turn;
+        }
+        assert_eq!(order, ["seed", "modest", "greedy"]);
+    }
+
+    #[test]
+    fn a_full_queue_refuses_the_client_that_filled_it_and_no_other() {
+        let queue = Queue::new(1);
+        let places: Vec<_> =
+            (0..=MOST_WAITING).map(|_| queue.enter(&Some(client(1))).expect("room in the queue")).collect();
+        assert!(queue.enter(&Some(client(1))).is_err());
+        assert!(queue.enter(&Some(client(2))).is_ok());
+        drop(places);
     }
 }

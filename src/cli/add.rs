@@ -6,7 +6,7 @@ use super::{Failure, store};
 use crate::admin::Command;
 use crate::bundle::ImportOptions;
 use crate::config::StoreFlags;
-use crate::model::{Digest, parse_reference};
+use crate::model::Digest;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +35,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let name = parse_reference(&args.name).map_err(Failure::usage)?;
+    let name = store::reference(&args.name)?;
     let file = store::open_input(&args.file)?;
     store::refuse_terminal(&file)?;
     let options = ImportOptions { sha256: args.sha256, replace: args.replace };

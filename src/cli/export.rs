@@ -1,8 +1,9 @@
 //! `export`.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -42,6 +43,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let names = store::references(&args.references)?;
     let mut known = std::collections::BTreeSet::new();
     for earlier in &args.since {
+        if same_file(std::fs::metadata(earlier), std::fs::metadata(&args.output)) {
+            return Err(Failure::usage("the delta would replace its own base; give -o another name than --since"));
+        }
         known.extend(
             named_blobs(earlier)
                 .map_err(|cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display())))?,
@@ -54,6 +58,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let destination = Destination::open(path).map_err(unwritable)?;
     store::refuse_terminal(&destination.file)?;
 
+    let stdout = io::stdout().as_fd().try_clone_to_owned().and_then(|stdout| File::from(stdout).metadata());
+    let fills_stdout = same_file(stdout, destination.file.metadata());
+
     let file = destination.file.try_clone().map_err(unwritable)?;
     let Output::Exported { digest, size } = store::run(args.store, Command::Export { names, known }, Some(file))?
     else {
@@ -63,12 +70,16 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     say(format_args!("wrote {}", ByteSize(size)));
     // As `sha256sum` prints it, so that `sha256sum -c` reads it.
     let line = format!("{}  {}", digest.hex(), path.display());
-    if store::is_standard_stream(path) {
+    if fills_stdout {
         say(line);
     } else {
         writeln!(io::stdout(), "{line}")?;
     }
     Ok(())
+}
+
+fn same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
+    a.is_ok_and(|a| b.is_ok_and(|b| (a.dev(), a.ino()) == (b.dev(), b.ino())))
 }
 
 /// A file gets its name only when it is whole, so a failure leaves an earlier bundle as it was.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Failure, say, store};
 use crate::admin::{Command, Seed};
 use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::model::parse_reference;
 use crate::seed::{Wish, parse_list};
 
 const LARGEST_LIST: u64 = 8 << 20;
@@ -39,7 +40,12 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
-    let mut wishes: Vec<Wish> = store::references(&args.references)?.into_iter().map(Wish::of).collect();
+    let mut wishes = Vec::new();
+    for given in &args.references {
+        let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
+        wishes
+            .push(parse_reference(given).map(Wish::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?);
+    }
     for path in &args.file {
         wishes.extend(
             read_list(path)
@@ -52,12 +58,13 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             return Err(Failure::usage("nothing to seed: give a REF, or a list with -f"));
         }
     }
-    if wishes.is_empty() {
-        say("the list is empty, so there is nothing to seed");
-    }
     let give_up_after = args.fetch.give_up_after.or(settings.give_up_after).map(|time| time.0);
+    let tag_ttl = args.fetch.tag_ttl.or(settings.tag_ttl).map(|time| time.0);
     let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
-    let seed = Seed { wishes, dry_run: args.dry_run, upstream: core.upstream.clone(), give_up_after };
+    if wishes.is_empty() {
+        say("warning: the list is empty, so there is nothing to seed or check");
+    }
+    let seed = Seed { wishes, dry_run: args.dry_run, upstream: core.upstream.clone(), give_up_after, tag_ttl };
     store::run_with(core, Command::Seed(seed), None).map(drop)
 }
 
@@ -66,10 +73,17 @@ fn read_list(path: &Path) -> Result<Vec<Wish>, String> {
     let input: Box<dyn Read> = if store::is_standard_stream(path) {
         Box::new(std::io::stdin())
     } else {
-        Box::new(std::fs::File::open(path).map_err(|error| error.to_string())?)
+        Box::new(std::fs::File::open(path).map_err(|error| format!("{error}; check the path"))?)
     };
     if input.take(LARGEST_LIST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > LARGEST_LIST {
         return Err("it is larger than the limit of 8 MiB".to_owned());
     }
-    parse_list(&bytes, path.parent().unwrap_or(Path::new("")))
+    parse_list(&bytes, path.parent().unwrap_or(Path::new(""))).or_else(|cause| {
+        // A configuration file is a list too.
+        let settings = path.is_file().then(|| config::File::load(Some(path)).ok()).flatten();
+        let seeds = settings.map(|mut settings| settings.take_seeds()).transpose()?.filter(|seeds| !seeds.is_empty());
+        seeds
+            .inspect(|_| say("note: -f takes only the seeds of a configuration file; --config takes its settings too"))
+            .ok_or(cause)
+    })
 }

@@ -10,13 +10,16 @@ use super::{Failure, diagnostics};
 use crate::admin::{Command, Output};
 use crate::app;
 use crate::config::{self, Core, FetchFlags, StoreFlags};
-use crate::model::{Digest, Key, parse_reference};
+use crate::model::{Digest, Key, Kind, parse_reference};
 
 /// Runs a command that fetches nothing.
 pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Result<Output, Failure> {
     let settings = config::File::load(flags.config.as_deref()).map_err(Failure::usage)?;
     let mut core = Core::resolve(flags, FetchFlags::default(), &settings).map_err(Failure::usage)?;
     core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
+    if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import(_)) {
+        super::say(format_args!("warning: there was no store at {}; check --data-dir", core.data_dir.display()));
+    }
     run_with(core, command, file)
 }
 
@@ -28,7 +31,16 @@ pub(super) fn run_with(core: Core, command: Command, file: Option<File>) -> Resu
 
 /// Parsed here, and not by clap, which would repeat a refused URL with any password in it.
 pub(super) fn references(given: &[String]) -> Result<Vec<Key>, Failure> {
-    given.iter().map(|reference| parse_reference(reference).map_err(Failure::usage)).collect()
+    given.iter().map(|one| reference(one)).collect()
+}
+
+/// A checksum's name would otherwise stand for its asset, and be added as that, or remove it.
+pub(super) fn reference(given: &str) -> Result<Key, Failure> {
+    let key = parse_reference(given).map_err(Failure::usage)?;
+    if key.kind() == Kind::Asset && [".sha256", ".sha512"].iter().any(|suffix| given.contains(suffix)) {
+        return Err(Failure::usage(format_args!("checksums are computed, not stored; name the asset itself: {key}")));
+    }
+    Ok(key)
 }
 
 /// Takes what `sha256sum` prints, and an OCI digest.

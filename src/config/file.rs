@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::values::{Address, Count, Format, Interval, SchematicId, Size, Time, Timeout};
+use super::values::{Address, Count, Format, Interval, SchematicId, Size, Switch, Time, Timeout};
 use crate::model::{text, yaml};
 use crate::seed::{Item, Wish, one_or_many};
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
@@ -26,7 +26,7 @@ pub(crate) struct File {
     #[serde(deserialize_with = "one_or_many")]
     pub(super) registry: Vec<RegistrySpec>,
     pub(super) registry_auth_file: Option<PathBuf>,
-    pub(super) offline: Option<bool>,
+    pub(super) offline: Option<Switch>,
     #[serde(deserialize_with = "one_or_many")]
     seed: Vec<Item>,
     pub(super) max_size: Option<Size>,
@@ -37,7 +37,7 @@ pub(crate) struct File {
     pub(super) stall_timeout: Option<Timeout>,
     pub(super) build_timeout: Option<Timeout>,
     pub(crate) give_up_after: Option<Time>,
-    pub(super) tag_ttl: Option<Time>,
+    pub(crate) tag_ttl: Option<Time>,
     pub(super) scrub_interval: Option<Interval>,
     pub(super) log_format: Option<Format>,
     pub(super) public_url: Option<BaseUrl>,
@@ -55,14 +55,17 @@ impl File {
     pub(crate) fn load(path: Option<&Path>) -> Result<Self, String> {
         let Some(path) = path else { return Ok(Self::default()) };
         let bytes = std::fs::read(path).map_err(|error| error.to_string());
-        let parsed = bytes.and_then(|bytes| yaml::parse::<Option<Self>>(&text::decode(&bytes)?));
+        let parsed = bytes.and_then(|bytes| yaml::parse_loosely::<Option<Self>>(&text::decode(&bytes)?));
         let file = parsed.map_err(|cause| format!("cannot use the configuration file {}: {cause}", path.display()))?;
         let directory = super::absolute(path.to_owned()).parent().map(Path::to_owned).unwrap_or_default();
         Ok(Self { directory, ..file.unwrap_or_default() })
     }
 
     pub(super) fn locate(&self, path: &Path) -> PathBuf {
-        self.directory.join(path)
+        match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.directory.join(path),
+        }
     }
 
     pub(crate) fn take_seeds(&mut self) -> Result<Vec<Wish>, String> {

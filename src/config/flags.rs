@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
-
-use super::values::{Address, Count, Interval, Size, Time, Timeout};
+use super::values::{Address, Count, Interval, Size, Switch, Time, Timeout};
 use crate::telemetry::LogFormat;
 
 #[derive(clap::Args)]
@@ -55,9 +53,9 @@ pub(crate) struct FetchFlags {
     pub(super) registry_auth_file: Option<PathBuf>,
 
     /// Open no outbound connection, except to --shared-store
-    #[arg(long, env = "TALOS_IMAGE_CACHE_OFFLINE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
-    pub(super) offline: Option<bool>,
+    #[arg(long, env = "TALOS_IMAGE_CACHE_OFFLINE", value_name = "BOOL")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(super) offline: Option<Switch>,
 
     #[arg(long, value_name = "URL", env = "TALOS_IMAGE_CACHE_SHARED_STORE")]
     #[arg(help = "s3://BUCKET/PREFIX, where replicas share finished objects; takes the AWS_* variables")]
@@ -81,7 +79,7 @@ pub(crate) struct FetchFlags {
 
     /// How long tags, referrers, PXE scripts and lists stay fresh [default: 5m]
     #[arg(long, value_name = "TIME", env = "TALOS_IMAGE_CACHE_TAG_TTL")]
-    pub(super) tag_ttl: Option<Time>,
+    pub(crate) tag_ttl: Option<Time>,
 
     /// Fills that run at once; 1,024 more may queue [default: 32]
     #[arg(long, value_name = "N", env = "TALOS_IMAGE_CACHE_MAX_FILLS")]

@@ -59,7 +59,7 @@ impl Core {
             ca_file: path(fetch.upstream_ca_file, file.upstream_ca_file.as_ref()),
             registries: list("--registry", &fetch.registry, &file.registry)?,
             registry_auth_file: path(fetch.registry_auth_file, file.registry_auth_file.as_ref()),
-            offline: fetch.offline.or(file.offline).unwrap_or(false),
+            offline: fetch.offline.or(file.offline).is_some_and(|switch| switch.0),
             shared_store: one("--shared-store", fetch.shared_store.as_deref(), file.shared_store.as_ref())?,
         };
         Ok(Self { data_dir, max_size: store.max_size.or(file.max_size).map(|size| size.0), cache, upstream })
@@ -116,6 +116,10 @@ fn list<T: Clone + std::str::FromStr<Err = String>>(
 ) -> Result<Vec<T>, String> {
     let parsed: Vec<T> =
         given(values).map(str::parse).collect::<Result<_, _>>().map_err(|cause| format!("{flag}: {cause}"))?;
+    if parsed.is_empty() && !values.is_empty() {
+        // Most likely an unset shell variable, and the default would open what was meant to be closed.
+        return Err(format!("{flag} is empty; give it a value, or leave it out"));
+    }
     Ok(if parsed.is_empty() { from_file.to_vec() } else { parsed })
 }
 

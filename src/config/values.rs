@@ -75,6 +75,16 @@ value!(
     "text, legacy or json",
     |given| clap::ValueEnum::from_str(given, true).ok()
 );
+value!(
+    #[derive(Copy)]
+    Switch(bool),
+    "true or false",
+    |given| match given.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+);
 value!(SchematicId(String), "a schematic ID of 64 hex digits", |given| asset::schematic_id(given).ok().map(Into::into));
 
 fn duration(given: &str) -> Option<Duration> {

@@ -42,6 +42,10 @@ impl Kind {
         self.is_document() && !matches!(self, Self::Manifest | Self::Schematic)
     }
 
+    pub(crate) fn is_json(self) -> bool {
+        self.is_document() && !matches!(self, Self::Pxe | Self::Schematic | Self::SigningKey)
+    }
+
     pub(crate) fn is_registry(self) -> bool {
         matches!(self, Self::Tag | Self::Manifest | Self::Blob | Self::Referrers | Self::Tags)
     }

@@ -125,6 +125,8 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
             if name.iter().any(|segment| segment.contains('/')) {
                 return Err(NameError::malformed("path", &whole(), "no encoded slash"));
             }
+            // containerd sends both when its mirror's path names the registry.
+            let namespace = namespace.filter(|namespace| name.len() < 2 || name[0] != *namespace);
             let repository = Repository::parse(namespace, &name.join("/"))?;
             match route {
                 "manifests" if last.contains(':') => Ok(Key::manifest(&repository, last.parse()?)),

@@ -4,6 +4,20 @@ use super::{Key, Kind};
 
 /// An error page shows itself within this many bytes.
 const LOOKAHEAD: usize = 512;
+const ERROR_WORDS: [&str; 12] = [
+    "error",
+    "not found",
+    "denied",
+    "forbidden",
+    "unauthorized",
+    "unavailable",
+    "gateway",
+    "timeout",
+    "too many",
+    "sign in",
+    "log in",
+    "</",
+];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -12,8 +26,8 @@ pub(crate) enum Verdict {
     Unfit(String),
 }
 
-/// `head` is the start of the body, and all of it if `whole`.
-pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool) -> Verdict {
+/// `head` is the start of the body, and all of it if `whole`. `media_type` is what upstream calls it.
+pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool, media_type: Option<&str>) -> Verdict {
     // Digests and parsers judge the other kinds.
     if !matches!(key.kind(), Kind::Asset | Kind::Talosctl) {
         return Verdict::Fits;
@@ -28,7 +42,12 @@ pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool) -> Verdict {
         // pzstd and others start with a skippable frame.
         Some(("zstd", _)) if matches!(head, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) => Verdict::Fits,
         Some((format, _)) => Verdict::Unfit(format!("it does not begin as a {format} file does")),
-        None => unless_error_page(name, &head[..head.len().min(LOOKAHEAD)], whole || head.len() >= LOOKAHEAD),
+        None => unless_error_page(
+            name,
+            &head[..head.len().min(LOOKAHEAD)],
+            whole || head.len() >= LOOKAHEAD,
+            media_type.unwrap_or_default(),
+        ),
     }
 }
 
@@ -47,7 +66,7 @@ fn magic(name: &str) -> Option<(&'static str, &'static [u8])> {
 }
 
 /// A binary file has a control character early on, and a page of any kind has none.
-fn unless_error_page(name: &str, head: &[u8], enough: bool) -> Verdict {
+fn unless_error_page(name: &str, head: &[u8], enough: bool, media_type: &str) -> Verdict {
     if head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
         return Verdict::Fits;
     }
@@ -56,11 +75,16 @@ fn unless_error_page(name: &str, head: &[u8], enough: bool) -> Verdict {
     }
     let text = String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().to_ascii_lowercase();
     let is_json = name.rsplit('.').next() == Some("json");
-    let says_error = ["error", "not found", "denied", "forbidden", "unavailable", "bad gateway", "time-out", "timeout"]
-        .iter()
-        .any(|word| text.contains(word));
-    let may_be_text = is_json || name.starts_with("cmdline-");
-    if text.is_empty() || text.starts_with('<') || (!is_json && text.starts_with('{')) || (says_error && !may_be_text) {
+    let is_page = text.is_empty() || text.starts_with('<') || media_type.starts_with("text/html");
+    let is_message = if is_json {
+        text.strip_prefix('{')
+            .is_some_and(|fields| ["\"error", "\"message"].iter().any(|name| fields.trim_start().starts_with(name)))
+    } else if name.starts_with("cmdline-") {
+        text.starts_with('{') || (!text.contains('=') && ERROR_WORDS.iter().any(|word| text.contains(word)))
+    } else {
+        text.starts_with('{') || media_type.starts_with("text/") || ERROR_WORDS.iter().any(|word| text.contains(word))
+    };
+    if is_page || is_message {
         return Verdict::Unfit("it looks like an error page".to_owned());
     }
     Verdict::Fits
@@ -71,13 +95,15 @@ mod tests {
     use super::*;
 
     fn verdict(name: &str, head: &[u8], whole: bool) -> Verdict {
-        sniff(&Key::asset(&"a".repeat(64), "v1.13.6", name).expect(name), head, whole)
+        sniff(&Key::asset(&"a".repeat(64), "v1.13.6", name).expect(name), head, whole, None)
     }
 
     #[test]
     fn pages_fit_no_name() {
         for name in ["metal-amd64.raw.xz", "metal-amd64.iso", "initramfs-amd64.xz", "cmdline-metal-amd64"] {
-            for page in [&b"\n<!DOCTYPE html><p>hi"[..], b"{\"errors\":[]}", b""] {
+            for page in
+                [&b"\n<!DOCTYPE html><p>hi"[..], b"{\"errors\":[]}", b"Too Many Requests", b"502 Bad Gateway", b""]
+            {
                 assert!(matches!(verdict(name, page, true), Verdict::Unfit(_)), "{name}");
             }
         }

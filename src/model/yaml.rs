@@ -15,5 +15,27 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         },
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| super::text::one_line(&error.to_string(), 800))
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let message = super::text::one_line(&error.to_string(), 800);
+        let line = error.location().map(|at| format!("line {}: ", at.line())).unwrap_or_default();
+        // For these two, the library's advice is meant for programmers.
+        if message.contains("from_str_multiple") {
+            format!("{line}there is more than one YAML document; join them into one")
+        } else if message.contains("DuplicateKeyPolicy") {
+            format!("{line}a key is given twice; merge the two")
+        } else {
+            message
+        }
+    })
+}
+
+/// The same for a file that a person typed, or pasted from a web page. Line numbers stay true.
+pub(crate) fn parse_loosely<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let text = text.replace('\u{a0}', " ").replace('\u{200b}', "");
+    let text = text.trim_end();
+    let lines = text.strip_suffix("\n---").unwrap_or(text).lines().map(|line| {
+        let (indent, rest) = line.split_at(line.len() - line.trim_start_matches([' ', '\t']).len());
+        [&indent.replace('\t', "  "), rest, "\n"].concat()
+    });
+    parse(&lines.collect::<String>())
 }

@@ -33,7 +33,7 @@ impl Seeder {
         let mut plan = Plan { holds: vec![store.hold(key)], ..Plan::default() };
         let pinned = store.get(key).filter(|entry| entry.pinned);
         // Signatures were looked for when it was pinned. Past the TTL, more may have come.
-        let just_seeded = pinned.as_ref().is_some_and(|entry| entry.unconfirmed_for() < self.cache.settings().tag_ttl);
+        let just_seeded = pinned.as_ref().is_some_and(|entry| !self.cache.is_past_ttl(entry, caller));
 
         let mut root = None;
         if key.kind().is_document() {

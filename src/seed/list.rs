@@ -9,8 +9,9 @@ use crate::model::{parse_reference, text, yaml};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
-/// Other keys are let through, so that a configuration file is a list too.
+/// Another key is most likely part of an entry that lost its indent, and would be lost with it.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Document {
     #[serde(deserialize_with = "one_or_many")]
     seed: Vec<Item>,
@@ -19,21 +20,22 @@ struct Document {
 /// `directory` is where schematics' paths start from.
 pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<Vec<Wish>, String> {
     let text = text::decode(bytes)?;
-    let mut lines = significant_lines(&text).map(|(_, line)| line).filter(|line| *line != "---").peekable();
-    let first = lines.peek().copied().unwrap_or_default();
+    let first = significant_lines(&text).map(|(_, line)| line).find(|line| *line != "---").unwrap_or_default();
     let items: Vec<Item> = if first.starts_with("- ") || first.starts_with('[') {
-        yaml::parse(&text)?
-    } else if first.starts_with('{') || lines.any(has_seed_key) {
-        yaml::parse::<Document>(&text)?.seed
+        yaml::parse_loosely::<Vec<Option<Item>>>(&text)?.into_iter().flatten().collect()
+    } else if first.starts_with('{') || starts_with_key(first) {
+        yaml::parse_loosely::<Document>(&text)?.seed
     } else {
         return parse_plain(&text);
     };
     Item::into_wishes(items, directory)
 }
 
-fn has_seed_key(line: &str) -> bool {
+/// No REF has a space, a bracket or nothing after a colon.
+fn starts_with_key(line: &str) -> bool {
     line.split_once(':').is_some_and(|(key, value)| {
-        key.trim_end().trim_matches(['"', '\'']) == "seed" && (value.is_empty() || value.starts_with([' ', '\t', '[']))
+        let is_word = key.trim_end().trim_matches(['"', '\'']).chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        is_word && value.chars().next().is_none_or(|next| next.is_whitespace() || next == '[')
     })
 }
 

@@ -57,6 +57,9 @@ impl Seeder {
             while let Some((outcome, key)) = seeding.next().await {
                 match outcome {
                     Ok(()) => drop(seeded.insert(key)),
+                    Err(cause @ CacheError::Refused { .. }) => {
+                        failures.push(format!("{key}: {cause}; check each part of the name"));
+                    }
                     Err(cause) => failures.push(format!("{key}: {cause}")),
                 }
             }
@@ -72,6 +75,7 @@ impl Seeder {
     /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
     pub(crate) async fn dry_run(&self, wishes: &[Wish], must_be_complete: bool) -> Result<(), String> {
         let mut failures = Vec::new();
+        let mut absent_companions = BTreeSet::new();
         let lacks = if must_be_complete { "missing" } else { "would fetch" };
         for wish in wishes {
             let Some(keys) = self.recognise(wish).await.map_err(|cause| format!("{wish}: {cause}"))? else {
@@ -83,6 +87,8 @@ impl Seeder {
                 let missing = missing_parts(&self.cache, &key).await;
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {key}"));
+                    absent_companions
+                        .extend(companions(&key).into_iter().filter(|other| self.cache.store().get(other).is_none()));
                     continue;
                 }
                 if !must_be_complete && let Err(cause) = self.cache.admit(&key, &self.caller) {
@@ -95,6 +101,10 @@ impl Seeder {
                 }
                 failures.extend(must_be_complete.then(|| key.to_string()));
             }
+        }
+        for key in absent_companions {
+            self.reporter
+                .warn(format_args!("{key} is not stored; tools may ask for it, but no machine needs it to boot"));
         }
         summary(
             if must_be_complete {

@@ -81,16 +81,16 @@ impl Matrix {
             (false, _) => {}
         }
         let mut keys = Vec::new();
-        for version in &self.versions {
-            let version = asset::version(version.trim())?;
-            for name in &self.assets {
-                keys.push(source_of(Key::asset(id, &version, name.trim())?));
+        for version in words(&self.versions) {
+            let version = asset::version(version)?;
+            for name in words(&self.assets) {
+                keys.push(source_of(Key::asset(id, &version, name)?));
             }
-            for name in &self.installers {
-                keys.push(parse_reference(&format!("{FACTORY_HOST}/{}/{id}:{version}", name.trim()))?);
+            for name in words(&self.installers) {
+                keys.push(parse_reference(&format!("{FACTORY_HOST}/{name}/{id}:{version}"))?);
             }
-            for name in &self.pxe {
-                keys.push(Key::pxe(id, &version, name.trim())?);
+            for name in words(&self.pxe) {
+                keys.push(Key::pxe(id, &version, name)?);
             }
         }
         Ok(keys)
@@ -100,6 +100,11 @@ impl Matrix {
     fn id(&self) -> Option<&str> {
         Some(self.schematic.trim()).filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
+}
+
+/// People leave out a list's brackets.
+fn words(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().flat_map(|item| item.trim().trim_end_matches(',').split(',')).map(str::trim)
 }
 
 /// An entry of the `seed` key. It is checked as it is read, so that an error has its line.
@@ -188,7 +193,8 @@ pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deseri
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, many: A) -> Result<Vec<T>, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(many))
+            // A dash with nothing after it is an entry that was commented out.
+            Ok(Vec::<Option<T>>::deserialize(SeqAccessDeserializer::new(many))?.into_iter().flatten().collect())
         }
     }
 

@@ -20,6 +20,8 @@ use crate::telemetry::{Side, Transfer};
 
 /// CDI leaves a response unread while it looks at the image through another connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(600);
+const LINGER_SILENCE: Duration = Duration::from_millis(250);
+const LONGEST_LINGER: Duration = Duration::from_secs(5);
 
 pub(super) enum Transport {
     Plain(TcpStream),
@@ -84,6 +86,8 @@ pub(super) struct Socket {
     transport: Transport,
     outlet: Arc<Outlet>,
     stall: Stall,
+    /// While closing: when to stop at the latest, and when to stop if nothing more comes.
+    linger: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
 /// How long the client has taken nothing.
@@ -122,7 +126,12 @@ impl Stall {
 impl Socket {
     pub(super) fn new(transport: Transport) -> Self {
         let sends_files = sys::HAS_SENDFILE && matches!(transport, Transport::Plain(_));
-        Self { transport, outlet: Arc::new(Outlet { sends_files, state: Mutex::default() }), stall: Stall::default() }
+        Self {
+            transport,
+            outlet: Arc::new(Outlet { sends_files, state: Mutex::default() }),
+            stall: Stall::default(),
+            linger: None,
+        }
     }
 
     pub(super) fn outlet(&self) -> Arc<Outlet> {
@@ -170,7 +179,7 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { transport, outlet, stall } = self.get_mut();
+        let Self { transport, outlet, stall, .. } = self.get_mut();
         let mut state = outlet.state.lock();
         let start = state.chunk.as_ref().map(|chunk| chunk.addresses.start);
         let at = parts.iter().position(|part| !part.is_empty() && Some(part.as_ptr().addr()) == start);
@@ -201,7 +210,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { transport, outlet, stall } = self.get_mut();
+        let Self { transport, outlet, stall, .. } = self.get_mut();
         // hyper flushes once its own buffer is empty. A chunk that is still expected was copied, and has gone unseen.
         let mut state = outlet.state.lock();
         let unseen = state.chunk.as_ref().map_or(0, |chunk| chunk.addresses.len());
@@ -209,9 +218,31 @@ impl AsyncWrite for Socket {
         stall.watch(transport.writer().poll_flush(context), None, context)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { transport, stall, .. } = self.get_mut();
-        stall.watch(transport.writer().poll_shutdown(context), None, context)
+    /// Closing with a refused request's body unread would reset the connection, and a client that is still sending
+    /// would never see the refusal. So what follows is read and dropped, for a short while.
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { transport, stall, linger, .. } = &mut *self;
+        if linger.is_none() {
+            ready!(stall.watch(transport.writer().poll_shutdown(context), None, context))?;
+        }
+        let (latest, mut silence) = linger
+            .take()
+            .unwrap_or_else(|| (Instant::now() + LONGEST_LINGER, Box::pin(tokio::time::sleep(LINGER_SILENCE))));
+        let mut unwanted = [0; 16 << 10];
+        while silence.as_mut().poll(context).is_pending() {
+            let mut unwanted = ReadBuf::new(&mut unwanted);
+            match self.as_mut().poll_read(context, &mut unwanted) {
+                Poll::Ready(Ok(())) if !unwanted.filled().is_empty() => {
+                    silence.as_mut().reset(latest.min(Instant::now() + LINGER_SILENCE));
+                }
+                Poll::Ready(_) => break,
+                Poll::Pending => {
+                    self.linger = Some((latest, silence));
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Edit, Store, StoreError, distinct_bytes};
-use crate::model::Key;
+use crate::model::{Key, Kind};
 
 /// What is spoken for without being stored or pinned.
 #[derive(Default)]
@@ -96,6 +96,24 @@ impl Store {
             edit.commit()?;
             self.evictions.fetch_add(evicted, Ordering::Relaxed);
         }
+        Ok(())
+    }
+
+    /// Evicts the least recently used of one kind, past `most` that could go.
+    pub(crate) fn trim_kind(&self, kind: Kind, most: usize) -> Result<(), StoreError> {
+        let mut edit = self.edit();
+        let loose = edit
+            .ledger
+            .entries()
+            .filter(|entry| entry.name.kind() == kind && !entry.pinned && !edit.has_parent(&entry.name));
+        let mut loose: Vec<_> = loose.map(|entry| (entry.last_used(), entry.name.clone())).collect();
+        let Some(excess) = loose.len().checked_sub(most).filter(|excess| *excess > 0) else { return Ok(()) };
+        loose.sort_unstable();
+        for (_, key) in &loose[..excess] {
+            edit.remove(key);
+        }
+        edit.commit()?;
+        self.evictions.fetch_add(excess as u64, Ordering::Relaxed);
         Ok(())
     }
 

@@ -53,7 +53,10 @@ impl FetchError {
     pub(super) async fn from_status(response: reqwest::Response, followed_link: bool) -> Self {
         let status = response.status();
         let said = format!("{} answered {status}", response.url().host_str().unwrap_or("upstream"));
+        let is_signed = followed_link && response.url().query().is_some();
         match status.as_u16() {
+            // Some stores say it this way when a link has expired.
+            400 | 410 if is_signed => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
             400 | 402 | 404 => {
                 // A CDN's error may quote the signed link.
                 let explanation = if followed_link { None } else { explanation(response).await };

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
-use http::{Method, StatusCode};
 use hyper_util::client::proxy::matcher::Matcher;
 use url::Url;
 
@@ -35,8 +35,15 @@ pub(super) struct Client {
 struct Errand<'a> {
     origin: &'a Origin,
     headers: HeaderMap,
-    body: Option<&'a Bytes>,
+    action: Action<'a>,
     repository: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Action<'a> {
+    Get,
+    Head,
+    Post(&'a Bytes),
 }
 
 /// Where a request is going, and whether a public server sent it there.
@@ -79,14 +86,15 @@ impl Client {
             headers.extend(HeaderValue::try_from(format!("bytes={offset}-")).map(|range| (header::RANGE, range)));
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
-        let errand = Errand { origin, headers, body: None, repository: request.key.repository().map(|r| r.name) };
+        let action = if request.headers_only { Action::Head } else { Action::Get };
+        let errand = Errand { origin, headers, action, repository: request.key.repository().map(|r| r.name) };
         self.run(&errand, &request.key.upstream_path(), request.page).await
     }
 
     pub(super) async fn post_schematic(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, FetchError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        self.run(&Errand { origin, headers, body: Some(body), repository: None }, "/schematics", None).await
+        self.run(&Errand { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None).await
     }
 
     async fn run(&self, errand: &Errand<'_>, path: &str, query: Option<&str>) -> Result<Answer, FetchError> {
@@ -101,7 +109,7 @@ impl Client {
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => return Answer::from_response(response),
-                201 if errand.body.is_some() => return Answer::from_response(response),
+                201 if matches!(errand.action, Action::Post(_)) => return Answer::from_response(response),
                 _ => {
                     let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
                     return Err(FetchError::from_status(response, redirects > 0 && !challenged).await);
@@ -123,7 +131,7 @@ impl Client {
         // A registry may refuse a password where it wants a token, so it is left to ask.
         let unasked = credentials.filter(|_| errand.origin.registry.is_none());
         let known = self.tokens.get(&scope).or_else(|| unasked.cloned());
-        let response = self.send(hop, errand.headers.clone(), errand.body, known.as_ref()).await?;
+        let response = self.send(hop, errand.headers.clone(), errand.action, known.as_ref()).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
@@ -142,7 +150,7 @@ impl Client {
             _ => return Ok(response),
         };
         self.tokens.keep(scope, answer.clone(), life);
-        self.send(hop, errand.headers.clone(), errand.body, Some(&answer)).await
+        self.send(hop, errand.headers.clone(), errand.action, Some(&answer)).await
     }
 
     async fn fetch_token(
@@ -153,8 +161,9 @@ impl Client {
         let realm = hop.url.origin();
         let grant = async {
             for _ in 0..=MOST_REDIRECTS {
-                let response =
-                    self.send(&hop, HeaderMap::new(), None, credentials.filter(|_| hop.url.origin() == realm)).await?;
+                let response = self
+                    .send(&hop, HeaderMap::new(), Action::Get, credentials.filter(|_| hop.url.origin() == realm))
+                    .await?;
                 match response.status() {
                     StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
                     status if status.is_redirection() => hop = self.follow(&hop, &response)?,
@@ -180,14 +189,15 @@ impl Client {
         &self,
         hop: &Hop,
         mut headers: HeaderMap,
-        body: Option<&Bytes>,
+        action: Action<'_>,
         credentials: Option<&Credentials>,
     ) -> Result<reqwest::Response, FetchError> {
         headers.extend(credentials.map(|credentials| (header::AUTHORIZATION, credentials.header())));
         let client = if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere };
-        let request = match body {
-            Some(body) => client.request(Method::POST, hop.url.clone()).body(body.clone()),
-            None => client.request(Method::GET, hop.url.clone()),
+        let request = match action {
+            Action::Get => client.get(hop.url.clone()),
+            Action::Head => client.head(hop.url.clone()),
+            Action::Post(body) => client.post(hop.url.clone()).body(body.clone()),
         };
         let host = hop.url.host_str().unwrap_or_default();
         request.headers(headers).send().await.map_err(|error| FetchError::from_network(host, error))

@@ -84,6 +84,7 @@ pub(crate) struct Request<'a> {
     pub(crate) page: Option<&'a str>,
     /// The value of [`LOOP_HEADER`].
     pub(crate) via: &'a str,
+    pub(crate) headers_only: bool,
 }
 
 impl Upstreams {

@@ -109,3 +109,17 @@ fn running_out_of_descriptors_ends_nothing_and_loses_nothing() {
     assert!(site.is_pinned(KERNEL));
     assert_eq!(site.factory.fetches(KERNEL), 1);
 }
+
+#[test]
+fn a_client_that_sends_all_of_a_refused_body_before_it_reads_gets_the_refusal() {
+    use std::io::{Read, Write};
+
+    let site = Site::new();
+    let cache = site.serve(&[]);
+    let mut stream = std::net::TcpStream::connect(cache.url().trim_start_matches("http://")).unwrap();
+    let head = format!("POST /schematics HTTP/1.1\r\nHost: cache\r\nContent-Length: {}\r\n\r\n", 16 << 20);
+    stream.write_all(&[head.as_bytes(), &vec![b'#'; 16 << 20]].concat()).unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 413"), "{answer}");
+}

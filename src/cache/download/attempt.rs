@@ -5,18 +5,17 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::{Break, Checkpoint, Course};
-use crate::cache::CacheError;
 use crate::cache::object::clamp;
+use crate::cache::{CacheError, Via};
 use crate::model::sniff::{Verdict, sniff};
 use crate::model::{Hasher, Kind};
 use crate::telemetry::{ByteRange, RetryReason};
-use crate::upstream::{Answer, FetchError, Request};
+use crate::upstream::{Answer, FetchError, Request, Source};
 
-/// Two caches that each wait for the other learn of the loop only by asking again with what they have heard since.
-const LOOP_CHECK: Duration = Duration::from_secs(5);
+const LOOP_CHECK: Duration = Duration::from_secs(3);
 
 pub(super) struct Attempt {
     body: BoxStream<'static, Result<Bytes, FetchError>>,
@@ -40,7 +39,9 @@ impl Attempt {
         let other_size = so_far.received > 0 && size.zip(so_far.size).is_some_and(|(new, old)| new != old);
         match (range, resume) {
             (Some(ByteRange { first, last, size }), Some((asked, known))) => {
-                let other_build = known.is_some() && validator.is_some() && known != validator.as_deref();
+                // A digest in the name outranks a validator, which each of a registry's servers may make up anew.
+                let other_build = (course.key.digest().is_none() && known != validator.as_deref())
+                    || digest.zip(so_far.promised).is_some_and(|(stated, promised)| stated != promised);
                 if first != asked
                     || last.checked_add(1) != Some(size)
                     || size < so_far.received
@@ -64,7 +65,7 @@ impl Attempt {
             attempt.match_prefix(course, so_far).await?;
             so_far.size = so_far.size.or(size);
         } else {
-            attempt.check_start(course, size).await?;
+            attempt.check_start(course, size, media_type.as_deref()).await?;
             so_far.size = size;
             so_far.media_type = media_type;
             so_far.next_page = next_page;
@@ -91,12 +92,12 @@ impl Attempt {
     }
 
     /// Reads until the first bytes show whether they fit the name, and keeps them to hand out.
-    async fn check_start(&mut self, course: &Course, size: Option<u64>) -> Result<(), Break> {
+    async fn check_start(&mut self, course: &Course, size: Option<u64>, media_type: Option<&str>) -> Result<(), Break> {
         let mut head = BytesMut::new();
         loop {
             let next = self.read(course).await?;
             head.extend_from_slice(next.as_deref().unwrap_or_default());
-            match sniff(&course.key, &head, next.is_none() || size == Some(head.len() as u64)) {
+            match sniff(&course.key, &head, next.is_none() || size == Some(head.len() as u64), media_type) {
                 Verdict::Fits => break,
                 Verdict::NeedsMore => {}
                 Verdict::Unfit(cause) => {
@@ -142,29 +143,32 @@ impl Attempt {
 /// Waits for the headers, for as long as a build may take.
 async fn ask(course: &Course, source: usize, resume: Option<(u64, Option<&str>)>) -> Result<Answer, FetchError> {
     let source = course.sources.get(source).ok_or(FetchError::Absent)?;
-    let patience = course.cache.settings.build_timeout;
-    let asking = async {
-        loop {
-            let known = course.via.lock().clone();
-            let via = known.header(course.cache.id);
-            let request = Request { key: &course.key, resume, page: course.page.as_deref(), via: &via };
-            let more_joined = async {
-                let mut checks = tokio::time::interval_at(Instant::now() + LOOP_CHECK, LOOP_CHECK);
-                loop {
-                    checks.tick().await;
-                    if *course.via.lock() != known {
-                        break;
-                    }
-                }
-            };
-            tokio::select! {
-                answer = course.upstreams.fetch(source, &request) => return answer,
-                () = more_joined => {}
-            }
+    let known = course.via.lock().clone();
+    let via = known.header(course.cache.id);
+    let request = Request { key: &course.key, resume, page: course.page.as_deref(), via: &via, headers_only: false };
+    tokio::select! {
+        answer = course.upstreams.fetch(source, &request) => answer,
+        () = find_loop(course, source, known) => Err(FetchError::Loop),
+        () = tokio::time::sleep(course.build_timeout) => {
+            let patience = humantime::format_duration(course.build_timeout);
+            Err(FetchError::transient(RetryReason::Timeout, format!("no answer for {patience} (--build-timeout)")))
         }
-    };
-    timeout(patience, asking).await.unwrap_or_else(|_| {
-        let patience = humantime::format_duration(patience);
-        Err(FetchError::transient(RetryReason::Timeout, format!("no answer for {patience} (--build-timeout)")))
-    })
+    }
+}
+
+/// Ends only if it finds one. Caches that started at the same time each wait for the other, and learn of it only by
+/// passing on who has joined since. A `HEAD` does that without a second download.
+async fn find_loop(course: &Course, source: &Source, mut told: Via) {
+    loop {
+        tokio::time::sleep(LOOP_CHECK).await;
+        let known = course.via.lock().clone();
+        if known != told && matches!(source, Source::Origin(_)) {
+            let via = known.header(course.cache.id);
+            let request = Request { key: &course.key, resume: None, page: None, via: &via, headers_only: true };
+            if let Ok(Err(FetchError::Loop)) = timeout(LOOP_CHECK, course.upstreams.fetch(source, &request)).await {
+                return;
+            }
+            told = known;
+        }
+    }
 }

@@ -1,16 +1,20 @@
 //! What a download is for, where it may ask, and whom it tells.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::cache::flight::State;
+use crate::cache::queue::Turn;
 use crate::cache::{Cache, CacheError, Caller, LARGEST_DOCUMENT, Via};
 use crate::model::Key;
 use crate::telemetry::Fill;
 use crate::upstream::{Source, Upstreams};
+
+/// A refresh that hangs keeps the answer stale, since later requests join it.
+const LONGEST_REFRESH: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(in crate::cache) struct Course {
@@ -22,6 +26,9 @@ pub(in crate::cache) struct Course {
     pub(in crate::cache) give_up_after: Duration,
     pub(in crate::cache) page: Option<String>,
     pub(in crate::cache) report_to: Option<watch::Sender<State>>,
+    /// The fill's place among those that run, for as long as its flight has one.
+    pub(in crate::cache) turn: Weak<Mutex<Option<Turn>>>,
+    pub(super) build_timeout: Duration,
     pub(super) upstreams: Arc<Upstreams>,
     /// Grows as requests from other caches join.
     pub(super) via: Arc<Mutex<Via>>,
@@ -52,6 +59,8 @@ impl Course {
             },
             page: None,
             report_to: None,
+            turn: Weak::new(),
+            build_timeout: cache.settings.build_timeout,
             upstreams,
             via,
         }
@@ -60,6 +69,19 @@ impl Course {
     pub(in crate::cache) fn ask_origins_once(&mut self) {
         self.sources.retain(|source| matches!(source, Source::Origin(_)));
         self.give_up_after = Duration::ZERO;
+        self.build_timeout = self.build_timeout.min(LONGEST_REFRESH);
+    }
+
+    /// Lets another fill run meanwhile, so that failing URLs cannot hold every turn.
+    pub(super) async fn pause_aside(&self, pause: Duration) -> Result<(), CacheError> {
+        let place = self.turn.upgrade();
+        let owner = place.as_ref().and_then(|place| place.lock().take()).map(|turn| turn.owner().clone());
+        tokio::time::sleep(pause).await;
+        if let Some((place, owner)) = place.zip(owner) {
+            let turn = self.cache.queue.take_turn(&owner).await?;
+            *place.lock() = Some(turn);
+        }
+        Ok(())
     }
 
     pub(super) fn report(&self, trouble: Option<Trouble>) {

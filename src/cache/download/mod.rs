@@ -174,11 +174,11 @@ impl Download {
             return cut(RetryReason::Network, "the body ended before its length");
         }
         let matches = so_far.promised.map(|promised| promised == so_far.digest());
+        // JSON shows a cut by failing to parse.
         let proven = framed
             || so_far.size.is_some()
             || matches.unwrap_or_else(|| self.course.key.is_disk() && so_far.check_xz_footer().is_ok())
-            // Documents are parsed, which shows a cut. A script is the exception.
-            || (self.course.key.kind().is_document() && self.course.key.kind() != crate::model::Kind::Pxe);
+            || self.course.key.kind().is_json();
         if !proven && so_far.doubtful_end.replace(so_far.received) != Some(so_far.received) {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }

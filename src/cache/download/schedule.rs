@@ -98,7 +98,12 @@ impl Schedule {
         let asked_for = origins.map(|(_, at)| at.saturating_duration_since(Instant::now())).min().unwrap_or_default();
         let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE).max(asked_for);
         course.report(Some(Trouble { between_attempts: true, ..trouble.clone() }));
-        tokio::time::sleep(pause.min(left)).await;
+        // With bytes staged it has a thread and a file, which is what the turns are there to bound.
+        if offset == 0 {
+            course.pause_aside(pause.min(left)).await?;
+        } else {
+            tokio::time::sleep(pause.min(left)).await;
+        }
         if asked_for > left {
             return Err(CacheError::Unavailable(trouble.cause));
         }

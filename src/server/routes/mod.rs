@@ -186,6 +186,7 @@ impl Exchange<'_> {
             via,
             upstreams: None,
             give_up_after: None,
+            tag_ttl: None,
         }
     }
 

@@ -1,10 +1,13 @@
 //! `/v2/…`: the read-only half of OCI distribution.
 
+use std::borrow::Cow;
+
 use http::header::{self, HeaderName, HeaderValue};
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::{Exchange, Reply};
-use crate::cache::{Complete, Identity, Need, Served};
+use crate::cache::{Complete, Identity, Need, Served, blocking};
 use crate::model::{Key, Kind};
 use crate::server::error::Refusal;
 use crate::server::respond::{new_headers, set};
@@ -30,15 +33,20 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
     exchange.send_document(served, headers).await
 }
 
-/// Serves a page of the whole list, as `n` and `last` ask.
+/// Serves the whole list as it is stored, or a page of it as `n` and `last` ask.
 async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
-    let (mut tags, outcome) = all_tags(exchange, key).await?;
+    /// A parsed list is many times its size.
+    static PAGING: Semaphore = Semaphore::const_new(1);
+
+    let whole = all_tags(exchange, key).await?;
     let mut headers = new_headers();
     let (last, most) = (exchange.query("last"), exchange.query("n").and_then(|count| count.parse::<usize>().ok()));
-    if last.is_some() || most.is_some() {
-        tags.sort_unstable();
-        tags.retain(|tag| last.as_deref().is_none_or(|last| tag.as_str() > last));
+    if last.is_none() && most.is_none() {
+        return exchange.send_document(whole, headers).await;
     }
+    let _permit = PAGING.acquire().await;
+    let (body, last) = (whole.as_complete()?.bytes().await?, last.map(Cow::into_owned).unwrap_or_default());
+    let mut tags = blocking(move || tags_after(&body, &last)).await?;
     if let Some(most) = most.filter(|most| *most < tags.len()) {
         tags.truncate(most);
         if let Some(last) = tags.last() {
@@ -49,13 +57,27 @@ async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
             set(&mut headers, header::LINK, format!("</{path}?{}>; rel=\"next\"", query.finish()));
         }
     }
-    let page = json!({"name": key.repository().map(|repository| repository.name), "tags": tags}).to_string();
-    exchange
-        .send_document(Served::complete(Complete::in_memory(page, Some("application/json".into())), outcome), headers)
-        .await
+    exchange.send_document(Served::complete(tag_list(key, &tags), whole.outcome), headers).await
 }
 
-async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<(Vec<String>, Outcome), Refusal> {
+fn tags_after(body: &[u8], last: &str) -> Vec<String> {
+    #[derive(serde::Deserialize)]
+    struct List {
+        tags: Vec<String>,
+    }
+    let mut tags = serde_json::from_slice::<List>(body).map(|list| list.tags).unwrap_or_default();
+    tags.retain(|tag| tag.as_str() > last);
+    tags.sort_unstable();
+    tags
+}
+
+fn tag_list(key: &Key, tags: &[String]) -> Complete {
+    let list = json!({"name": key.repository().map(|repository| repository.name), "tags": tags});
+    Complete::in_memory(list.to_string(), Some("application/json".into()))
+}
+
+/// Offline and without upstream's list, it is the tags that are stored.
+async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<Served, Refusal> {
     let (cache, caller) = (exchange.cache(), exchange.caller());
     cache.admit(key, &caller)?;
     if cache.upstreams().is_offline() && cache.store().get(key).is_none() {
@@ -65,11 +87,8 @@ async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<(Vec<String>, Ou
         let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().to_owned()).collect();
         tags.sort_unstable();
         if !tags.is_empty() {
-            return Ok((tags, Outcome::Hit));
+            return Ok(Served::complete(tag_list(key, &tags), Outcome::Hit));
         }
     }
-    let served = cache.get(key, &caller, Need::Stored).await?;
-    let list: Value = serde_json::from_slice(&served.as_complete()?.bytes().await?).unwrap_or_default();
-    let tags = list.get("tags").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-    Ok((tags.map(str::to_owned).collect(), served.outcome))
+    Ok(cache.get(key, &caller, Need::Stored).await?)
 }

@@ -1,0 +1,71 @@
+//! Slips of the hand that must not pass in silence, and loose typing that must.
+
+use std::fs;
+
+use crate::support::content::{disk_xz, kernel};
+use crate::support::{DISK, KERNEL, Site};
+
+fn schematic() -> &'static str {
+    KERNEL.split('/').nth(2).expect("a schematic ID")
+}
+
+#[test]
+fn a_checksums_name_never_acts_on_its_asset() {
+    let site = Site::new();
+    let (sum, name) = (site.write("sum", "0123  kernel-amd64\n"), format!("{KERNEL}.sha256"));
+    site.run(&["add", &sum, "--as", &name]).is_refused().says("computed");
+    site.seed(KERNEL, &kernel(1));
+    site.run(&["remove", &name]).is_refused().says("computed");
+    site.assert_stores(&[KERNEL]);
+}
+
+#[test]
+fn a_plain_disk_stands_for_its_source_and_cannot_be_hidden() {
+    let site = Site::new();
+    site.seed(DISK, &disk_xz(1));
+    let raw = DISK.trim_end_matches(".xz");
+    site.run(&["unpin", raw]).succeeds();
+    assert!(!site.is_pinned(DISK));
+    site.run(&["add", &site.write("other", kernel(1)), "--as", raw]).fails(1).says("view");
+}
+
+#[test]
+fn a_delta_never_replaces_its_base_and_stdout_holds_only_the_bundle() {
+    let site = Site::new();
+    site.seed(KERNEL, &kernel(1));
+    let bundle = site.path("site.tar");
+    site.run(&["export", "-o", &bundle]).succeeds();
+    site.run(&["export", "-o", &bundle, "--since", &bundle]).is_refused().says("base");
+    let piped = site.run(&["export", "-o", "/dev/stdout"]);
+    assert!(piped.succeeds().stdout == fs::read(bundle).expect("the bundle"));
+}
+
+#[test]
+fn a_key_that_lost_its_indent_is_reported_with_its_line() {
+    let site = Site::new();
+    let list = format!(
+        "seed:\n  - schematic: {}\n    versions: [v1.13.6]\n    pxe: [metal-amd64]\nassets: [x]\n",
+        schematic()
+    );
+    site.run(&["seed", "--dry-run", "-f", &site.write("list", list)]).is_refused().says("assets").says("line 5");
+    site.run(&["seed", "-f", &site.write("schematic", "customization: {}\n")]).is_refused().says("seed");
+}
+
+#[test]
+fn loosely_typed_yaml_reads_like_clean_yaml() {
+    let site = Site::new();
+    let plan = |list: String| site.run(&["seed", "--dry-run", "-f", &site.write("list", list)]).succeeds().text();
+    let id = schematic();
+    let clean =
+        plan(format!("seed:\n  - schematic: {id}\n    versions: [v1.13.6, v1.13.7]\n    assets: [kernel-amd64]\n"));
+    assert_eq!(clean.lines().count(), 2);
+    let entry =
+        format!("\t- # none\n\t- schematic:\u{a0}{id}\n\t\tversions: 1.13.6, v1.13.7\n\t\tassets: kernel-amd64\n");
+    assert_eq!(plan(format!("---\nseed:\n{entry}---\n")), clean);
+    assert_eq!(plan(format!("offline: \"true\"\nseed:\n{entry}")), clean);
+}
+
+#[test]
+fn an_empty_guard_is_not_an_open_one() {
+    Site::new().run(&["seed", KERNEL, "--allow-schematic", ""]).is_refused().says("--allow-schematic");
+}
