@@ -12,15 +12,15 @@ use crate::admin::{self, Command, Output};
 use crate::cache::{Cache, blocking};
 use crate::config::{Core, Serve};
 use crate::events::{Event, Reporter};
-use crate::server::{Guards, Listeners, Server};
+use crate::server::{Guards, Lanes, Listeners, Server};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
 use crate::{seed, sys};
 
 const LOCK_POLL: Duration = Duration::from_millis(50);
-/// Each has a stack and a share of the allocator, and sending files needs few.
-const MOST_WORKERS: usize = 8;
+/// Each thread has a stack and a share of the allocator, and sending files needs few.
+const MOST_CORES: usize = 8;
 
 pub(crate) enum Error {
     Usage(String),
@@ -52,7 +52,13 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     let listeners = Listeners::bind(&server).map_err(Error::Failed)?;
     let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
     let store = Store::open(&layout, lock, core.max_size)?;
-    let cache = Cache::new(core.cache, store, upstreams, Telemetry::new(Some((log_format, access_log))));
+    let cache = Cache::new(
+        runtime.handle().clone(),
+        core.cache,
+        store,
+        upstreams,
+        Telemetry::new(Some((log_format, access_log))),
+    );
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     match control::bind(&layout) {
@@ -64,7 +70,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     cache.start_upkeep(scrub_interval);
     let outstanding = seed::keep_seeded(&cache, seeds);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
-    let server = Server::start(server, guards, listeners, Arc::clone(&cache), outstanding);
+    let server = Server::start(server, guards, listeners, Lanes::start(cores())?, Arc::clone(&cache), outstanding);
     drop(entered);
 
     runtime.block_on(async {
@@ -73,6 +79,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
         tracing::info!("letting transfers finish");
         // A second signal means now.
         tokio::select! { () = server.drain() => {}, () = stop() => {} }
+        server.stop().await;
     });
     let _ = std::fs::remove_file(layout.socket());
     cache.shut_down();
@@ -94,7 +101,13 @@ pub(crate) fn run(
         Access::Remote(server) => return server.run(&command, file, show).map_err(Error::Failed),
         Access::Direct(lock) => lock,
     };
-    let cache = Cache::new(core.cache, Store::open(&layout, lock, core.max_size)?, upstreams, Telemetry::new(None));
+    let cache = Cache::new(
+        runtime.handle().clone(),
+        core.cache,
+        Store::open(&layout, lock, core.max_size)?,
+        upstreams,
+        Telemetry::new(None),
+    );
     let shares = matches!(&command, Command::Seed(seed) if !seed.dry_run);
 
     let (reporter, mut events) = Reporter::new();
@@ -144,6 +157,9 @@ fn gain_access(layout: &Layout) -> Result<Access, Error> {
 fn runtime() -> std::io::Result<Runtime> {
     sys::bound_allocator();
     sys::raise_descriptor_limit();
-    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread().worker_threads(cores()).enable_all().build()
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES)
 }

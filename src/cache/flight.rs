@@ -153,7 +153,7 @@ impl Cache {
         let flight = Flight { state, started: Instant::now(), via: Arc::new(Mutex::new(caller.via.clone())) };
         table.flying.insert(key.clone(), flight.clone());
         drop(table);
-        tokio::spawn(work(Pilot {
+        self.runtime.spawn(work(Pilot {
             cache: Arc::clone(self),
             key: key.clone(),
             state: sender,

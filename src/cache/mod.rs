@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use document::describe;
@@ -56,6 +57,8 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Cache {
+    /// Where flights run, whichever thread starts them.
+    runtime: Handle,
     settings: Settings,
     store: Arc<Store>,
     upstreams: Arc<Upstreams>,
@@ -111,12 +114,14 @@ pub(crate) enum Need {
 
 impl Cache {
     pub(crate) fn new(
+        runtime: Handle,
         settings: Settings,
         store: Arc<Store>,
         upstreams: Upstreams,
         telemetry: Arc<Telemetry>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            runtime,
             store,
             upstreams: Arc::new(upstreams),
             telemetry,

@@ -100,9 +100,13 @@ pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListene
             turn_away(stream, port);
             continue;
         }
-        let (server, draining) = (Arc::clone(&server), server.draining.subscribe());
-        tokio::spawn(async move {
-            serve(server, port, stream, peer, draining).await;
+        // It moves to its lane's own poller.
+        let Ok(stream) = stream.into_std() else { continue };
+        let (serving, draining) = (Arc::clone(&server), server.draining.subscribe());
+        server.lanes.spawn(async move {
+            if let Ok(stream) = TcpStream::from_std(stream) {
+                serve(serving, port, stream, peer, draining).await;
+            }
             drop((permit, seat));
         });
     }

@@ -4,6 +4,7 @@ mod auth;
 mod body;
 mod decision;
 mod error;
+mod lanes;
 mod listener;
 mod memo;
 mod pacing;
@@ -22,6 +23,7 @@ use tokio::sync::watch;
 
 use crate::cache::Cache;
 use crate::seed::Outstanding;
+pub(crate) use lanes::Lanes;
 use listener::Port;
 
 /// Kubernetes allows 30 s by default.
@@ -76,6 +78,7 @@ pub(crate) struct Server {
     guards: Guards,
     cache: Arc<Cache>,
     seeds: Arc<Outstanding>,
+    lanes: Lanes,
     connections: AtomicUsize,
     pacing: pacing::Pacing,
     board: routes::Board,
@@ -88,6 +91,7 @@ impl Server {
         mut settings: Settings,
         guards: Guards,
         listeners: Listeners,
+        lanes: Lanes,
         cache: Arc<Cache>,
         seeds: Arc<Outstanding>,
     ) -> Arc<Self> {
@@ -96,6 +100,7 @@ impl Server {
         settings.listen = main.and_then(|(_, listener)| listener.local_addr().ok()).unwrap_or(settings.listen);
         let (connections, board, draining) = (AtomicUsize::new(0), routes::Board::default(), watch::Sender::new(false));
         let server = Arc::new(Self {
+            lanes,
             pacing: pacing::Pacing::default(),
             settings,
             guards,
@@ -122,6 +127,11 @@ impl Server {
             let open = self.connections.load(Ordering::Relaxed);
             tracing::warn!("cutting {open} connections that did not finish in {}s", LONGEST_DRAIN.as_secs());
         }
+    }
+
+    /// Cuts what has not finished.
+    pub(crate) async fn stop(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.lanes.stop()).await;
     }
 
     /// What keeps the server from being ready.
