@@ -36,7 +36,7 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Re
     if name.kind().is_registry() && name.kind() != Kind::Blob {
         return Err("an image is more than one file; bring it with `seed` or `import`".to_owned());
     }
-    if name.with_suffix(".raw", ".raw.xz").is_some_and(|source| cache.store().get(&source).is_some()) {
+    if name.disk_source().is_some_and(|source| cache.store().get(&source).is_some()) {
         return Err("that name is a view of the stored .raw.xz; remove that first".to_owned());
     }
     let (mut sealed, digest) = stage_file(cache, file).map_err(|error| error.to_string())?;

@@ -115,7 +115,7 @@ async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> 
 
 /// A plain disk that is not stored itself is a view, and stands for its source.
 fn sources(cache: &Cache, keys: Vec<Key>) -> Vec<Key> {
-    let source = |key: &Key| key.with_suffix(".raw", ".raw.xz").filter(|_| cache.store().get(key).is_none());
+    let source = |key: &Key| key.disk_source().filter(|_| cache.store().get(key).is_none());
     keys.into_iter().map(|key| source(&key).unwrap_or(key)).collect()
 }
 

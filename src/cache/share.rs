@@ -113,12 +113,7 @@ impl Cache {
             let (cache, blob) = (Arc::clone(self), Arc::clone(&blob));
             let read = move || {
                 if offset == size {
-                    let cause = "its bytes no longer match their digest";
-                    return if hasher.digest() == digest {
-                        Ok(None)
-                    } else {
-                        Err(cache.set_aside(digest, &blob, cause))
-                    };
+                    return cache.confirm_digest(digest, &blob, &hasher).map(|()| None);
                 }
                 let bytes = blob.read(offset, clamp(READ_STEP.min(size - offset)))?;
                 hasher.update(&bytes);

@@ -60,8 +60,13 @@ impl Cache {
             on_read(bytes);
             if self.decoder.is_stopped() { Err(CacheError::abandoned()) } else { Ok(()) }
         })?;
-        if hasher.digest() != entry.digest {
-            return Err(self.set_aside(entry.digest, blob, "its bytes no longer match their digest"));
+        self.confirm_digest(entry.digest, blob, &hasher)
+    }
+
+    /// `hasher` has had all of the blob.
+    pub(super) fn confirm_digest(&self, digest: Digest, blob: &Blob, hasher: &Hasher) -> Result<(), CacheError> {
+        if hasher.digest() != digest {
+            return Err(self.set_aside(digest, blob, "its bytes no longer match their digest"));
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ impl Cache {
         if key.is_disk() {
             return request.under_zstd.then(|| (key.clone(), View::Zstd));
         }
-        let raw = key.with_suffix(".raw", ".raw.xz").map(|source| (source, View::Raw));
+        let raw = key.disk_source().map(|source| (source, View::Raw));
         let zstd = || {
             let source = key.with_suffix(".raw.zst", ".raw.xz")?;
             (self.upstreams.is_offline() && self.store.get(&source).is_some()).then_some((source, View::Zstd))

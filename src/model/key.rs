@@ -152,6 +152,11 @@ impl Key {
         self.kind == Kind::Asset && self.name.rsplit_once('.').is_some_and(|(_, extension)| extension == "raw")
     }
 
+    /// The `.raw.xz` that a plain disk is a view of.
+    pub(crate) fn disk_source(&self) -> Option<Self> {
+        self.with_suffix(".raw", ".raw.xz")
+    }
+
     pub(crate) fn is_signature(&self) -> bool {
         self.kind == Kind::Referrers || (self.kind == Kind::Tag && self.last_segment().starts_with("sha256-"))
     }

@@ -31,7 +31,7 @@ impl Wish {
 }
 
 fn source_of(key: Key) -> Key {
-    key.with_suffix(".raw", ".raw.xz").unwrap_or(key)
+    key.disk_source().unwrap_or(key)
 }
 
 impl fmt::Display for Wish {
