@@ -15,6 +15,8 @@ pub(crate) enum Event {
     Warning(String),
     /// All that is being fetched now.
     Fetching(Vec<Fetch>),
+    /// The command must answer this, to show that its input did not end only because it was killed.
+    EndOfInput(#[serde(skip)] Option<std::sync::mpsc::Sender<()>>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +50,13 @@ impl Reporter {
 
     pub(crate) fn warn(&self, line: impl Display) {
         self.send(Event::Warning(line.to_string()));
+    }
+
+    /// Blocks until the command has shown that it outlived its input. Ctrl-C closes a pipe just as its end does.
+    pub(crate) fn confirm_end_of_input(&self) -> Result<(), &'static str> {
+        let (sender, confirmation) = std::sync::mpsc::channel();
+        self.send(Event::EndOfInput(Some(sender)));
+        confirmation.recv().map_err(|_| "the command was interrupted")
     }
 
     /// Whoever gave the command has gone, and the work should stop.

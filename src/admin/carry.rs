@@ -22,9 +22,9 @@ pub(super) async fn add(
     options: ImportOptions,
     reporter: Reporter,
 ) -> Result<Output, String> {
-    let (adding, key) = (Arc::clone(&cache), name.clone());
+    let (adding, key, command) = (Arc::clone(&cache), name.clone(), reporter.clone());
     let added = off_thread(move || {
-        add_file(&adding, file, &key, options).map_err(|cause| format!("cannot add {key}: {cause}"))
+        add_file(&adding, file, &key, options, &command).map_err(|cause| format!("cannot add {key}: {cause}"))
     });
     let record = added.await?;
     reporter.result(format_args!("added {name} ({}, {})", ByteSize(record.size), record.digest));
@@ -32,7 +32,13 @@ pub(super) async fn add(
     Ok(Output::Nothing)
 }
 
-fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Result<Record, String> {
+fn add_file(
+    cache: &Cache,
+    file: File,
+    name: &Key,
+    options: ImportOptions,
+    reporter: &Reporter,
+) -> Result<Record, String> {
     if name.kind().is_registry() && name.kind() != Kind::Blob {
         return Err("an image is more than one file; bring it with `seed` or `import`".to_owned());
     }
@@ -56,7 +62,7 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions) -> Re
         Record::provided(name.clone(), digest, sealed.size())
     };
     record.pinned = true;
-    cache.make_way_for(record.digest);
+    reporter.confirm_end_of_input()?;
 
     let mut edit = cache.store().edit();
     if !options.replace

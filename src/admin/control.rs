@@ -1,7 +1,8 @@
 //! The Unix socket by which a command reaches a running server.
 //!
 //! The command sends one byte, with its file's descriptor if it has one, and then itself as a line of JSON. The server
-//! answers with lines of JSON. Passing the descriptor lets a pipe, or a file that only the caller may read, work too.
+//! answers with lines of JSON, and the command confirms the end of its input with one more byte.
+//! Passing the descriptor lets a pipe, or a file that only the caller may read, work too.
 
 use std::fs::File;
 use std::io::{self, BufRead, IoSlice, IoSliceMut, Write};
@@ -74,12 +75,21 @@ async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
         let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
         execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter).await
     });
+    let mut confirmation = None;
     let outcome = loop {
         tokio::select! {
             outcome = &mut work => break outcome,
-            Some(event) = events.recv() => answers.write_all(&encode(&Message::Event(event))?).await?,
-            // The command was interrupted, and takes its work with it.
-            _ = requests.read_u8() => return Ok(()),
+            Some(mut event) = events.recv() => {
+                if let Event::EndOfInput(sender) = &mut event {
+                    confirmation = sender.take();
+                }
+                answers.write_all(&encode(&Message::Event(event))?).await?;
+            }
+            byte = requests.read_u8() => match (byte, confirmation.take()) {
+                (Ok(_), Some(sender)) => drop(sender.send(())),
+                // The command was interrupted, and takes its work with it.
+                _ => return Ok(()),
+            },
         }
     };
     while let Ok(event) = events.try_recv() {
@@ -133,6 +143,7 @@ impl Remote {
         drop(file);
         for line in io::BufReader::new(&self.0).lines() {
             match serde_json::from_str(&line.map_err(|error| lost(&error))?).map_err(|error| lost(&error))? {
+                Message::Event(Event::EndOfInput(_)) => (&self.0).write_all(&[1]).map_err(|error| lost(&error))?,
                 Message::Event(event) => show(event),
                 Message::Done(outcome) => return outcome,
             }

@@ -16,7 +16,7 @@ pub(crate) use names::Listed;
 use crate::bundle::ImportOptions;
 use crate::cache::{Cache, Caller, blocking};
 use crate::events::Reporter;
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, Reference};
 use crate::seed::{Seeder, Wish};
 use crate::upstream::{self, Upstreams};
 
@@ -24,9 +24,9 @@ use crate::upstream::{self, Upstreams};
 pub(crate) enum Command {
     List,
     ListMissed,
-    Pin(Vec<Key>),
-    Unpin(Vec<Key>),
-    Remove(Vec<Key>),
+    Pin(Vec<Reference>),
+    Unpin(Vec<Reference>),
+    Remove(Vec<Reference>),
     Verify {
         deep: bool,
     },
@@ -40,7 +40,7 @@ pub(crate) enum Command {
     Import(ImportOptions),
     /// Writes the file. No names means the whole store.
     Export {
-        names: Vec<Key>,
+        names: Vec<Reference>,
         known: BTreeSet<Digest>,
     },
 }
@@ -80,7 +80,9 @@ pub(crate) async fn execute(
         Command::Unpin(keys) => {
             off_thread(move || names::set_pins(&cache, &sources(&cache, keys), false, &reporter)).await
         }
-        Command::Remove(keys) => off_thread(move || names::remove(&cache, &keys, &reporter)).await,
+        Command::Remove(keys) => {
+            off_thread(move || names::remove(&cache, &stored_names(&cache, keys), &reporter)).await
+        }
         Command::Verify { deep } => off_thread(move || names::verify(&cache, deep, &reporter)).await,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,
         Command::Add { name, options } => carry::add(cache, file()?, name, options, reporter).await,
@@ -114,9 +116,18 @@ async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> 
 }
 
 /// A plain disk that is not stored itself is a view, and stands for its source.
-fn sources(cache: &Cache, keys: Vec<Key>) -> Vec<Key> {
+fn sources(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
     let source = |key: &Key| key.disk_source().filter(|_| cache.store().get(key).is_none());
-    keys.into_iter().map(|key| source(&key).unwrap_or(key)).collect()
+    stored_names(cache, references).into_iter().map(|key| source(&key).unwrap_or(key)).collect()
+}
+
+/// `NAME:TAG@DIGEST` names the manifest, and also the tag if that has this digest.
+fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
+    let names = references.into_iter().flat_map(|Reference { key, tag }| {
+        let tag = tag.filter(|tag| cache.store().get(tag).map(|entry| entry.digest) == key.digest());
+        tag.into_iter().chain([key])
+    });
+    names.collect()
 }
 
 /// Fails naming those of `keys` that are not stored.

@@ -105,6 +105,10 @@ pub(super) fn verify(cache: &Cache, deep: bool, reporter: &Reporter) -> Result<O
         reporter.result(format_args!("damaged {name}: its stored file is {fault}"));
         damaged += 1;
     }
+    let lost_names = cache.store().lost_names();
+    for path in lost_names.iter().flatten() {
+        reporter.result(format_args!("nameless {}", path.display()));
+    }
     for entries in cache.entries_by_blob().values().take_while(|_| !reporter.is_abandoned()) {
         let Some(entry) = entries.iter().max_by_key(|entry| entry.name.is_disk()) else { continue };
         match cache.verify(entry, deep, |_| {}) {
@@ -123,6 +127,7 @@ pub(super) fn verify(cache: &Cache, deep: bool, reporter: &Reporter) -> Result<O
     }
     reporter.result(format_args!("sound: {blobs} blobs, {}", ByteSize(bytes)));
     match (damaged, unchecked) {
+        _ if lost_names.is_some() => Err(format!("names are lost; {}", crate::store::HOW_TO_RECOVER)),
         (0, 0) => Ok(Output::Nothing),
         (0, _) => Err(format!("{unchecked} could not be checked")),
         _ => Err(format!("{damaged} damaged, and set aside; seed or import them again")),

@@ -83,10 +83,17 @@ pub(crate) fn import(
     let records =
         catalog.objects.iter().map(|object| import.check(object).map_err(|cause| format!("{}: {cause}", object.name)));
     let records = records.collect::<Result<_, _>>()?;
-    if reporter.is_abandoned() {
-        return Err("the command was interrupted".to_owned());
-    }
+    reporter.confirm_end_of_input()?;
     import.commit(records)
+}
+
+/// Sets aside the blobs that were found damaged and that the bundle did not replace.
+impl Drop for Import<'_> {
+    fn drop(&mut self) {
+        for (entry, _) in self.stored.values().filter(|(_, sound)| sound.get() == Some(&false)) {
+            let _ = self.cache.verify(entry, false, |_| {});
+        }
+    }
 }
 
 impl Import<'_> {
@@ -131,9 +138,7 @@ impl Import<'_> {
 
     /// Hashes the stored copy, once: importing a bundle again is how a site mends a damaged one.
     fn has_stored(&self, digest: Digest) -> bool {
-        self.stored
-            .get(&digest)
-            .is_some_and(|(entry, sound)| *sound.get_or_init(|| self.cache.verify(entry, false, |_| {}).is_ok()))
+        self.stored.get(&digest).is_some_and(|(entry, sound)| *sound.get_or_init(|| self.cache.store().is_sound(entry)))
     }
 
     fn refuse_conflicts<'k>(

@@ -76,6 +76,9 @@ impl Cache {
                 edit.adopt(record, sealed);
             }
             edit.commit()?;
+        } else {
+            // This mends the stored blob if it is the copy that has rotted.
+            staged.seal(digest)?;
         }
         let stored = self.store.get(key).filter(|entry| entry.digest == digest);
         let stored = stored.ok_or_else(|| CacheError::Damaged("other bytes are stored under its name".to_owned()))?;

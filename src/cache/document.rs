@@ -66,7 +66,10 @@ impl Cache {
         let unchanged = self.store.get(&record.name).filter(|entry| entry.digest == record.digest);
         if let Some(entry) = unchanged
             && by_digest.as_ref().is_none_or(|key| self.store.get(key).is_some())
-            && self.store.open_blob(&entry).is_ok()
+            && self
+                .store
+                .open_blob(&entry)
+                .is_ok_and(|blob| blob.read(0, body.len()).is_ok_and(|stored| stored == body))
         {
             entry.confirm();
             self.store.touch(&entry);
@@ -130,7 +133,7 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
             stated_type.unwrap_or("text/plain").to_owned()
         }
         (Kind::Schematic, _) => {
-            record.meanings.extend(schematic::meaning(body));
+            record.fingerprints.extend(schematic::fingerprint(body));
             stated_type.unwrap_or("application/yaml").to_owned()
         }
         (Kind::SigningKey, _) => stated_type.unwrap_or("application/x-pem-file").to_owned(),

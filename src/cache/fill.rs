@@ -109,7 +109,7 @@ impl Cache {
             }
         }
         let sealed = staged.seal(digest)?;
-        self.make_way_for(digest);
+
         let mut edit = self.store.edit();
         let taken = edit.get(key);
         let replaced = taken.as_ref().filter(|taken| matches!(existing, Existing::Replace(old) if old == taken.digest));

@@ -32,6 +32,7 @@ pub(crate) use error::CacheError;
 pub(crate) use object::{Complete, Identity, Object, Piece, Pieces, Served};
 pub(crate) use via::Via;
 
+use crate::model::manifest::Manifest;
 use crate::model::{Key, Kind};
 use crate::store::{Entry, Store, StoreError};
 use crate::telemetry::{Client, Outcome, RequestId, Telemetry};
@@ -162,7 +163,7 @@ impl Cache {
 
     pub(crate) fn allows_schematics_of(&self, key: &Key) -> bool {
         let allowed = &self.settings.allowed_schematics;
-        allowed.is_empty() || key.schematic_ids().all(|id| allowed.contains(id))
+        allowed.is_empty() || key.guarded_schematic_ids().all(|id| allowed.contains(id))
     }
 
     /// Refuses what the operator has not opened the cache to, stored or not.
@@ -194,7 +195,7 @@ impl Cache {
             // The file may be there already, waiting for its turn.
             let _ = self.adopted.subscribe().wait_for(|done| *done || self.store.get(key).is_some()).await;
         }
-        if caller.client.is_some() && self.has_signature_elsewhere(key) && !self.upstreams.is_offline() {
+        if caller.client.is_some() && !self.upstreams.is_offline() && self.has_signature_elsewhere(key).await {
             // Verifiers move on to the next place only after a 404, so an outage must not hide the stored signature.
             let detail = "upstream has no signature here, or is failing; one is stored under another name".to_owned();
             return self
@@ -224,10 +225,25 @@ impl Cache {
     }
 
     /// Whether `key` is an empty place for a signature, and another place for the same manifest is not.
-    fn has_signature_elsewhere(&self, key: &Key) -> bool {
+    async fn has_signature_elsewhere(&self, key: &Key) -> bool {
         let Some((repository, subject)) = key.repository().zip(key.signed_digest()) else { return false };
-        let places = Key::signatures(&repository, subject);
-        self.store.get(key).is_none() && places.iter().any(|place| self.store.get(place).is_some())
+        let [referrers, fallback_tag, signature_tag] = Key::signatures(&repository, subject);
+        if self.store.get(key).is_some() {
+            return false;
+        } else if self.store.get(&signature_tag).is_some() {
+            return true;
+        }
+        // These two may list nothing, or only an SBOM.
+        for entry in self.store.closure([&referrers, &fallback_tag]) {
+            if entry.name.kind() == Kind::Manifest
+                && let Ok(Some(manifest)) = self.open(entry).await
+                && let Ok(bytes) = manifest.bytes().await
+                && Manifest::parse(&bytes).is_ok_and(|manifest| manifest.is_signature())
+            {
+                return true;
+            }
+        }
+        false
     }
 
     async fn serve_stored(self: &Arc<Self>, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {

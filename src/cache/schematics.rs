@@ -37,6 +37,7 @@ impl Cache {
         // Even a known one is forwarded: the factory builds only from schematics that it has itself.
         let failure = match self.forward(&body, caller, patience, known.is_none()).await {
             Ok(created) => return self.remember(created, body, meaning).await.map(|created| (created, Outcome::Miss)),
+            Err(refusal @ CacheError::Refused { .. }) => return Err(refusal),
             Err(failure) => failure,
         };
         let Some(stored) = (match known {
@@ -61,15 +62,29 @@ impl Cache {
         let (cache, permit) = (Arc::clone(self), PARSING.acquire().await);
         blocking(move || {
             let _permit = permit;
-            let meaning = schematic::meaning(&body).map_err(CacheError::MalformedSchematic)?;
-            let alike =
-                cache.store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.meanings.contains(&meaning));
+            let meaning = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
+            cache.add_missing_fingerprints();
+            let alike = cache.store.entries(|entry| entry.fingerprints.contains(&meaning));
             Ok((
                 meaning,
                 alike.into_iter().max_by_key(|entry| (cache.allows_schematics_of(&entry.name), entry.stored_at())),
             ))
         })
         .await?
+    }
+
+    /// Records from the first release have none.
+    fn add_missing_fingerprints(&self) {
+        for entry in self.store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.fingerprints.is_empty()) {
+            let body =
+                self.store.open_blob(&entry).ok().and_then(|blob| blob.read(0, super::object::clamp(entry.size)).ok());
+            let fingerprint = body
+                .filter(|body| Digest::of(body) == entry.digest)
+                .and_then(|body| schematic::fingerprint(&body).ok());
+            let mut edit = self.store.edit();
+            edit.update(&entry.name, |record| record.fingerprints.extend(fingerprint));
+            let _ = edit.commit();
+        }
     }
 
     /// Refuses without asking upstream where the ID cannot be an allowed one.
@@ -147,8 +162,8 @@ impl Cache {
             let mut edit = cache.store.edit();
             edit.update(&key, |record| {
                 // Clients can make up any number of spellings that the factory reads alike.
-                if !record.meanings.contains(&meaning) && record.meanings.len() < 16 {
-                    record.meanings.push(meaning);
+                if !record.fingerprints.contains(&meaning) && record.fingerprints.len() < 16 {
+                    record.fingerprints.push(meaning);
                 }
             });
             let _ = edit.commit();

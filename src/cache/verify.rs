@@ -38,15 +38,6 @@ impl Cache {
         Ok(())
     }
 
-    /// Sets a stored blob aside if it has rotted, so that a checked copy on its way in takes its place.
-    pub(crate) fn make_way_for(&self, digest: Digest) {
-        if self.store.edit().blob_size(digest).is_some()
-            && let Some(stored) = self.store.entries(|entry| entry.digest == digest).first()
-        {
-            let _ = self.verify(stored, false, |_| {});
-        }
-    }
-
     /// Reads all of a blob through `on_read`, and sets it aside if it does not match its digest.
     pub(crate) fn check_digest(
         &self,

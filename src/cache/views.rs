@@ -78,6 +78,10 @@ impl Cache {
         caller: &Caller,
     ) -> Result<(Complete, Outcome), CacheError> {
         let key = Key::view(source.digest);
+        if let Some(outdated) = self.store.get(&key).filter(|view| view.version != Some(codec::VIEW_VERSION)) {
+            let store = Arc::clone(&self.store);
+            blocking(move || store.forget(&outdated)).await??;
+        }
         for _ in 0..3 {
             if let Some(entry) = self.store.get(&key)
                 && let Some(complete) = self.open(entry).await?
@@ -115,7 +119,9 @@ impl Cache {
         let (blob, digest, key) = (Arc::clone(output.staged.blob()), output.hasher.digest(), Key::view(source.digest));
         let sealed = output.staged.seal(digest)?;
         let mut edit = self.store.edit();
-        edit.put(Record::new(key.clone(), digest, sealed.size()));
+        let mut record = Record::new(key.clone(), digest, sealed.size());
+        record.version = Some(codec::VIEW_VERSION);
+        edit.put(record);
         edit.supply(sealed);
         edit.update(&source.name, |record| record.decoded |= record.digest == source.digest);
         let entry = edit.get(&key).ok_or_else(CacheError::abandoned)?;

@@ -35,7 +35,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let name = store::reference(&args.name)?;
+    let name = store::reference(&args.name)?.key;
     let file = store::open_input(&args.file)?;
     store::refuse_terminal(&file)?;
     let options = ImportOptions { sha256: args.sha256, replace: args.replace };

@@ -33,6 +33,7 @@ impl Console {
             Event::Note(line) => self.above_bars(|| say(line)),
             Event::Warning(line) => self.above_bars(|| say(format_args!("warning: {line}"))),
             Event::Fetching(fetches) => self.progress(&fetches),
+            Event::EndOfInput(confirmation) => drop(confirmation.map(|sender| sender.send(()))),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Failure, store};
 use crate::admin::Command;
 use crate::config::StoreFlags;
-use crate::model::Key;
+use crate::model::Reference;
 
 pub(super) const VERIFY_EXAMPLES: &str = "\
 Examples:
@@ -38,7 +38,7 @@ pub(super) struct VerifyArgs {
     store: StoreFlags,
 }
 
-pub(super) fn run(args: Args, command: fn(Vec<Key>) -> Command) -> Result<(), Failure> {
+pub(super) fn run(args: Args, command: fn(Vec<Reference>) -> Command) -> Result<(), Failure> {
     store::run(args.store, command(store::references(&args.references)?), None).map(drop)
 }
 

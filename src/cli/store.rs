@@ -10,7 +10,7 @@ use super::{Failure, diagnostics};
 use crate::admin::{Command, Output};
 use crate::app;
 use crate::config::{self, Core, FetchFlags, StoreFlags};
-use crate::model::{Digest, Key, Kind, parse_reference};
+use crate::model::{Digest, Kind, Reference, parse_reference};
 
 /// Runs a command that fetches nothing.
 pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Result<Output, Failure> {
@@ -30,17 +30,18 @@ pub(super) fn run_with(core: Core, command: Command, file: Option<File>) -> Resu
 }
 
 /// Parsed here, and not by clap, which would repeat a refused URL with any password in it.
-pub(super) fn references(given: &[String]) -> Result<Vec<Key>, Failure> {
+pub(super) fn references(given: &[String]) -> Result<Vec<Reference>, Failure> {
     given.iter().map(|one| reference(one)).collect()
 }
 
 /// A checksum's name would otherwise stand for its asset, and be added as that, or remove it.
-pub(super) fn reference(given: &str) -> Result<Key, Failure> {
-    let key = parse_reference(given).map_err(Failure::usage)?;
+pub(super) fn reference(given: &str) -> Result<Reference, Failure> {
+    let reference = parse_reference(given).map_err(Failure::usage)?;
+    let key = &reference.key;
     if key.kind() == Kind::Asset && [".sha256", ".sha512"].iter().any(|suffix| given.contains(suffix)) {
         return Err(Failure::usage(format_args!("checksums are computed, not stored; name the asset itself: {key}")));
     }
-    Ok(key)
+    Ok(reference)
 }
 
 /// Takes what `sha256sum` prints, and an OCI digest.

@@ -7,7 +7,7 @@ use zstd::bulk::Compressor;
 
 use super::{
     CodecError, MIB,
-    zero_frame::{ZERO_FRAME, ZEROS},
+    zero_frame::{RAW_BLOCK, ZERO_FRAME, ZEROS, block_header, frame_header},
 };
 
 /// The most that a frame holds. It is the factory's xz block size, so a block becomes exactly one frame.
@@ -39,6 +39,16 @@ impl FrameEncoder {
             self.compress(content).map_err(CodecError::Write)?
         };
         Ok(Frame { bytes, size: content.len() })
+    }
+
+    /// A frame of one uncompressed block, which is therefore longer than `content`.
+    pub(super) fn store(&mut self, content: &[u8]) -> Result<Frame, CodecError> {
+        // libzstd does not export its hash, but ends every frame of this content with the same checksum.
+        let compressed = self.compress(content).map_err(CodecError::Write)?;
+        let checksum = &compressed[compressed.len() - 4..];
+        let bytes =
+            [&frame_header(content.len())[..], &block_header(RAW_BLOCK, content.len(), true), content, checksum];
+        Ok(Frame { bytes: bytes.concat().into(), size: content.len() })
     }
 
     fn compress(&mut self, content: &[u8]) -> io::Result<Bytes> {

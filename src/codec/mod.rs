@@ -3,6 +3,7 @@
 //! Everything here blocks, and reads by position because descriptors are shared.
 
 mod disk;
+mod first_sector;
 mod frame;
 mod frame_cache;
 mod plan;
@@ -23,6 +24,9 @@ pub(crate) use transcode::{derive, verify};
 use xz_index::IndexError;
 
 const MIB: usize = 1 << 20;
+
+/// Raise this when what [`derive`] wrote earlier must no longer be served.
+pub(crate) const VIEW_VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CodecError {

@@ -44,7 +44,8 @@ impl Plan {
                 job.max_disk_size
             )));
         }
-        let frames: u64 = pieces.iter().map(|piece| piece.size.div_ceil(FRAME_SIZE as u64)).sum();
+        // One more for the first sector.
+        let frames = 1 + pieces.iter().map(|piece| piece.size.div_ceil(FRAME_SIZE as u64)).sum::<u64>();
         let frames = usize::try_from(frames).ok().filter(|&frames| frames <= MAX_FRAMES).ok_or_else(|| {
             CodecError::TooLarge(format!("the disk needs more than the limit of {MAX_FRAMES} frames of 1 MiB"))
         })?;

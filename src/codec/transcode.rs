@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::HashMap, fs::File, io::Write};
 
 use super::{
     CodecError, Job, MIB,
+    first_sector::FirstSectorWriter,
     frame::{ENCODER_MEMORY, Frame, FrameEncoder, MAX_FRAME_LENGTH},
     plan::Plan,
     seek_table::SeekableWriter,
@@ -54,7 +55,7 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
     let kept = workers.run(&repeated, new_worker, |outputs| keep_frames(&repeated, outputs))?;
 
     let rest: Vec<usize> = (0..pieces.len()).filter(|&piece| !kept.contains_key(&plan.originals[piece])).collect();
-    let mut writer = SeekableWriter::new(out, plan.frames());
+    let mut writer = FirstSectorWriter::new(SeekableWriter::new(out, plan.frames()));
     workers.run(&rest, new_worker, |outputs| {
         for original in &plan.originals {
             job.check_cancelled()?;
@@ -68,10 +69,6 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
         }
         Ok(())
     })?;
-    if plan.frames() == 0 {
-        // Importers detect zstd by the magic of a real frame.
-        writer.push(&FrameEncoder::default().encode(&[])?)?;
-    }
     writer.finish()
 }
 

@@ -19,11 +19,12 @@ const DESCRIPTOR: u8 = 0b1010_0100;
 const CHECKSUM: u32 = 0xe116_3ef1;
 const FIRST_RUN: usize = 4096;
 const MAX_BLOCK: usize = 128 * 1024;
+pub(super) const RAW_BLOCK: usize = 0;
 const RUN_BLOCK: usize = 1;
 const COMPRESSED_BLOCK: usize = 2;
 
 fn build() -> Vec<u8> {
-    let mut frame = [&MAGIC[..], &[DESCRIPTOR], &FRAME_SIZE.to_le_bytes()[..4]].concat();
+    let mut frame = frame_header(FRAME_SIZE);
     frame.extend(block_header(RUN_BLOCK, FIRST_RUN, false));
     frame.push(0);
     let mut produced = FIRST_RUN;
@@ -38,7 +39,11 @@ fn build() -> Vec<u8> {
     frame
 }
 
-fn block_header(kind: usize, size: usize, is_last: bool) -> [u8; 3] {
+pub(super) fn frame_header(content_size: usize) -> Vec<u8> {
+    [&MAGIC[..], &[DESCRIPTOR], &content_size.to_le_bytes()[..4]].concat()
+}
+
+pub(super) fn block_header(kind: usize, size: usize, is_last: bool) -> [u8; 3] {
     let [low, middle, high, ..] = ((size << 3) | (kind << 1) | usize::from(is_last)).to_le_bytes();
     [low, middle, high]
 }

@@ -10,6 +10,8 @@ use super::repository::{check_tag, is_host};
 use super::{Digest, FACTORY_HOST, NameError, Repository, asset, path, text};
 
 const VIEW_PREFIX: &str = "/view/";
+/// A key has no query, so this stands for `/versions?broken=true`.
+const BROKEN_VERSIONS: &str = "/versions/broken";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Kind {
@@ -18,6 +20,7 @@ pub(crate) enum Kind {
     Pxe,
     Schematic,
     Versions,
+    BrokenVersions,
     /// A version's extensions or overlays.
     Catalog,
     TalosctlList,
@@ -75,6 +78,10 @@ impl Key {
     fn built(kind: Kind, route: &str, schematic: &str, version: &str, name: &str) -> Result<Self, NameError> {
         let (schematic, version) = (asset::schematic_id(schematic)?, asset::version(version)?);
         Ok(Self::new(kind, &[route, &schematic, "/", &version, "/", &asset::file_name(name)?]))
+    }
+
+    pub(crate) fn broken_versions() -> Self {
+        Self::new(Kind::BrokenVersions, &[BROKEN_VERSIONS])
     }
 
     pub(crate) fn schematic(id: &str) -> Result<Self, NameError> {
@@ -199,6 +206,7 @@ impl Key {
     pub(crate) fn upstream_path(&self) -> String {
         match self.repository().and_then(|repository| repository.registry) {
             Some(registry) => format!("/v2{}", &self.name["/v2/".len() + registry.len()..]),
+            None if self.kind == Kind::BrokenVersions => "/versions?broken=true".to_owned(),
             None => self.name.to_string(),
         }
     }
@@ -212,6 +220,13 @@ impl Key {
             _ => 0,
         };
         segments.take(count).filter(|segment| asset::schematic_id(segment).is_ok())
+    }
+
+    /// The same, and the ID in an installer's repository under any registry's name, since that may be the factory too.
+    pub(crate) fn guarded_schematic_ids(&self) -> impl Iterator<Item = &str> {
+        let pairs = self.name.split('/').zip(self.name.split('/').skip(1)).filter(|_| self.kind.is_registry());
+        let installers = pairs.filter(|(name, id)| name.contains("installer") && asset::schematic_id(id).is_ok());
+        self.schematic_ids().chain(installers.map(|(_, id)| id))
     }
 
     /// The Talos version of an asset, a PXE script or an installer's tag.

@@ -14,9 +14,17 @@ pub(crate) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub(crate) struct Manifest {
     schema_version: Option<u32>,
     media_type: Option<String>,
+    artifact_type: Option<String>,
+    annotations: Option<Annotations>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
     manifests: Option<Vec<Descriptor>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "dev.sigstore.bundle.predicateType")]
+    predicate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -66,6 +74,16 @@ impl Manifest {
         let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
         let blobs = self.config.iter().chain(self.layers.iter().flatten());
         manifests.chain(blobs.filter_map(|descriptor| part(descriptor, Key::blob))).collect()
+    }
+
+    /// Whether it is a cosign, Sigstore or Notary signature, rather than an SBOM or an attestation.
+    pub(crate) fn is_signature(&self) -> bool {
+        let parts = self.config.iter().chain(self.layers.iter().flatten());
+        let mut types = self.artifact_type.iter().chain(parts.map(|part| &part.media_type));
+        let marks = ["sigstore.bundle", "cosign.artifact.sig", "cosign.simplesigning", "notary.signature"];
+        let predicate = self.annotations.as_ref().and_then(|annotations| annotations.predicate.as_deref());
+        types.any(|name| marks.iter().any(|mark| name.contains(mark)))
+            && predicate.is_none_or(|predicate| predicate.contains("/cosign/sign/"))
     }
 
     /// The first digest in an algorithm that the cache cannot check, and so cannot hold.

@@ -12,11 +12,12 @@ pub(crate) mod schematic;
 pub(crate) mod sniff;
 pub(crate) mod text;
 pub(crate) mod yaml;
+mod yaml_tree;
 
 pub(crate) use digest::{Digest, Hasher};
 pub(crate) use key::{Key, Kind};
 pub(crate) use path::{Algorithm, AssetRequest, Endpoint, Target, View};
-pub(crate) use reference::parse_reference;
+pub(crate) use reference::{Reference, parse_reference};
 pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};
 
 /// What is wrong with a name that a client or a person gave.

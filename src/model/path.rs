@@ -69,6 +69,20 @@ impl Target {
         Ok(Self::Endpoint(endpoint))
     }
 
+    /// Applies the one query that makes a path name another object.
+    pub(crate) fn with_query(self, query: &str) -> Self {
+        let broken = query.split('&').find_map(|pair| {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            percent_decode_str(name).eq(*b"broken").then(|| percent_decode_str(value).eq(*b"true"))
+        });
+        match self {
+            Self::Object(key) if key.kind() == Kind::Versions && broken == Some(true) => {
+                Self::Object(Key::broken_versions())
+            }
+            other => other,
+        }
+    }
+
     fn of(key: Key, under_zstd: bool) -> Result<Self, NameError> {
         if key.kind() != Kind::Asset {
             return Ok(Self::Object(key));
@@ -111,6 +125,7 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
         ["pxe", ..] => Err(NameError::malformed("path", &whole(), "/pxe/SCHEMATIC/VERSION/PLATFORM-ARCH")),
         ["schematics", id] => Key::schematic(id),
         ["versions"] => Ok(Key::new(Kind::Versions, &["/versions"])),
+        ["versions", "broken"] => Ok(Key::broken_versions()),
         ["version", version, list @ ("extensions" | "overlays"), "official"] => Key::catalog(version, list),
         ["talosctl", version] => Ok(Key::new(Kind::TalosctlList, &["/talosctl/", &asset::version(version)?])),
         ["talosctl", version, name] => {

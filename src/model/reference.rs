@@ -1,5 +1,9 @@
 //! A REF: whatever a person would paste to name something.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use super::repository::is_host;
 use super::{FACTORY_HOST, Key, NameError, Repository, Target, asset, text};
 
@@ -7,12 +11,37 @@ use super::{FACTORY_HOST, Key, NameError, Repository, Target, asset, text};
 const ROUTES: [&str; 10] =
     ["image", "pxe", "schematics", "versions", "version", "talosctl", "secureboot", "oci", "v2", "zstd"];
 
-pub(crate) fn parse_reference(given: &str) -> Result<Key, NameError> {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Reference {
+    pub(crate) key: Key,
+    /// The tag of `NAME:TAG@DIGEST`, which must answer with the manifest that `key` names.
+    pub(crate) tag: Option<Key>,
+}
+
+impl Reference {
+    /// The name that holds the pin.
+    pub(crate) fn root(&self) -> &Key {
+        self.tag.as_ref().unwrap_or(&self.key)
+    }
+}
+
+impl From<Key> for Reference {
+    fn from(key: Key) -> Self {
+        Self { key, tag: None }
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.key.fmt(f)
+    }
+}
+
+pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
     let given = given.trim().trim_matches(['"', '\'']);
     let bare = ["docker://", "oci://"].iter().find_map(|scheme| given.strip_prefix(scheme)).unwrap_or(given);
     let (location, query) = bare.split('#').next().unwrap_or(bare).split_once('?').unwrap_or((bare, ""));
     let location = location.split('#').next().unwrap_or(location);
-    let namespace = query.split('&').find_map(|pair| pair.strip_prefix("ns="));
 
     if let Some((scheme, rest)) = location.split_once("://") {
         if !["http", "https"].contains(&scheme.to_ascii_lowercase().as_str()) {
@@ -20,7 +49,7 @@ pub(crate) fn parse_reference(given: &str) -> Result<Key, NameError> {
         }
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let host = authority.rsplit('@').next().unwrap_or(authority);
-        return under_any_prefix(path, namespace).unwrap_or_else(|| {
+        return under_any_prefix(path, query).unwrap_or_else(|| {
             if path.contains(':') { image(&format!("{host}/{path}")) } else { Err(not_a_reference(given)) }
         });
     }
@@ -28,12 +57,12 @@ pub(crate) fn parse_reference(given: &str) -> Result<Key, NameError> {
     let (first, rest) = location.split_once('/').unwrap_or((location, ""));
     let tagged = location.rsplit('/').next().is_some_and(|last| last.contains(':'));
     if first.is_empty() || first == "v2" || (ROUTES.contains(&first) && !tagged) {
-        factory_path(location, namespace)
+        factory_path(location, query)
     } else if first.len() > 32 && first.bytes().all(|b| b.is_ascii_alphanumeric()) && !tagged {
-        factory_path(&format!("image/{location}"), None)
+        factory_path(&format!("image/{location}"), "")
     } else if is_host(first) && !rest.is_empty() {
         // A URL without its scheme, unless a registry happens to have a repository with a route's name.
-        match factory_path(rest, namespace) {
+        match factory_path(rest, query) {
             Ok(key) => Ok(key),
             Err(error) if !tagged && (rest.starts_with("image/") || rest.starts_with("pxe/")) => Err(error),
             Err(_) => image(location),
@@ -46,17 +75,18 @@ pub(crate) fn parse_reference(given: &str) -> Result<Key, NameError> {
 }
 
 /// A factory may sit under a path prefix, so its route may start at any segment.
-fn under_any_prefix(path: &str, namespace: Option<&str>) -> Option<Result<Key, NameError>> {
+fn under_any_prefix(path: &str, query: &str) -> Option<Result<Reference, NameError>> {
     let segments: Vec<&str> = path.split('/').collect();
     let starts = (0..segments.len()).filter(|&start| ROUTES.contains(&segments[start]));
-    let attempts: Vec<_> = starts.take(8).map(|start| factory_path(&segments[start..].join("/"), namespace)).collect();
+    let attempts: Vec<_> = starts.take(8).map(|start| factory_path(&segments[start..].join("/"), query)).collect();
     attempts.iter().find(|attempt| attempt.is_ok()).or(attempts.first()).cloned()
 }
 
-fn factory_path(path: &str, namespace: Option<&str>) -> Result<Key, NameError> {
-    match Target::parse(path, namespace)? {
-        Target::Asset(request) => Ok(request.key),
-        Target::Object(key) => Ok(key),
+fn factory_path(path: &str, query: &str) -> Result<Reference, NameError> {
+    let namespace = query.split('&').find_map(|pair| pair.strip_prefix("ns="));
+    match Target::parse(path, namespace)?.with_query(query) {
+        Target::Asset(request) => Ok(request.key.into()),
+        Target::Object(key) => Ok(key.into()),
         Target::Endpoint(_) => Err(not_a_reference(path)),
     }
 }
@@ -67,18 +97,23 @@ fn names_installer(name: &str) -> bool {
     })
 }
 
-/// `HOST/NAME[:TAG][@DIGEST]`. As in containerd, a digest overrides a tag.
-fn image(reference: &str) -> Result<Key, NameError> {
+/// `HOST/NAME[:TAG][@DIGEST]`.
+fn image(reference: &str) -> Result<Reference, NameError> {
     let (host, rest) = reference.split_once('/').ok_or_else(|| not_a_reference(reference))?;
     let (rest, digest) = rest.split_once('@').map_or((rest, None), |(rest, digest)| (rest, Some(digest)));
-    let (name, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
+    let (name, tag) = rest.split_once(':').map_or((rest, None), |(name, tag)| (name, Some(tag)));
     let from_factory = host.eq_ignore_ascii_case(FACTORY_HOST);
     let name = if from_factory { name.to_ascii_lowercase() } else { name.to_owned() };
     let repository = Repository::parse(Some(host), &name)?;
-    match (digest, asset::version(tag)) {
-        (Some(digest), _) => Ok(Key::manifest(&repository, digest.parse()?)),
-        (None, Ok(version)) if from_factory => Key::tag(&repository, &version),
-        (None, _) => Key::tag(&repository, tag),
+    let tagged = |tag| match asset::version(tag) {
+        Ok(version) if from_factory => Key::tag(&repository, &version),
+        _ => Key::tag(&repository, tag),
+    };
+    match digest {
+        Some(digest) => {
+            Ok(Reference { key: Key::manifest(&repository, digest.parse()?), tag: tag.map(tagged).transpose()? })
+        }
+        None => tagged(tag.unwrap_or("latest")).map(Reference::from),
     }
 }
 
@@ -109,6 +144,7 @@ mod tests {
             ("docker://busybox:1".into(), "/v2/docker.io/library/busybox/manifests/1".into()),
             ("localhost:5000/a/b".into(), "/v2/localhost:5000/a/b/manifests/latest".into()),
             (format!("ghcr.io/a:v1@sha256:{s}"), format!("/v2/ghcr.io/a/manifests/sha256:{s}")),
+            ("https://example.test/versions?broken=true".into(), "/versions/broken".into()),
             ("talosctl/1.13.6".into(), "/talosctl/v1.13.6".into()),
         ] {
             assert_eq!(parse_reference(&given).map(|key| key.to_string()), Ok(name), "{given}");

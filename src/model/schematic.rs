@@ -1,47 +1,145 @@
-//! What a schematic means, whatever its spelling.
+//! Tells whether two bodies are one schematic, without computing the factory's ID.
+//!
+//! Only spellings that the factory is known to read alike share a fingerprint. Anything else, such as a field that is
+//! newer than [`SCHEMATIC`] or a value of the wrong type, counts exactly as it is written.
 
-use serde_json::{Map, Value};
+use super::yaml_tree::{Node, first_document};
+use super::{Digest, Hasher};
 
-use super::{Digest, text, yaml};
-
-/// A digest that is the same for all YAML and JSON that the factory would give one ID.
-pub(crate) fn meaning(body: &[u8]) -> Result<Digest, String> {
-    let text = text::decode(body)?;
-    // JSON may be indented with tabs, which YAML forbids.
-    let value = serde_json::from_str(&text).or_else(|_| yaml::parse::<Value>(&text))?;
-    let fields = match value {
-        Value::Object(fields) => fields,
-        Value::Null => Map::new(),
-        _ => return Err("it is not a mapping, such as \"customization: {}\"".to_owned()),
-    };
-    Ok(Digest::of(normalised(Value::Object(fields)).to_string().as_bytes()))
+/// The type of a field in the factory's `Schematic` struct.
+enum Type {
+    Text,
+    Bool,
+    Number,
+    List(&'static Type),
+    Struct(&'static [(&'static str, Type)]),
+    /// An overlay's options, whose values keep whatever type YAML gives them.
+    FreeForm,
+    /// The Enterprise factory fills it in.
+    Owner,
 }
 
-/// The factory reads scalars into typed fields and drops the empty ones. An overlay's `options` are free-form, so
-/// there every difference counts.
-fn normalised(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let fields = fields.into_iter().filter(|(name, value)| *value != false || name == "value");
-            let fields =
-                fields.map(|(name, value)| if name == "options" { (name, value) } else { (name, normalised(value)) });
-            let mut kept = Value::Object(fields.filter(|(_, value)| !is_empty(value)).collect());
-            kept.sort_all_objects();
-            kept
+const SCHEMATIC: Type = Type::Struct(&[
+    ("owner", Type::Owner),
+    ("overlay", Type::Struct(&[("image", Type::Text), ("name", Type::Text), ("options", Type::FreeForm)])),
+    (
+        "customization",
+        Type::Struct(&[
+            ("embeddedMachineConfiguration", Type::Text),
+            ("extraKernelArgs", Type::List(&Type::Text)),
+            ("meta", Type::List(&Type::Struct(&[("key", Type::Number), ("value", Type::Text)]))),
+            ("systemExtensions", Type::Struct(&[("officialExtensions", Type::List(&Type::Text))])),
+            ("bootloader", Type::Text),
+            ("secureboot", Type::Struct(&[("enrollKeys", Type::Text), ("includeWellKnownCertificates", Type::Bool)])),
+            ("diskImage", Type::Struct(&[("sectorSize", Type::Number)])),
+        ]),
+    ),
+]);
+
+const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"];
+const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
+
+/// A digest that two bodies share only if the factory would give them one ID.
+pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
+    if is_malformed || text.contains('\0') {
+        return Err(super::text::NotText.into());
+    }
+    let mut hasher = Hasher::default();
+    match first_document(&text)? {
+        // The factory refuses a body with no document, so it is not the empty schematic.
+        None => {}
+        Some(root) if root.is_null() || matches!(root, Node::Mapping(_) | Node::Tagged(_)) => {
+            hash(&canonical(&root, &SCHEMATIC).unwrap_or(Node::Mapping([].into())), &mut hasher);
         }
-        Value::Array(items) => items.into_iter().map(normalised).collect(),
-        Value::Bool(_) | Value::Number(_) => Value::String(value.to_string()),
-        Value::Null | Value::String(_) => value,
+        Some(_) => return Err("it is not a mapping, such as \"customization: {}\"".to_owned()),
+    }
+    Ok(hasher.digest())
+}
+
+/// `None` for the type's zero value, which the factory drops.
+fn canonical(node: &Node, expected: &Type) -> Option<Node> {
+    match (expected, node) {
+        _ if node.is_null() => None,
+        (Type::Owner, Node::Plain(_) | Node::Quoted(_)) => None,
+        (Type::Text, Node::Plain(text) | Node::Quoted(text)) => (!text.is_empty()).then(|| Node::Quoted(text.clone())),
+        (Type::Bool, Node::Plain(word)) if FALSE.contains(&&**word) => None,
+        (Type::Bool, Node::Plain(word)) if TRUE.contains(&&**word) => Some(Node::Plain("true".into())),
+        (Type::Number, Node::Plain(digits)) => match number(digits) {
+            Some(0) => None,
+            Some(number) => Some(Node::Plain(number.to_string().into())),
+            None => Some(node.clone()),
+        },
+        (Type::List(_), Node::Sequence(items)) if items.is_empty() => None,
+        (Type::List(of), Node::Sequence(items)) => {
+            // An empty item keeps its place in the list.
+            Some(Node::Sequence(items.iter().map(|item| canonical(item, of).unwrap_or_else(|| exact(item))).collect()))
+        }
+        (Type::FreeForm, Node::Mapping(pairs)) if pairs.is_empty() => None,
+        (Type::Struct(fields), Node::Mapping(pairs)) if has_distinct_keys(pairs) => {
+            let field = |(key, value): &(Node, Node)| match fields.iter().find(|(name, _)| key.text() == Some(name)) {
+                Some((_, expected)) => Some((exact(key), canonical(value, expected)?)),
+                None => Some((exact(key), exact(value))),
+            };
+            let kept: Vec<_> = pairs.iter().filter_map(field).collect();
+            (!kept.is_empty()).then(|| sorted(kept))
+        }
+        _ => Some(exact(node)),
     }
 }
 
-fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
+/// Changes only what no reader could tell apart: the order of keys, and quotes around a word.
+fn exact(node: &Node) -> Node {
+    match node {
+        Node::Plain(text) if is_word(text) && !node.is_null() => Node::Quoted(text.clone()),
+        Node::Sequence(items) => Node::Sequence(items.iter().map(exact).collect()),
+        Node::Mapping(pairs) => sorted(pairs.iter().map(|(key, value)| (exact(key), exact(value))).collect()),
+        _ => node.clone(),
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_alphabetic() || first == '/')
+        && !TRUE.contains(&text)
+        && !FALSE.contains(&text)
+}
+
+/// A leading zero means octal to some readers, so such a number keeps its spelling.
+fn number(digits: &str) -> Option<u64> {
+    match digits.strip_prefix("0x") {
+        Some(hex) if !hex.starts_with('+') => u64::from_str_radix(hex, 16).ok(),
+        _ => digits.parse().ok().filter(|number: &u64| number.to_string() == digits),
+    }
+}
+
+fn has_distinct_keys(pairs: &[(Node, Node)]) -> bool {
+    let mut seen = std::collections::HashSet::new();
+    pairs.iter().all(|(key, _)| seen.insert(key.text()))
+}
+
+fn sorted(mut pairs: Vec<(Node, Node)>) -> Node {
+    pairs.sort_by(|a, b| a.0.cmp(&b.0));
+    Node::Mapping(pairs.into())
+}
+
+/// Fingerprints are stored, so this encoding must not change.
+fn hash(node: &Node, hasher: &mut Hasher) {
+    let mut start = |kind: char, length: usize, text: &str| hasher.update(format!("{kind}{length}:{text}").as_bytes());
+    match node {
+        Node::Plain(text) => start('p', text.len(), text),
+        Node::Quoted(text) => start('q', text.len(), text),
+        Node::Sequence(items) => {
+            start('s', items.len(), "");
+            items.iter().for_each(|item| hash(item, hasher));
+        }
+        Node::Mapping(pairs) => {
+            start('m', pairs.len(), "");
+            pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|node| hash(node, hasher));
+        }
+        Node::Tagged(tagged) => {
+            start('t', tagged.0.len(), &tagged.0);
+            hash(&tagged.1, hasher);
+        }
     }
 }
 
@@ -50,18 +148,53 @@ mod tests {
     use super::*;
 
     fn same(a: &str, b: &str) -> bool {
-        meaning(a.as_bytes()).expect(a) == meaning(b.as_bytes()).expect(b)
+        fingerprint(a.as_bytes()).expect(a) == fingerprint(b.as_bytes()).expect(b)
+    }
+
+    fn same_customization(a: &str, b: &str) -> bool {
+        same(&format!("customization: {{{a}}}"), &format!("customization: {{{b}}}"))
     }
 
     #[test]
-    fn spelling_and_empty_fields_do_not_count() {
-        assert!(same("customization: {}\n", "{\n\t\"customization\": {\"extraKernelArgs\": []}}"));
-        assert!(same("a: [x, 1] # why\r\nb: {c: false}", r#"{"a": ["x", "1"]}"#));
+    fn what_the_factory_reads_alike_is_the_same() {
+        for spelling in ["{\n\t\"customization\": {\"extraKernelArgs\": []}}", "---\n{}\n---\n[not read", "owner: me"] {
+            assert!(same("customization: {}\n", spelling), "{spelling}");
+        }
+        for (a, b) in [
+            ("extraKernelArgs: [&a x, 1.10, off, *a]", r#""extraKernelArgs": ["x", "1.10", "off", "x"]"#),
+            ("meta: [{key: 0xa, value: 1}]", "meta: [{value: '1', key: 10}]"),
+            ("secureboot: {includeWellKnownCertificates: off}, diskImage: {sectorSize: 0}", ""),
+            ("secureboot: {includeWellKnownCertificates: yes}", "secureboot: {includeWellKnownCertificates: true}"),
+            ("newField: word", "newField: 'word'"),
+        ] {
+            assert!(same_customization(a, b), "{a}");
+        }
     }
 
     #[test]
-    fn order_and_overlay_options_count() {
-        assert!(!same("a: [x, z]", "a: [z, x]"));
-        assert!(!same("overlay: {options: {a: false}}", "overlay: {options: {}}"));
+    fn what_the_factory_might_tell_apart_or_refuse_differs() {
+        for (a, b) in [
+            ("secureboot: {enrollKeys: off}", ""),
+            ("secureboot: {enrollKeys: false}", ""),
+            ("extraKernelArgs: [1.10]", "extraKernelArgs: ['1.1']"),
+            ("extraKernelArgs: [on]", "extraKernelArgs: ['true']"),
+            ("extraKernelArgs: [0x10]", "extraKernelArgs: [16]"),
+            ("extraKernelArgs: [null]", "extraKernelArgs: ['null']"),
+            ("extraKernelArgs: [x, z]", "extraKernelArgs: [z, x]"),
+            ("extraKernelArgs: [!!binary YQ==]", "extraKernelArgs: [YQ==]"),
+            ("meta: [{key: 010}]", "meta: [{key: 10}]"),
+            ("meta: [{key: '10'}]", "meta: [{key: 10}]"),
+            ("meta: [{}]", ""),
+            ("extraKernelArgs: {}", ""),
+            ("misspelt: []", ""),
+            ("meta: [], meta: []", ""),
+        ] {
+            assert!(!same_customization(a, b), "{a}");
+        }
+        for (a, b) in [("a: false", ""), ("a: 1", "a: '1'"), ("a: 1.10", "a: 1.1"), ("a: on", "a: true")] {
+            assert!(!same(&format!("overlay: {{options: {{{a}}}}}"), &format!("overlay: {{options: {{{b}}}}}")), "{a}");
+        }
+        assert!(!same("# no document\n", "{}"));
+        assert!(fingerprint(b"{} # caf\xe9").is_err());
     }
 }

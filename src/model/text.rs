@@ -1,32 +1,47 @@
 //! Text that people wrote, and text that must be safe to show them.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::marker::PhantomData;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::Deserializer;
 use serde::de::{self, Visitor};
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark, and turns every kind of line end into `\n`.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes),
-        // A comment in a Windows code page must not spoil the file. In a name, the stand-in character is refused later.
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+/// Reads UTF-8, or UTF-16 that has a byte order mark, and turns every kind of line end into `\n`.
+///
+/// A comment in a Windows code page does not spoil the file. In a name or password, U+FFFD is refused later.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err("it is not text; save it as UTF-8".to_owned());
+        return Err(NotText);
     }
     // Files joined with `cat` have marks in the middle too.
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units = bytes.as_chunks::<2>().0.iter().copied().map(unit);
-    char::decode_utf16(units).map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is not text; save it as UTF-8")]
+pub(crate) struct NotText;
+
+impl From<NotText> for String {
+    fn from(error: NotText) -> Self {
+        error.to_string()
+    }
+}
+
+/// Follows a byte order mark and changes nothing else, for files whose bytes must stay exact.
+pub(crate) fn without_bom(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// Reads a file of passwords or tokens.
+pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    without_bom(File::open(path)?).read_to_end(&mut bytes)?;
+    if bytes.contains(&0) { Err(io::Error::other(NotText)) } else { Ok(bytes) }
 }
 
 /// Someone else's text, for an error message: short, on one line, in quotes and without secrets.
@@ -104,7 +119,7 @@ mod tests {
     fn windows_encodings_read_like_plain_text() {
         let utf16: Vec<u8> = "\u{feff}a\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(decode(&utf16).as_deref(), Ok("a\nb"));
-        assert_eq!(decode(&utf16[2..]).as_deref(), Ok("a\nb"));
+        assert_eq!(decode(&utf16[2..]), Err(NotText));
         assert_eq!(decode("\u{feff}a\r\nb".as_bytes()).as_deref(), Ok("a\nb"));
     }
 

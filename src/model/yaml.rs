@@ -31,11 +31,20 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 
 /// The same for a file that a person typed, or pasted from a web page. Line numbers stay true.
 pub(crate) fn parse_loosely<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let text = text.replace('\u{a0}', " ").replace('\u{200b}', "");
+    let text: String = text.split_inclusive('\n').map(without_web_spaces).collect();
     let text = text.trim_end();
     let lines = text.strip_suffix("\n---").unwrap_or(text).lines().map(|line| {
         let (indent, rest) = line.split_at(line.len() - line.trim_start_matches([' ', '\t']).len());
         [&indent.replace('\t', "  "), rest, "\n"].concat()
     });
     parse(&lines.collect::<String>())
+}
+
+/// Leaves a URL's user and password as they are.
+fn without_web_spaces(line: &str) -> String {
+    let plain = |text: &str| text.replace('\u{a0}', " ").replace('\u{200b}', "");
+    match line.find("://").zip(line.rfind('@')) {
+        Some((start, end)) if start < end => [&plain(&line[..start]), &line[start..end], &plain(&line[end..])].concat(),
+        _ => plain(line),
+    }
 }

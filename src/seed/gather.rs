@@ -9,7 +9,7 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 use super::Seeder;
 use crate::cache::{Cache, CacheError, Caller, Complete, Need, blocking};
 use crate::model::manifest::{Manifest, Part};
-use crate::model::{Key, Kind, links, text};
+use crate::model::{Key, Kind, Reference, links, text};
 use crate::store::{Entry, Hold, Record};
 
 const PARTS_AT_ONCE: usize = 4;
@@ -27,11 +27,11 @@ struct Plan {
 
 impl Seeder {
     /// Returns the size of it all.
-    pub(super) async fn gather_and_pin(&self, key: &Key, caller: &Caller) -> Result<u64, CacheError> {
-        let store = self.cache.store();
+    pub(super) async fn gather_and_pin(&self, reference: &Reference, caller: &Caller) -> Result<u64, CacheError> {
+        let (store, key) = (self.cache.store(), &reference.key);
         self.cache.admit(key, caller)?;
         let mut plan = Plan { holds: vec![store.hold(key)], ..Plan::default() };
-        let pinned = store.get(key).filter(|entry| entry.pinned);
+        let pinned = store.get(reference.root()).filter(|entry| entry.pinned);
         // Signatures were looked for when it was pinned. Past the TTL, more may have come.
         let just_seeded = pinned.as_ref().is_some_and(|entry| !self.cache.is_past_ttl(entry, caller));
 
@@ -50,7 +50,7 @@ impl Seeder {
         }
         self.fetch_files(plan.files, caller).await?;
 
-        let (cache, key) = (Arc::clone(&self.cache), key.clone());
+        let (cache, key) = (Arc::clone(&self.cache), reference.root().clone());
         blocking(move || pin(&cache, &key, root.as_deref())).await?
     }
 

@@ -20,7 +20,7 @@ pub(crate) use wish::{Item, Wish, companions, one_or_many};
 
 use crate::cache::{Cache, CacheError, Caller};
 use crate::events::{Event, Fetch, Reporter};
-use crate::model::Key;
+use crate::model::{Key, Reference};
 
 const ITEMS_AT_ONCE: usize = 4;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -49,14 +49,13 @@ impl Seeder {
                     Err(cause) => failures.push(format!("{wish}: {cause}")),
                 }
             }
-            let mut seen = HashSet::new();
-            keys.retain(|key| seen.insert(key.clone()));
+            failures.extend(settle_tags(&mut keys));
             let seeding = stream::iter(keys.clone()).map(|key| async move { (self.seed_one(&key).await, key) });
             let mut seeding = seeding.buffer_unordered(ITEMS_AT_ONCE);
             let mut seeded = BTreeSet::new();
             while let Some((outcome, key)) = seeding.next().await {
                 match outcome {
-                    Ok(()) => drop(seeded.insert(key)),
+                    Ok(()) => drop(seeded.insert(key.root().clone())),
                     Err(cause @ CacheError::Refused { .. }) => {
                         failures.push(format!("{key}: {cause}; check each part of the name"));
                     }
@@ -84,19 +83,20 @@ impl Seeder {
                 continue;
             };
             for key in keys {
-                let missing = missing_parts(&self.cache, &key).await;
+                let missing = self.missing(&key).await;
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {key}"));
-                    absent_companions
-                        .extend(companions(&key).into_iter().filter(|other| self.cache.store().get(other).is_none()));
+                    absent_companions.extend(
+                        companions(key.root()).into_iter().filter(|other| self.cache.store().get(other).is_none()),
+                    );
                     continue;
                 }
-                if !must_be_complete && let Err(cause) = self.cache.admit(&key, &self.caller) {
+                if !must_be_complete && let Err(cause) = self.cache.admit(&key.key, &self.caller) {
                     failures.push(format!("{key}: {cause}"));
                     continue;
                 }
                 for part in &missing {
-                    let of = if *part == key { String::new() } else { format!(", part of {key}") };
+                    let of = if *part == key.key { String::new() } else { format!(", part of {key}") };
                     self.reporter.result(format_args!("{lacks} {part}{of}"));
                 }
                 failures.extend(must_be_complete.then(|| key.to_string()));
@@ -117,7 +117,7 @@ impl Seeder {
     }
 
     /// Posts a schematic file to learn its ID.
-    async fn resolve(&self, wish: &Wish) -> Result<Vec<Key>, String> {
+    async fn resolve(&self, wish: &Wish) -> Result<Vec<Reference>, String> {
         match wish {
             Wish::Name(key) => Ok(vec![key.clone()]),
             Wish::FromFile { schematic, matrix, .. } => {
@@ -128,7 +128,7 @@ impl Seeder {
     }
 
     /// The same from the store alone. `None` for a schematic that it does not know.
-    async fn recognise(&self, wish: &Wish) -> Result<Option<Vec<Key>>, String> {
+    async fn recognise(&self, wish: &Wish) -> Result<Option<Vec<Reference>>, String> {
         match wish {
             Wish::Name(key) => Ok(Some(vec![key.clone()])),
             Wish::FromFile { schematic, matrix, .. } => {
@@ -139,8 +139,15 @@ impl Seeder {
         }
     }
 
-    async fn seed_one(&self, key: &Key) -> Result<(), CacheError> {
-        let was_complete = missing_parts(&self.cache, key).await.is_empty();
+    /// What the store lacks of it. A tag that answers with another digest than the one asked for is lacking too.
+    async fn missing(&self, Reference { key, tag }: &Reference) -> Vec<Key> {
+        let mut missing = missing_parts(&self.cache, key).await;
+        missing.extend(tag.clone().filter(|tag| self.cache.store().get(tag).map(|entry| entry.digest) != key.digest()));
+        missing
+    }
+
+    async fn seed_one(&self, key: &Reference) -> Result<(), CacheError> {
+        let was_complete = self.missing(key).await.is_empty();
         let size = ByteSize(self.gather_and_pin(key, &self.caller).await?);
         self.reporter.result(format_args!("{} {key} ({size})", if was_complete { "present" } else { "seeded" }));
         Ok(())
@@ -151,7 +158,8 @@ impl Seeder {
         let caller = &Caller { give_up_after: Some(Duration::ZERO), ..self.caller.clone() };
         let wanted: BTreeSet<Key> = seeded.iter().flat_map(companions).filter(|key| !seeded.contains(key)).collect();
         let attempts = stream::iter(wanted).for_each_concurrent(ITEMS_AT_ONCE, |key| async move {
-            match tokio::time::timeout(Duration::from_secs(30), self.gather_and_pin(&key, caller)).await {
+            match tokio::time::timeout(Duration::from_secs(30), self.gather_and_pin(&key.clone().into(), caller)).await
+            {
                 Ok(Ok(_)) => {}
                 Ok(Err(cause)) => self.reporter.warn(format_args!("going on without {key}: {cause}")),
                 Err(_) => self.reporter.warn(format_args!("going on without {key}: no answer within 30s")),
@@ -173,6 +181,23 @@ impl Seeder {
             self.reporter.send(Event::Fetching(fetches.collect()));
         }
     }
+}
+
+/// Drops repeats, and each bare tag that another entry gives a digest. Returns the tags that are given two digests.
+fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
+    let mut digests = std::collections::BTreeMap::<Key, BTreeSet<Key>>::new();
+    for Reference { key, tag } in references.iter() {
+        if let Some(tag) = tag {
+            digests.entry(tag.clone()).or_default().insert(key.clone());
+        }
+    }
+    let mut seen = HashSet::new();
+    references.retain(|reference| {
+        let wanted = digests.get(reference.root()).is_none_or(|given| given.len() == 1 && reference.tag.is_some());
+        wanted && seen.insert(reference.clone())
+    });
+    digests.retain(|_, given| given.len() > 1);
+    digests.into_keys().map(|tag| format!("{tag}: it is given more than one digest; keep one")).collect()
 }
 
 fn summary(what: &str, failures: &[String]) -> Result<(), String> {

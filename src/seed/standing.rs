@@ -7,10 +7,10 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 
-use super::{Seeder, Wish, missing_parts};
+use super::{Seeder, Wish};
 use crate::cache::{Cache, Caller};
 use crate::events::{Event, Reporter};
-use crate::model::Key;
+
 use crate::telemetry::Telemetry;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -88,21 +88,18 @@ impl Seeder {
     }
 
     async fn seed_wish(&self, wish: &Wish) -> Result<(), String> {
-        let keys: BTreeSet<Key> = self.resolve(wish).await?.into_iter().collect();
+        let keys: BTreeSet<_> = self.resolve(wish).await?.into_iter().collect();
         let seeded = futures_util::future::join_all(keys.iter().map(|key| self.seed_one(key))).await;
         seeded.into_iter().collect::<Result<(), _>>().map_err(|error| error.to_string())?;
-        self.seed_companions(&keys).await;
+        self.seed_companions(&keys.iter().map(|key| key.root().clone()).collect()).await;
         Ok(())
     }
 
     async fn is_in_place(&self, wish: &Wish) -> bool {
         let Ok(Some(keys)) = self.recognise(wish).await else { return false };
         for key in &keys {
-            let pinned = self.cache.store().get(key).is_some_and(|entry| entry.pinned);
-            if !pinned
-                || self.cache.admit(key, &self.caller).is_err()
-                || !missing_parts(&self.cache, key).await.is_empty()
-            {
+            let pinned = self.cache.store().get(key.root()).is_some_and(|entry| entry.pinned);
+            if !pinned || self.cache.admit(&key.key, &self.caller).is_err() || !self.missing(key).await.is_empty() {
                 return false;
             }
         }

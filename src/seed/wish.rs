@@ -8,13 +8,13 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::{FACTORY_HOST, Key, NameError, asset, parse_reference, schematic, text};
+use crate::model::{FACTORY_HOST, Key, NameError, Reference, asset, parse_reference, schematic, text};
 
 const LARGEST_SCHEMATIC: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Wish {
-    Name(Key),
+    Name(Reference),
     /// Only the factory can tell the ID of a schematic file.
     FromFile {
         path: String,
@@ -25,8 +25,8 @@ pub(crate) enum Wish {
 
 impl Wish {
     /// A plain disk is a view, so what gets seeded is its source.
-    pub(crate) fn of(key: Key) -> Self {
-        Self::Name(source_of(key))
+    pub(crate) fn of(reference: Reference) -> Self {
+        Self::Name(Reference { key: source_of(reference.key), ..reference })
     }
 }
 
@@ -68,8 +68,8 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    pub(super) fn keys(&self, id: &str) -> Result<Vec<Key>, String> {
-        self.try_keys(id).map_err(|error| error.to_string())
+    pub(super) fn keys(&self, id: &str) -> Result<Vec<Reference>, String> {
+        Ok(self.try_keys(id).map_err(|error| error.to_string())?.into_iter().map(Reference::from).collect())
     }
 
     fn try_keys(&self, id: &str) -> Result<Vec<Key>, NameError> {
@@ -87,7 +87,7 @@ impl Matrix {
                 keys.push(source_of(Key::asset(id, &version, name)?));
             }
             for name in words(&self.installers) {
-                keys.push(parse_reference(&format!("{FACTORY_HOST}/{name}/{id}:{version}"))?);
+                keys.push(parse_reference(&format!("{FACTORY_HOST}/{name}/{id}:{version}"))?.key);
             }
             for name in words(&self.pxe) {
                 keys.push(Key::pxe(id, &version, name)?);
@@ -109,7 +109,7 @@ fn words(list: &[String]) -> impl Iterator<Item = &str> {
 
 /// An entry of the `seed` key. It is checked as it is read, so that an error has its line.
 pub(crate) enum Item {
-    Name(Key),
+    Name(Reference),
     Matrix(Matrix),
 }
 
@@ -134,7 +134,8 @@ impl Item {
             if bytes.len() > LARGEST_SCHEMATIC {
                 return Err("it is larger than 1 MiB".to_owned());
             }
-            schematic::meaning(&bytes).and_then(|_| text::decode(&bytes))
+            let body = text::decode(&bytes)?;
+            schematic::fingerprint(body.as_bytes()).map(|_| body)
         };
         let path = path.display().to_string();
         let explain =

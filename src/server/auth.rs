@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{AUTHORIZATION, HeaderMap};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use crate::model::{Digest, Hasher, text};
@@ -15,43 +16,77 @@ use crate::model::{Digest, Hasher, text};
 /// Anyone can make up wrong passwords, so only this many are remembered.
 const MOST_REMEMBERED: usize = 4_096;
 
+/// A file is briefly empty or absent while some tools rewrite it.
+const EMPTY_FILE_GRACE: Duration = Duration::from_secs(2);
+
 pub(super) struct Passwords {
     path: PathBuf,
+    last_read: Mutex<LastRead>,
     users: RwLock<Arc<Users>>,
     /// One at a time, so that guessing cannot take the cores from transfers.
     checks: Arc<Semaphore>,
 }
 
+struct LastRead {
+    content: Result<Vec<u8>, String>,
+    /// Set while the file has no usable line and the earlier users are still admitted.
+    empty_since: Option<Instant>,
+}
+
 struct Users {
-    source: Vec<u8>,
-    hashes: HashMap<String, String>,
+    hashes: HashMap<Vec<u8>, String>,
     salt: u128,
     /// By salted digest, so that no password stays in memory.
     verdicts: RwLock<HashMap<Digest, bool>>,
 }
 
 /// The user and password of a request.
-pub(super) fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+pub(super) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let pair = STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let colon = pair.iter().position(|byte| *byte == b':')?;
-    Some((String::from_utf8(pair[..colon].to_vec()).ok()?, pair[colon + 1..].to_vec()))
+    Some((pair[..colon].to_vec(), pair[colon + 1..].to_vec()))
 }
 
 impl Passwords {
     pub(super) fn load(path: &Path) -> Result<Self, String> {
-        let users = std::fs::read(path).map_err(|error| error.to_string()).and_then(Users::parse).map_err(|cause| {
-            format!("cannot use the password file {}: {cause}; make it with: htpasswd -B", path.display())
-        })?;
-        Ok(Self { path: path.to_owned(), users: RwLock::new(Arc::new(users)), checks: Arc::new(Semaphore::new(1)) })
+        let content = text::read_secrets(path).map_err(|error| error.to_string());
+        let (users, faults) = Users::parse(&content);
+        if let Some(cause) = faults.first().map(String::as_str).or(users.hashes.is_empty().then_some("it has no user"))
+        {
+            return Err(format!("cannot use the password file {}: {cause}; make it with: htpasswd -B", path.display()));
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            last_read: Mutex::new(LastRead { content, empty_since: None }),
+            users: RwLock::new(Arc::new(users)),
+            checks: Arc::new(Semaphore::new(1)),
+        })
     }
 
-    /// A file that has become unusable leaves the last good one in force.
+    /// Usable lines take effect whatever else the file holds, so that a deleted user is always refused.
     pub(super) fn reload(&self) {
-        let changed = std::fs::read(&self.path).ok().filter(|source| *source != self.users.read().source);
-        if let Some(Ok(users)) = changed.map(Users::parse) {
-            *self.users.write() = Arc::new(users);
-            tracing::info!("reloaded {}", self.path.display());
+        let (mut last, path) = (self.last_read.lock(), self.path.display());
+        let content = text::read_secrets(&self.path).map_err(|error| error.to_string());
+        if content != last.content {
+            let (users, faults) = Users::parse(&content);
+            for fault in faults {
+                tracing::warn!("in the password file {path}: {fault}; make it with: htpasswd -B");
+            }
+            last.content = content;
+            if users.hashes.is_empty() {
+                last.empty_since.get_or_insert_with(Instant::now);
+            } else {
+                last.empty_since = None;
+                *self.users.write() = Arc::new(users);
+                tracing::info!("reloaded {path}");
+            }
+        }
+        if last.empty_since.take_if(|since| since.elapsed() >= EMPTY_FILE_GRACE).is_some() {
+            *self.users.write() = Arc::new(Users::parse(&last.content).0);
+            tracing::warn!(
+                "the password file {path} has no usable line, so nobody is admitted; add one with: htpasswd -B"
+            );
         }
     }
 
@@ -76,27 +111,29 @@ impl Passwords {
 }
 
 impl Users {
-    fn parse(source: Vec<u8>) -> Result<Self, String> {
-        let mut hashes = HashMap::new();
-        for (number, line) in (1..).zip(text::decode(&source)?.lines().map(str::trim)) {
-            if line.is_empty() || line.starts_with('#') {
-                continue;
+    /// Also returns what is wrong with each line that it could not use.
+    fn parse(content: &Result<Vec<u8>, String>) -> (Self, Vec<String>) {
+        let (mut hashes, mut faults) = (HashMap::new(), Vec::from_iter(content.clone().err()));
+        for (number, line) in (1..).zip(content.as_deref().unwrap_or_default().split(|byte| *byte == b'\n')) {
+            let entries = line.split(|byte| *byte == b'\r').map(<[u8]>::trim_ascii);
+            for entry in entries.filter(|entry| !entry.is_empty() && !entry.starts_with(b"#")) {
+                let mut fields = entry.splitn(2, |byte| *byte == b':');
+                match (fields.next(), fields.next().map(str::from_utf8)) {
+                    (Some(user), Some(Ok(hash))) if hash.parse::<bcrypt::HashParts>().is_ok() => {
+                        hashes.insert(user.to_vec(), hash.to_owned());
+                    }
+                    _ => faults.push(format!("line {number} is not a user and a bcrypt hash")),
+                }
             }
-            let entry = line.split_once(':').filter(|(_, hash)| hash.parse::<bcrypt::HashParts>().is_ok());
-            let (user, hash) = entry.ok_or_else(|| format!("line {number} is not a user and a bcrypt hash"))?;
-            hashes.insert(user.to_owned(), hash.to_owned());
         }
-        if hashes.is_empty() {
-            return Err("it has no user".to_owned());
-        }
-        Ok(Self { source, hashes, salt: fastrand::u128(..), verdicts: RwLock::default() })
+        (Self { hashes, salt: fastrand::u128(..), verdicts: RwLock::default() }, faults)
     }
 
     fn verdict(&self, fingerprint: Digest) -> Option<bool> {
         self.verdicts.read().get(&fingerprint).copied()
     }
 
-    fn check(&self, user: &str, password: &[u8], fingerprint: Digest) -> bool {
+    fn check(&self, user: &[u8], password: &[u8], fingerprint: Digest) -> bool {
         let own = self.hashes.get(user);
         // An unknown user takes as long as a known one.
         let matches =

@@ -28,7 +28,7 @@ use listener::Port;
 
 /// Kubernetes allows 30 s by default.
 const LONGEST_DRAIN: Duration = Duration::from_secs(25);
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,

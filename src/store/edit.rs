@@ -1,10 +1,11 @@
 //! A change to the names, all or nothing.
 //!
 //! A blob is durable before the journal names it, and is deleted only after the journal has let go of it. So a crash
-//! leaves at worst a blob without a name, which the next start sweeps away.
+//! leaves at worst a blob without a name, which a marker tells the next start to sweep away.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
@@ -22,13 +23,30 @@ pub(crate) struct Edit<'a> {
     /// What each touched name was at the start.
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
+    markers: Vec<PathBuf>,
     /// Whether the caller sees to the place under `image/`.
     adopting: bool,
 }
 
 impl Store {
     pub(crate) fn edit(&self) -> Edit<'_> {
-        Edit { store: self, ledger: self.ledger.lock(), earlier: HashMap::new(), blobs: Vec::new(), adopting: false }
+        Edit {
+            store: self,
+            ledger: self.ledger.lock(),
+            earlier: HashMap::new(),
+            blobs: Vec::new(),
+            markers: Vec::new(),
+            adopting: false,
+        }
+    }
+
+    /// Removes a name, unless it has been given other bytes since.
+    pub(crate) fn forget(&self, entry: &Entry) -> Result<(), StoreError> {
+        let mut edit = self.edit();
+        if edit.get(&entry.name).is_some_and(|now| (now.digest, now.version) == (entry.digest, entry.version)) {
+            edit.remove(&entry.name);
+        }
+        edit.commit()
     }
 }
 
@@ -145,6 +163,10 @@ impl Edit<'_> {
         let store = self.store;
         let mut journal = store.journal.lock();
 
+        let released = self.earlier.values().flatten().map(|entry| entry.digest);
+        for digest in released.filter(|digest| self.ledger.blob_size(*digest).is_none()) {
+            self.markers.push(store.mark_pending(digest));
+        }
         let mut placed = Vec::new();
         let mut recorded = self.place_blobs(&mut placed);
         if recorded.is_ok() {
@@ -167,10 +189,10 @@ impl Edit<'_> {
             let _ = journal.append(&change);
             return Ok(());
         }
-        if journal.is_mostly_outdated(self.ledger.entries().len() as u64)
-            && let Err(error) = journal.rewrite(&store.layout, self.ledger.entries().map(|entry| entry.to_record()))
+        if journal.needs_rewrite(self.ledger.entries().len() as u64)
+            && let Err(error) = journal.rewrite(&store.layout, || self.ledger.entries().map(|entry| entry.to_record()))
         {
-            tracing::warn!("cannot shorten names.log: {error}");
+            tracing::warn!("cannot rewrite names.log: {error}");
         }
         Ok(recorded?)
     }
@@ -207,6 +229,7 @@ impl Edit<'_> {
             let present = std::fs::metadata(&path).is_ok_and(|metadata| metadata.len() == blob.size());
             if !present && self.ledger.blob_size(blob.digest()).is_some() {
                 layout.create_directory(&layout.blobs())?;
+                self.markers.push(self.store.mark_pending(blob.digest()));
                 fs_err::rename(blob.path(), path)?;
                 placed.push(blob.digest());
             }
@@ -246,6 +269,9 @@ impl Drop for Edit<'_> {
     fn drop(&mut self) {
         for (key, earlier) in self.earlier.drain() {
             self.ledger.set(&key, earlier);
+        }
+        for marker in &self.markers {
+            let _ = std::fs::remove_file(marker);
         }
     }
 }

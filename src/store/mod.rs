@@ -11,6 +11,7 @@ mod ledger;
 mod missed;
 mod record;
 mod recovery;
+mod repair;
 mod room;
 mod staging;
 mod tree;
@@ -27,6 +28,7 @@ pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
 pub(crate) use layout::{Layout, Lock};
 pub(crate) use record::{Entry, Record};
+pub(crate) use recovery::HOW_TO_RECOVER;
 pub(crate) use room::{Eviction, Hold};
 pub(crate) use staging::{Sealed, Staged};
 
@@ -47,6 +49,8 @@ pub(crate) struct Store {
     evictions: AtomicU64,
     damaged: AtomicU64,
     lost_at_start: Mutex<Vec<(Key, &'static str)>>,
+    /// `Some` if names were lost, with the blobs that this left without one.
+    nameless: Mutex<Option<Vec<crate::model::Digest>>>,
     _lock: Lock,
 }
 

@@ -36,9 +36,12 @@ pub(crate) struct Record {
     /// Checksums that took a pass over the bytes, in hex.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) sums: BTreeMap<String, String>,
-    /// For a schematic, the meanings that the factory gave this ID.
+    /// For a schematic, the fingerprints of the bodies that the factory gave this ID.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) meanings: Vec<Digest>,
+    pub(crate) fingerprints: Vec<Digest>,
+    /// For a derived file, the version of the code that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<u32>,
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
@@ -61,7 +64,8 @@ impl Record {
             provided: false,
             decoded: false,
             sums: BTreeMap::new(),
-            meanings: Vec::new(),
+            fingerprints: Vec::new(),
+            version: None,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Opening a data directory, whatever state the last process left it in. Nothing is hashed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,6 +18,9 @@ use crate::model::Digest;
 
 const LARGEST_DEFAULT_LIMIT: u64 = 50 << 30;
 
+pub(crate) const HOW_TO_RECOVER: &str = "no blob was deleted. Import or seed again what is missing, or restore \
+    names.log from a backup. `verify` lists the blobs that still have no name; delete those that you do not need";
+
 impl Store {
     /// `limit` defaults to half the volume.
     pub(crate) fn open(layout: &Layout, lock: Lock, limit: Option<u64>) -> Result<Arc<Self>, StoreError> {
@@ -24,14 +28,16 @@ impl Store {
     }
 
     fn recover(layout: Layout, lock: Lock, limit: Option<u64>) -> io::Result<Self> {
-        for leftover in std::fs::read_dir(layout.staging()).into_iter().flatten().flatten() {
-            let _ = std::fs::remove_file(leftover.path());
-        }
+        let leftovers: Vec<PathBuf> =
+            std::fs::read_dir(layout.staging()).into_iter().flatten().flatten().map(|file| file.path()).collect();
+        let (markers, partial): (Vec<_>, Vec<_>) =
+            leftovers.iter().partition(|path| path.extension().is_some_and(|end| end == "pending"));
+        partial.iter().for_each(|path| drop(std::fs::remove_file(path)));
         layout.prepare()?;
         check_writable(&layout)?;
 
         let mut ledger = Ledger::default();
-        let (journal, damaged_lines) = Journal::replay(&layout, |change| {
+        let (journal, has_gap) = Journal::replay(&layout, |change| {
             for key in change.remove {
                 ledger.set(&key, None);
             }
@@ -58,22 +64,48 @@ impl Store {
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
             lost_at_start: Mutex::default(),
+            nameless: Mutex::default(),
             layout,
             _lock: lock,
         };
-        let names_may_be_lost = damaged_lines > 0 || store.journal.lock().is_empty();
-        store.match_blobs_to_names(names_may_be_lost)?;
-        if damaged_lines > 0 {
-            tracing::warn!("names.log had {damaged_lines} damaged lines; blobs left without a name are in set-aside/");
-            let ledger = store.ledger.lock();
-            let _ = store.journal.lock().rewrite(&store.layout, ledger.entries().map(|entry| entry.to_record()));
+        let pending = markers.iter().filter_map(|path| Digest::from_hex(path.file_stem()?.to_str()?)).collect();
+        let nameless = store.match_blobs_to_names(&pending)?;
+        markers.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        if has_gap || !nameless.is_empty() {
+            let (log, count) = (store.layout.root().join("names.log"), nameless.len());
+            tracing::warn!(
+                "{} has lost names or pins, and {count} blobs have no name; {HOW_TO_RECOVER}",
+                log.display()
+            );
+            store.damaged.fetch_add(count.max(1) as u64, Ordering::Relaxed);
+            *store.nameless.lock() = Some(nameless);
         }
         Ok(store)
     }
 
-    /// Sweeps blobs that have no name, and drops names that have no whole blob.
-    fn match_blobs_to_names(&self, names_may_be_lost: bool) -> io::Result<()> {
-        let mut edit = self.edit();
+    /// `Some` if names were lost, with the blobs that still have none. A loss that left no such blob is told once.
+    pub(crate) fn lost_names(&self) -> Option<Vec<PathBuf>> {
+        let mut lost = self.nameless.lock();
+        if lost.as_ref()?.is_empty() {
+            return lost.take().map(|_| Vec::new());
+        }
+        let ledger = self.ledger.lock();
+        let nameless = lost.iter().flatten().filter(|digest| ledger.blob_size(**digest).is_none());
+        let paths: Vec<PathBuf> =
+            nameless.map(|digest| self.layout.blob(*digest)).filter(|path| path.exists()).collect();
+        (!paths.is_empty()).then_some(paths)
+    }
+
+    /// Returns the marker's path. Without a marker a crash causes a false alarm at worst, so a failure is ignored.
+    pub(super) fn mark_pending(&self, digest: Digest) -> PathBuf {
+        let path = self.layout.pending_marker(digest);
+        let _ = std::fs::File::create(&path);
+        path
+    }
+
+    /// Drops names that have no whole blob, and sweeps what a crash left. Returns the other blobs that have no name.
+    fn match_blobs_to_names(&self, pending: &HashSet<Digest>) -> io::Result<Vec<Digest>> {
+        let (mut edit, mut nameless) = (self.edit(), Vec::new());
         let mut files = HashMap::with_capacity(edit.ledger.entries().len());
         for file in fs_err::read_dir(self.layout.blobs())? {
             let file = file?;
@@ -83,8 +115,8 @@ impl Store {
                     let metadata = file.metadata()?;
                     files.insert(digest, (metadata.len(), metadata.ino()));
                 }
-                None if names_may_be_lost => drop(self.layout.set_aside(&file.path(), &digest.hex())),
-                None => drop(std::fs::remove_file(file.path())),
+                None if pending.contains(&digest) => drop(std::fs::remove_file(file.path())),
+                None => nameless.push(digest),
             }
         }
         let mut broken = Vec::new();
@@ -105,7 +137,7 @@ impl Store {
         if let Err(error) = edit.commit_regardless() {
             tracing::warn!("cannot record the loss: {error}");
         }
-        Ok(())
+        Ok(nameless)
     }
 }
 

@@ -109,9 +109,10 @@ impl Staged {
         Ok(())
     }
 
-    /// `digest` is that of all that was appended.
+    /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
         self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
+        self.place.store.mend(digest, &self.blob, &self.place.path, self.written)?;
         Ok(Sealed { place: self.place, digest, size: self.written })
     }
 

@@ -32,7 +32,7 @@ impl Store {
             .or_else(|_| fs_err::os::unix::fs::symlink(format!("../../../blobs/sha256/{}", entry.digest.hex()), &link))
     }
 
-    fn is_linked(&self, entry: &Entry) -> bool {
+    pub(super) fn is_linked(&self, entry: &Entry) -> bool {
         let [link, blob] = [self.layout.link(&entry.name), self.layout.blob(entry.digest)].map(std::fs::metadata);
         link.is_ok_and(|link| blob.is_ok_and(|blob| layout::same_file(&link, &blob)))
     }

@@ -49,6 +49,14 @@ impl FetchError {
         Self::transient(RetryReason::Network, format!("{host}: {}{hint}", text::one_line(&cause, 200)))
     }
 
+    pub(super) async fn refused(response: reqwest::Response, followed_link: bool) -> Self {
+        let status = response.status();
+        let said = format!("{} answered {status}", response.url().host_str().unwrap_or("upstream"));
+        // A CDN's error may quote the signed link.
+        let explanation = if followed_link { None } else { explanation(response).await };
+        Self::Refused { status, detail: explanation.map_or(said.clone(), |why| format!("{said}: {why}")) }
+    }
+
     /// `followed_link` says that the answer came from a link that upstream gave, which may have expired.
     pub(super) async fn from_status(response: reqwest::Response, followed_link: bool) -> Self {
         let status = response.status();
@@ -57,11 +65,7 @@ impl FetchError {
         match status.as_u16() {
             // Some stores say it this way when a link has expired.
             400 | 410 if is_signed => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
-            400 | 402 | 404 => {
-                // A CDN's error may quote the signed link.
-                let explanation = if followed_link { None } else { explanation(response).await };
-                Self::Refused { status, detail: explanation.map_or(said.clone(), |why| format!("{said}: {why}")) }
-            }
+            400 | 402 | 404 => Self::refused(response, followed_link).await,
             401 | 403 if followed_link => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
             401 | 403 => Self::Fatal(format!("{said}; check --upstream-auth-file or --registry-auth-file")),
             416 => Self::RangeRefused,
@@ -111,10 +115,8 @@ pub(crate) struct Answer {
 impl Answer {
     pub(super) fn from_response(response: reqwest::Response) -> Result<Self, FetchError> {
         let get = |name: &str| header_of(&response, name);
-        if let Some(encoding) = get("content-encoding").filter(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
-            let encoding = text::quoted(encoding);
-            return Err(FetchError::Fatal(format!("upstream encoded the file as {encoding}, though asked not to")));
-        }
+        refuse_codings(&response, &header::CONTENT_ENCODING, "identity")?;
+        refuse_codings(&response, &header::TRANSFER_ENCODING, "chunked")?;
         let length = response.content_length();
         let range = (response.status() == StatusCode::PARTIAL_CONTENT)
             .then(|| get("content-range").and_then(parse_content_range).ok_or(FetchError::RangeRefused))
@@ -148,6 +150,20 @@ impl Answer {
         }
         Ok(whole)
     }
+}
+
+/// The HTTP client would hand such a body over still encoded.
+fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allowed: &str) -> Result<(), FetchError> {
+    let values = response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let codings = values.collect::<Vec<_>>().join(", ");
+    let mut applied = codings
+        .split(',')
+        .map(str::trim)
+        .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case("identity"));
+    if applied.next().is_none_or(|first| first.eq_ignore_ascii_case(allowed)) && applied.next().is_none() {
+        return Ok(());
+    }
+    Err(FetchError::Fatal(format!("upstream encoded the file as {}, though asked not to", text::quoted(&codings))))
 }
 
 pub(super) fn header_of(response: &reqwest::Response, name: impl AsHeaderName) -> Option<&str> {

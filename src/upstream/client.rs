@@ -100,7 +100,9 @@ impl Client {
     async fn run(&self, errand: &Errand<'_>, path: &str, query: Option<&str>) -> Result<Answer, FetchError> {
         let mut url = Url::parse(&format!("{}{path}", errand.origin.base))
             .map_err(|error| FetchError::Fatal(format!("cannot form the upstream's URL: {error}")))?;
-        url.set_query(query);
+        if query.is_some() {
+            url.set_query(query);
+        }
         let home = url.origin();
         let mut hop = Hop { url, public: false };
         for redirects in 0..=MOST_REDIRECTS {
@@ -110,6 +112,10 @@ impl Client {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => return Answer::from_response(response),
                 201 if matches!(errand.action, Action::Post(_)) => return Answer::from_response(response),
+                // These two say nothing about the schematic.
+                status @ 400..=499 if matches!(errand.action, Action::Post(_)) && ![408, 429].contains(&status) => {
+                    return Err(FetchError::refused(response, false).await);
+                }
                 _ => {
                     let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
                     return Err(FetchError::from_status(response, redirects > 0 && !challenged).await);

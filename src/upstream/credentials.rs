@@ -15,8 +15,13 @@ use crate::model::{canonical_registry, text};
 pub(super) struct Credentials(String);
 
 impl Credentials {
-    pub(super) fn basic(user: &str, password: &str) -> Self {
-        Self(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+    pub(super) fn basic(user: &[u8], password: &[u8]) -> Self {
+        Self(format!("Basic {}", STANDARD.encode([user, b":", password].concat())))
+    }
+
+    /// Takes `user:password`.
+    fn from_pair(pair: &[u8]) -> Option<Self> {
+        pair.contains(&b':').then(|| Self(format!("Basic {}", STANDARD.encode(pair))))
     }
 
     pub(super) fn bearer(token: &str) -> Option<Self> {
@@ -29,14 +34,17 @@ impl Credentials {
         let refuse = |cause: &str| {
             format!("cannot use the auth file {}: {cause}; give one line of user:password or a token", path.display())
         };
-        let content = read_text(path).map_err(|cause| refuse(&cause))?;
-        let line = content.trim();
-        if line.contains('\n') {
+        let content = text::read_secrets(path).map_err(|error| refuse(&error.to_string()))?;
+        let mut lines = lines(&content);
+        let line = lines.next().unwrap_or_default().trim_ascii_start();
+        if lines.next().is_some() {
             return Err(refuse("it has several lines"));
         }
-        match (line.strip_prefix("Bearer "), line.split_once(':')) {
-            (None, Some((user, password))) => Some(Self::basic(user, password)),
-            (token, _) => Self::bearer(token.unwrap_or(line)),
+        // Spaces at the end belong to a password, but no token has any.
+        let token = |token: &[u8]| Self::bearer(str::from_utf8(token.trim_ascii()).ok()?);
+        match line.strip_prefix(b"Bearer ") {
+            Some(rest) => token(rest),
+            None => Self::from_pair(line).or_else(|| token(line)),
         }
         .ok_or_else(|| refuse("it holds neither"))
     }
@@ -75,17 +83,21 @@ impl DockerConfig {
                 path.display()
             )
         };
-        let file: ConfigFile = serde_json::from_str(&read_text(path).map_err(|cause| refuse(&cause))?)
-            .map_err(|error| refuse(&format!("line {} is not as expected", error.line())))?;
+        let file: ConfigFile =
+            serde_json::from_slice(&text::read_secrets(path).map_err(|error| refuse(&error.to_string()))?)
+                .map_err(|error| refuse(&format!("line {} is not as expected", error.line())))?;
         let mut auths = BTreeMap::new();
         for (address, auth) in file.auths {
             let credentials = if !auth.encoded.is_empty() {
-                let pair = STANDARD.decode(auth.encoded.trim()).ok().and_then(|pair| String::from_utf8(pair).ok());
-                let pair = pair.as_deref().and_then(|pair| pair.trim_end().split_once(':'));
-                let (user, password) = pair.ok_or_else(|| refuse("an \"auth\" is not user:password in base64"))?;
-                Some(Credentials::basic(user, password))
+                // `echo user:password | base64` leaves a line end, which no password has.
+                let pair = STANDARD.decode(auth.encoded.trim()).unwrap_or_default();
+                let credentials = match lines(&pair).collect::<Vec<_>>()[..] {
+                    [line] => Credentials::from_pair(line),
+                    _ => None,
+                };
+                Some(credentials.ok_or_else(|| refuse("an \"auth\" is not user:password in base64"))?)
             } else if !auth.username.is_empty() {
-                Some(Credentials::basic(&auth.username, &auth.password))
+                Some(Credentials::basic(auth.username.as_bytes(), auth.password.as_bytes()))
             } else {
                 Credentials::bearer(&auth.registrytoken)
             };
@@ -108,6 +120,7 @@ fn scope_of(address: &str) -> String {
     if is_url || prefix.is_empty() { host } else { format!("{host}/{prefix}") }
 }
 
-fn read_text(path: &Path) -> Result<String, String> {
-    text::decode(&std::fs::read(path).map_err(|error| error.to_string())?)
+/// Those that are not blank.
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty())
 }

@@ -21,7 +21,7 @@ impl BaseUrl {
     }
 
     fn credentials(&self) -> Option<Credentials> {
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+        let decode = |part| percent_decode_str(part).collect::<Vec<u8>>();
         let given = !self.0.username().is_empty() || self.0.password().is_some();
         given.then(|| Credentials::basic(&decode(self.0.username()), &decode(self.0.password().unwrap_or_default())))
     }
@@ -31,6 +31,10 @@ impl FromStr for BaseUrl {
     type Err = String;
 
     fn from_str(given: &str) -> Result<Self, String> {
+        // The URL parser drops tabs and line ends, and U+FFFD stands for bytes that are already lost.
+        if given.trim().contains(['\t', '\n', '\r', char::REPLACEMENT_CHARACTER]) {
+            return Err("the URL has a control character or is not UTF-8; percent-encode its password".to_owned());
+        }
         match Url::parse(given.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") && url.query().is_none() => Ok(Self(url)),
             _ => {

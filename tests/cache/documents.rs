@@ -137,3 +137,23 @@ fn a_kernel_that_a_script_names_is_an_asset_like_any_other() {
     site.run(&["remove", KERNEL]).succeeds();
     site.assert_stores(&[&script]);
 }
+
+#[test]
+fn the_broken_versions_are_a_list_of_their_own() {
+    let site = Site::new();
+    site.factory.route("/versions", |seen| {
+        Answer::json(&json!([if seen.target.ends_with("?broken=true") { "v1.13.1" } else { "v1.13.6" }]))
+    });
+    for flags in [&[][..], &["--offline"]] {
+        assert_eq!(site.serve(flags).get("/versions?x=1&broken=true").json(), json!(["v1.13.1"]));
+    }
+    assert_eq!(site.serve(&[]).get("/versions?broken=false").json(), json!(["v1.13.6"]));
+}
+
+#[test]
+fn a_checksum_names_the_file_as_the_client_asks() {
+    let site = Site::offering(KERNEL, kernel(1));
+    let reply = site.serve(&[]).get(&format!("{KERNEL}.sha256?filename=vm%0Alinuz"));
+    assert!(reply.text().ends_with("  vm_linuz\n"), "{reply:?}");
+    assert_eq!(reply.header("Content-Disposition"), "attachment; filename=\"vm_linuz.sha256\"");
+}

@@ -1,4 +1,4 @@
-//! Random schedules of upstream faults, rebuilds, departures, evictions and `kill -9`, against many clients.
+//! Random schedules of upstream faults, rebuilds, departures, evictions, `kill -9` and journal damage, against many clients.
 //!
 //! A seed fixes what each upstream route and each client does in turn. How they interleave is up to the machine.
 
@@ -21,6 +21,8 @@ const REQUESTS_EACH: usize = 6;
 const LANES: u64 = 6;
 /// The quota holds the pinned object and about half of the others.
 const FLAGS: &[&str] = &["--max-size", "480KiB", "--stall-timeout", "300ms", "--give-up-after", "1s"];
+
+const SIGNING_KEY: (&str, &str) = ("/oci/cosign/signing-key.pub", "-----BEGIN PUBLIC KEY-----");
 
 #[derive(Clone, Copy)]
 enum Delivery {
@@ -69,6 +71,8 @@ fn run_schedule(seed: u64, tally: &Tally) {
     let (site, mut rng, stormy) = (Site::new(), Rng::with_seed(seed), Arc::new(AtomicBool::new(true)));
     let pinned = Object { path: KERNEL.to_owned(), builds: vec![starting_with(b"MZ", rng.u64(..), SIZE)] };
     site.run(&["add", &site.write("pinned", &pinned.builds[0]), "--as", KERNEL]).succeeds();
+    // Unlike an asset, it has no link under `image/` from which adoption could bring it back.
+    site.run(&["add", &site.write("key", SIGNING_KEY.1), "--as", SIGNING_KEY.0]).succeeds();
     let mut objects = vec![pinned];
     for path in (0..4).map(numbered).chain([DISK.to_owned()]) {
         let object = Object { builds: builds(&mut rng, path == DISK), path };
@@ -96,6 +100,9 @@ fn run_schedule(seed: u64, tally: &Tally) {
             // Held throughout, so that no client dials the dead server's port, which another process may take.
             let mut server = server.write();
             server.process.kill();
+            if rng.bool() {
+                site.damage_journal("names.log", &mut rng);
+            }
             *server = site.serve(FLAGS);
             idle_sockets = server.open_sockets();
             tally.kills.fetch_add(1, SeqCst);
@@ -108,12 +115,13 @@ fn run_schedule(seed: u64, tally: &Tally) {
         eventually("an answer once upstream is well", || judge(&cache.get(&object.path), object, 0));
     }
     assert_eq!((site.factory.fetches(KERNEL), site.is_pinned(KERNEL)), (0, true));
+    assert!(site.is_pinned(SIGNING_KEY.0));
     cache.await_metric("fills_in_flight", &[], 0);
     site.await_empty_staging();
     eventually("descriptors to be released", || cache.open_sockets() <= idle_sockets && !cache.holds_a_deleted_file());
     site.run(&["verify", "--deep"]).succeeds();
     let names = site.entries().len();
-    assert_eq!((site.files("blobs").len(), site.files("image").len()), (names, names));
+    assert_eq!((site.files("blobs").len(), site.files("image").len()), (names, names - 1));
     assert!(cache.metric("store_bytes", &[]) <= 480 * KIB);
     assert_eq!(cache.metric("damaged_total", &[]), 0);
 }

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::content::sha256;
-use crate::support::{GUEST_AGENT, KERNEL, SCHEMATIC, Site, numbered};
+use crate::support::content::{sha256, unzstd};
+use crate::support::{DISK, GUEST_AGENT, KERNEL, SCHEMATIC, Site, numbered};
 
 const DATA: &[u8] = include_bytes!("../fixtures/format-1/data.tar");
 const BUNDLE: &[u8] = include_bytes!("../fixtures/format-1/bundle.tar");
@@ -38,6 +38,17 @@ fn a_data_directory_of_format_1_opens_whole() {
     assert_eq!((site.is_pinned(KERNEL), site.is_pinned(&numbered(1))), (true, false));
     assert!(!site.entries().contains_key(&numbered(2)), "its removal is in the journal");
     site.run(&["list", "--missed"]).succeeds().says(&numbered(3));
+}
+
+#[test]
+fn a_view_from_the_first_release_is_derived_again_offline() {
+    let site = unpacked();
+    let old = site.path("data/blobs/sha256/60b234dfa20d8f3bb76d67e38e00609453ca78ea8f63b5766705ed7c2283cbf1");
+    let disk = unzstd(&fs::read(&old).unwrap());
+    let view = site.serve(&["--offline"]).get(&format!("/zstd{DISK}")).body;
+    assert!(unzstd(&view) == disk);
+    assert_eq!(view[12..][..512], disk[..512], "the first sector follows the headers, uncompressed");
+    assert!(!fs::exists(old).unwrap());
 }
 
 #[test]

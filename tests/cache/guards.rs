@@ -147,3 +147,14 @@ fn https_serves_beside_http_and_picks_up_a_changed_certificate() {
     eventually("the new certificate", || trusting_new.get("/healthz").status == 200);
     assert_eq!(trusting_old.get("/healthz").status, 0);
 }
+
+#[test]
+fn another_schematic_is_refused_under_any_registry_name() {
+    let site = Site::new();
+    let mirror = format!("factory.corp.test={}", site.factory.url);
+    let cache = site.serve(&["--allow-schematic", VANILLA_ID, "--registry", &mirror]);
+    for repository in [INSTALLER.to_owned(), format!("project/metal-installer-secureboot/{SCHEMATIC}")] {
+        cache.get(&format!("/v2/{repository}/manifests/v1.13.6?ns=factory.corp.test")).assert_oci_error(403);
+    }
+    site.factory.assert_never_dialled();
+}

@@ -110,3 +110,21 @@ fn a_registry_named_in_both_path_and_query_is_named_once() {
     let cache = site.serve(&["--registry", &format!("ghcr.io={}", registry.at(""))]);
     cache.get(&format!("/v2/ghcr.io/{blob}?ns=ghcr.io")).assert_whole(kernel(1));
 }
+
+#[test]
+fn a_body_in_a_coding_that_was_not_asked_for_is_refused() {
+    let site = Site::new();
+    let cache = site.serve(&[]);
+    for (number, answer) in [
+        Answer::ok(kernel(1)).header("Transfer-Encoding", "gzip, chunked").chunked(),
+        Answer::ok(kernel(1)).header("Transfer-Encoding", "gzip").until_close(),
+        Answer::ok(kernel(1)).header("Content-Encoding", "identity, gzip"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        site.factory.on(&numbered(number), answer);
+        cache.get(&numbered(number)).assert_error(502, "gzip");
+    }
+    site.assert_holds_nothing();
+}

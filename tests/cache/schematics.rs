@@ -72,3 +72,20 @@ fn an_oversized_or_expanding_schematic_is_refused() {
     }
     site.factory.assert_never_dialled();
 }
+
+#[test]
+fn the_factorys_refusal_passes_through_even_for_a_known_schematic() {
+    let site = Site::new();
+    site.factory.accept_schematic(VANILLA);
+    let cache = site.serve(&[]);
+    cache.post("/schematics", format!("---\n{VANILLA}---\n")).assert_status(201);
+    for status in [400, 403, 422] {
+        site.factory.on("/schematics", Answer::status(status).body("refused\n"));
+        cache.post("/schematics", VANILLA).assert_error(status, "refused");
+    }
+    cache.stop();
+    let cache = site.serve(&["--offline"]);
+    for body in ["", "customization: {secureboot: {enrollKeys: off}}"] {
+        cache.post("/schematics", body).assert_status(404);
+    }
+}

@@ -235,3 +235,23 @@ fn a_server_whose_seed_lost_a_layer_fetches_it_before_it_is_ready() {
     site.factory.go_down();
     image.pull(&cache, INSTALLER, "v1.13.6");
 }
+
+#[test]
+fn a_ref_with_tag_and_digest_is_served_by_its_tag_at_the_site() {
+    let (source, site) = (Site::new(), Site::new());
+    let (wanted, newer) = (Image::with_layers_of(1, KIB), Image::with_layers_of(2, KIB));
+    source.factory.publish(INSTALLER, "v1.13.6", &wanted);
+    source.factory.publish(INSTALLER, "v1.13.6", &newer);
+    let tagged = format!("factory.talos.dev/{INSTALLER}:v1.13.6");
+    let [reference, other] = [&wanted, &newer].map(|image| format!("{tagged}@{}", image.digest));
+
+    source.run(&["seed", &reference.replace(":v1.13.6", "")]).succeeds();
+    source.run(&["seed", "--dry-run", "--offline", &reference]).fails(1).says("manifests/v1.13.6");
+    source.run(&["seed", &reference, &other]).fails(1).says("more than one digest");
+    source.run(&["seed", &tagged, &reference]).succeeds();
+
+    site.program(&["import", "-"]).input(&source.run(&["export", "-o", "-", &reference]).stdout).run().succeeds();
+    wanted.pull(&site.serve(&["--offline"]), INSTALLER, "v1.13.6");
+    site.run(&["remove", &reference]).succeeds();
+    site.assert_holds_nothing();
+}

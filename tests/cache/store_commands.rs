@@ -184,3 +184,24 @@ fn a_server_that_starts_during_a_command_waits_for_it() {
     eventually("the server to listen", || server.stderr().contains("listening on"));
     site.assert_stores(&[KERNEL]);
 }
+
+#[test]
+fn a_killed_add_or_import_stores_nothing() {
+    let source = Site::new();
+    source.seed(KERNEL, &kernel(1));
+    let bundle = source.run(&["export", "-o", "-"]).stdout;
+    for (command, input) in [(&["add", "-", "--as", KERNEL][..], kernel(1)), (&["import", "-"], bundle)] {
+        let site = Site::new();
+        let _cache = site.serve(&["--offline"]);
+        let mut running = site.program(command).spawn();
+        running.feed(&input);
+        eventually("the server to read", || !site.files("staging").is_empty());
+        // Stopped first, so that the server sees the pipe close while the command's socket is still open.
+        rustix::process::kill_process(running.pid(), rustix::process::Signal::STOP).unwrap();
+        running.close_input();
+        site.assert_stores(&[]);
+        running.kill();
+        site.await_empty_staging();
+        site.assert_holds_nothing();
+    }
+}

@@ -66,14 +66,16 @@ fn a_file_shorter_than_its_recorded_size_is_damage() {
 
 #[test]
 fn a_damaged_zstd_file_never_gives_a_wrong_byte() {
-    let content = [vec![0; MIB], prose(1, 200)].concat();
-    let sound = derived(&pack(Check::Crc32, [&content[..]]), &job(1)).expect("a zstd file");
+    let content = [vec![0; 512 + MIB], prose(1, 200)].concat();
+    let sound = derived(&pack(Check::Crc32, [&content[..512], &content[512..]]), &job(1)).expect("a zstd file");
+    // It follows the first sector's frame.
+    let zero_frame = 528..528 + ZERO_FRAME.len();
     for bit in 0..sound.len() * 8 {
         let mut zstd = sound.clone();
         zstd[bit / 8] ^= 1 << (bit % 8);
         let opened = open(&zstd);
         if let Ok(disk) = &opened {
-            assert_eq!(disk.zeros(0).is_some(), bit / 8 >= ZERO_FRAME.len(), "bit {bit}");
+            assert_eq!(disk.zeros(512).is_some(), !zero_frame.contains(&(bit / 8)), "bit {bit}");
         }
         let result = opened.and_then(|disk| {
             assert_eq!(disk.size(), content.len() as u64, "bit {bit}");

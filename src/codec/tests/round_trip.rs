@@ -57,6 +57,32 @@ fn any_range_of_any_disk_equals_its_source() {
     }
 }
 
+/// Follows RFC 8878, section 3.1.1.
+fn first_block_end(zstd: &[u8]) -> usize {
+    let descriptor = usize::from(zstd[4]);
+    let single = descriptor >> 5 & 1;
+    let start = 5 + (1 - single) + [0, 1, 2, 4][descriptor & 3] + [single, 2, 4, 8][descriptor >> 6];
+    let header = u32::from_le_bytes([zstd[start], zstd[start + 1], zstd[start + 2], 0]) as usize;
+    start + 3 + if header >> 1 & 3 == 1 { 1 } else { header >> 3 }
+}
+
+#[test]
+fn the_first_block_of_any_disk_reaches_byte_512() {
+    for seed in 0..60 {
+        let mut rng = Rng::with_seed(seed);
+        let size = [512, rng.usize(512..2000), rng.usize(512..MIB), MIB + 1][rng.usize(..4)];
+        let mut content =
+            [vec![0; size], vec![0xff; size], prose(seed, size), noise(seed, size)][rng.usize(..4)].clone();
+        content[..rng.usize(..=512)].fill(0);
+        // A stream of its own makes the first frame shorter than a sector.
+        let (first, rest) = content.split_at([size, rng.usize(..512)][rng.usize(..2)]);
+        let xz = [first, rest].map(|stream| pack(Check::Crc32, stream.chunks(MIB))).concat();
+        assert_round_trip(&xz, &content);
+        let end = first_block_end(&derived(&xz, &job(1)).expect("a zstd file"));
+        assert!(end >= 512, "seed {seed}: {end}");
+    }
+}
+
 #[test]
 fn an_empty_disk_has_a_real_frame_and_no_bytes() {
     let disk = assert_round_trip(&pack(Check::Crc64, []), &[]);
@@ -85,7 +111,7 @@ fn thousands_of_tiny_blocks_make_few_frames() {
     let (block, length) = block(b"tiny");
     let xz = assemble(1, &block.repeat(9000), &vec![(length, 4); 9000]);
     let disk = assert_round_trip(&xz, &b"tiny".repeat(9000));
-    assert_eq!(disk.read(0, MIB).expect("a frame").len(), 4096 * 4);
+    assert_eq!(disk.read(512, MIB).expect("a frame").len(), 4096 * 4 - 512);
 }
 
 #[test]

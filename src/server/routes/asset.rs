@@ -8,7 +8,7 @@ use super::{Exchange, Reply};
 use crate::cache::{Complete, Need, Served};
 use crate::model::{Algorithm, AssetRequest, asset};
 use crate::server::error::Refusal;
-use crate::server::respond::new_headers;
+use crate::server::respond::{new_headers, set};
 
 const LONGEST_FILE_NAME: usize = 255;
 
@@ -46,9 +46,11 @@ pub(super) async fn get(exchange: &Exchange<'_>, request: &AssetRequest) -> Resu
 
 async fn checksum(exchange: &Exchange<'_>, name: &str, served: Served, algorithm: Algorithm) -> Result<Reply, Refusal> {
     let sum = exchange.cache().checksum(served.as_complete()?, algorithm).await?;
+    let name = exchange.query("filename").map_or_else(|| name.to_owned(), |chosen| safe_file_name(&chosen));
     let line = Complete::in_memory(format!("{sum}  {name}\n"), Some("text/plain; charset=utf-8".into()));
     let suffix = if algorithm == Algorithm::Sha256 { "sha256" } else { "sha512" };
-    let headers = file_headers(exchange, &format!("{name}.{suffix}"));
+    let mut headers = new_headers();
+    set(&mut headers, header::CONTENT_DISPOSITION, disposition(&format!("{name}.{suffix}")));
     exchange.send_document(Served::complete(line, served.outcome), headers).await
 }
 
@@ -65,11 +67,14 @@ pub(super) fn file_headers(exchange: &Exchange<'_>, name: &str) -> HeaderMap {
     headers
 }
 
+fn safe_file_name(chosen: &str) -> String {
+    let unsafe_anywhere = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
+    chosen.chars().take(LONGEST_FILE_NAME).map(|c| if unsafe_anywhere(c) { '_' } else { c }).collect()
+}
+
 /// RFC 6266: a plain name that every client can take, and beside it the exact one if that differs.
 fn disposition(chosen: &str) -> String {
-    let unsafe_anywhere = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
-    let exact: String =
-        chosen.chars().take(LONGEST_FILE_NAME).map(|c| if unsafe_anywhere(c) { '_' } else { c }).collect();
+    let exact = safe_file_name(chosen);
     let plain = exact.replace(|c: char| !c.is_ascii(), "_");
     if plain == exact {
         return format!("attachment; filename=\"{plain}\"");

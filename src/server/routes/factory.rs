@@ -51,7 +51,7 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
 fn with_callers_credentials(exchange: &Exchange<'_>, base: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let Some((user, password)) = auth::credentials(&exchange.head.headers) else { return base.to_owned() };
-    let (user, password) = (percent_encode(user.as_bytes(), RESERVED), percent_encode(&password, RESERVED));
+    let (user, password) = (percent_encode(&user, RESERVED), percent_encode(&password, RESERVED));
     base.replacen("://", &format!("://{user}:{password}@"), 1)
 }
 
@@ -69,6 +69,15 @@ pub(super) async fn post_schematic(exchange: &Exchange<'_>, body: Body) -> Resul
     /// KiB of bodies in memory at once.
     static BODIES: Semaphore = Semaphore::const_new(16 << 10);
 
+    if exchange
+        .head
+        .headers
+        .get_all(header::TRANSFER_ENCODING)
+        .iter()
+        .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "the only transfer coding supported is chunked"));
+    }
     let too_large = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the schematic is larger than the limit of 1 MiB");
     let stated = body.size_hint().exact().unwrap_or(LARGEST_SCHEMATIC as u64);
     let kibibytes =

@@ -65,8 +65,8 @@ pub(super) struct Parsed {
 }
 
 impl Parsed {
-    fn new(path: &str, namespace: Option<&str>) -> Arc<Self> {
-        let target = Target::parse(path, namespace);
+    fn new(path: &str, query: &str, namespace: Option<&str>) -> Arc<Self> {
+        let target = Target::parse(path, namespace).map(|target| target.with_query(query));
         let (route, dialect) = classify(&target, path);
         Arc::new(Self { target, logged_path: loggable_path(path).into(), route, dialect })
     }
@@ -75,9 +75,11 @@ impl Parsed {
 pub(super) async fn answer(State(connection): State<Arc<Connection>>, request: Request) -> Response {
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
     let path = head.uri.path();
-    let parsed = match namespace(&head) {
-        None if path.len() <= LONGEST_REMEMBERED_PATH => connection.last_path.get(path, || Parsed::new(path, None)),
-        namespace => Parsed::new(path, namespace.as_deref()),
+    let parsed = match (head.uri.query(), namespace(&head)) {
+        (None, None) if path.len() <= LONGEST_REMEMBERED_PATH => {
+            connection.last_path.get(path, || Parsed::new(path, "", None))
+        }
+        (query, namespace) => Parsed::new(path, query.unwrap_or_default(), namespace.as_deref()),
     };
     let Parsed { ref target, route, dialect, .. } = *parsed;
     let visit = Arc::new(Visit {

@@ -16,12 +16,25 @@ use crate::telemetry::Outcome;
 pub(super) const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
 
+/// A parsed list is many times its size.
+static PARSING: Semaphore = Semaphore::const_new(1);
+
 pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
     if key.kind() == Kind::Tags {
         return Box::pin(tags(exchange, key)).await;
     }
-    let served = exchange.get(key, &exchange.caller()).await?;
+    let mut served = exchange.get(key, &exchange.caller()).await?;
     let mut headers = new_headers();
+    if key.kind() == Kind::Referrers
+        && let Some(wanted) = exchange.query("artifactType")
+    {
+        let whole = served.as_complete()?;
+        let _permit = PARSING.acquire().await;
+        if let Some(filtered) = referrers_of_type(&whole.bytes().await?, &wanted) {
+            headers.insert("oci-filters-applied", HeaderValue::from_static("artifactType"));
+            served = Served::complete(Complete::in_memory(filtered, whole.media_type.clone()), served.outcome);
+        }
+    }
     if key.kind() == Kind::Blob {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
         set(&mut headers, CONTENT_DIGEST, key.last_segment().to_owned());
@@ -35,16 +48,13 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
 
 /// Serves the whole list as it is stored, or a page of it as `n` and `last` ask.
 async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
-    /// A parsed list is many times its size.
-    static PAGING: Semaphore = Semaphore::const_new(1);
-
     let whole = all_tags(exchange, key).await?;
     let mut headers = new_headers();
     let (last, most) = (exchange.query("last"), exchange.query("n").and_then(|count| count.parse::<usize>().ok()));
     if last.is_none() && most.is_none() {
         return exchange.send_document(whole, headers).await;
     }
-    let _permit = PAGING.acquire().await;
+    let _permit = PARSING.acquire().await;
     let (body, last) = (whole.as_complete()?.bytes().await?, last.map(Cow::into_owned).unwrap_or_default());
     let mut tags = blocking(move || tags_after(&body, &last)).await?;
     if let Some(most) = most.filter(|most| *most < tags.len()) {
@@ -58,6 +68,12 @@ async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
         }
     }
     exchange.send_document(Served::complete(tag_list(key, &tags), whole.outcome), headers).await
+}
+
+fn referrers_of_type(index: &[u8], wanted: &str) -> Option<String> {
+    let mut index: serde_json::Value = serde_json::from_slice(index).ok()?;
+    index.get_mut("manifests")?.as_array_mut()?.retain(|referrer| referrer["artifactType"] == wanted);
+    Some(index.to_string())
 }
 
 fn tags_after(body: &[u8], last: &str) -> Vec<String> {

@@ -33,6 +33,10 @@ impl Target {
         if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
             return Err(refuse(&"it does not begin with http:// or https://"));
         }
+        // The URL parser would drop these from a password.
+        if text.contains(['\t', '\n', '\r']) {
+            return Err(refuse(&"it has a tab or a line end; percent-encode it"));
+        }
         let url = match Url::parse(text) {
             // A `/` or `#` in a password ends the host, and the rest of the password would be shown as the path.
             Ok(url) if !url.path().contains('@') && !url.fragment().is_some_and(|rest| rest.contains('@')) => url,

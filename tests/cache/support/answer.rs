@@ -129,8 +129,10 @@ impl Answer {
         let (status, mut headers, span) = self.select(request);
         match self.framing {
             Framing::Length => headers.set("Content-Length", &span.len().to_string()),
-            Framing::Chunked => headers.set("Transfer-Encoding", "chunked"),
-            Framing::UntilClose => {}
+            Framing::Chunked if headers.get("Transfer-Encoding").is_none() => {
+                headers.set("Transfer-Encoding", "chunked")
+            }
+            Framing::Chunked | Framing::UntilClose => {}
         }
         out.write_all(&headers.under(&format!("HTTP/1.1 {status} Scripted")))?;
         let ending = if headers.get("Connection") == Some("close") { Ending::Close } else { Ending::KeepAlive };

@@ -97,6 +97,10 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(input).unwrap();
     }
 
+    pub(crate) fn close_input(&mut self) {
+        self.child.stdin.take();
+    }
+
     pub(crate) fn terminate(&self) {
         rustix::process::kill_process(self.pid(), Signal::TERM).unwrap();
     }

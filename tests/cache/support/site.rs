@@ -129,6 +129,20 @@ impl Site {
         self.open_blob(body).set_len(body.len() as u64 / 2).unwrap();
     }
 
+    /// Flips a bit of one of the store's two journals, shortens it or deletes it.
+    pub(crate) fn damage_journal(&self, name: &str, rng: &mut fastrand::Rng) {
+        let path = format!("{}/{name}", self.data);
+        let mut bytes = fs::read(&path).unwrap();
+        let at = rng.usize(..bytes.len());
+        match rng.u8(..4) {
+            0 => bytes[at] ^= 1 << rng.u8(..8),
+            1 => bytes.truncate(at),
+            2 => bytes.truncate(bytes[..at].iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1)),
+            _ => return fs::remove_file(path).unwrap(),
+        }
+        fs::write(path, bytes).unwrap();
+    }
+
     fn open_blob(&self, body: &[u8]) -> fs::File {
         fs::set_permissions(self.blob(body), fs::Permissions::from_mode(0o644)).unwrap();
         fs::File::options().write(true).open(self.blob(body)).unwrap()

@@ -18,8 +18,9 @@ pub fn path(input: &str) {
 }
 
 pub fn reference(given: &str) {
-    match parse_reference(given) {
-        Ok(key) => {
+    let parse_reference = |given: &str| parse_reference(given).map(|reference| reference.key);
+match parse_reference(given) {
+Ok(key) => {
             check_key(&key);
             assert_eq!(parse_reference(key.as_str()).as_ref(), Ok(&key), "a name that `list` prints is its own REF");
             // In a REF, the factory's tags gain a `v`.
@@ -36,7 +37,7 @@ pub fn reference(given: &str) {
 pub(crate) fn check_key(key: &Key) {
     let name = key.as_str();
     assert!(name.bytes().all(|byte| byte.is_ascii_graphic() && !b"%?#\\\"'<>&@=".contains(&byte)), "{name}");
-    for path in [name, &key.upstream_path()] {
+    for path in [name, key.upstream_path().trim_end_matches("?broken=true")] {
         let mut segments = path.strip_prefix('/').expect("an absolute path").split('/');
         assert!(segments.all(|segment| !matches!(segment, "" | "." | "..") && segment.len() <= 255), "{path}");
     }

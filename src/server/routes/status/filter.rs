@@ -19,7 +19,7 @@ impl Filter {
     pub(super) fn of(exchange: &Exchange<'_>) -> Self {
         let given: String = exchange.query("q").unwrap_or_default().trim().chars().take(LONGEST).collect();
         let words = given.split_whitespace().take(MOST_WORDS).map(str::to_ascii_lowercase).collect();
-        Self { words, named: parse_reference(&given).ok(), given }
+        Self { words, named: parse_reference(&given).ok().map(|reference| reference.root().clone()), given }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,0 +1,46 @@
+//! Stores a disk's first 512 bytes uncompressed, in a frame of their own.
+//!
+//! CDI reads 512 bytes to detect the format, replays that buffer to its decoder, and then reads decoded bytes into the
+//! same buffer. If the first block ended sooner, that would overwrite input which the decoder has yet to read.
+
+use super::{
+    CodecError,
+    frame::{self, Frame, FrameEncoder},
+    seek_table::SeekableWriter,
+};
+
+const SECTOR: usize = 512;
+
+pub(super) struct FirstSectorWriter<'a> {
+    writer: SeekableWriter<'a>,
+    /// The disk's content so far, until it fills a sector.
+    start: Option<Vec<u8>>,
+}
+
+impl<'a> FirstSectorWriter<'a> {
+    pub(super) fn new(writer: SeekableWriter<'a>) -> Self {
+        Self { writer, start: Some(Vec::new()) }
+    }
+
+    pub(super) fn push(&mut self, frame: &Frame) -> Result<(), CodecError> {
+        let Some(start) = &mut self.start else { return self.writer.push(frame) };
+        let mut content = Vec::new();
+        frame::decode(&frame.bytes, frame.size, &mut content).map_err(CodecError::Write)?;
+        start.extend(content);
+        if start.len() >= SECTOR { self.write_start() } else { Ok(()) }
+    }
+
+    pub(super) fn finish(mut self) -> Result<(), CodecError> {
+        // Even an empty disk gets a frame, since importers detect zstd by its magic.
+        self.write_start()?;
+        self.writer.finish()
+    }
+
+    fn write_start(&mut self) -> Result<(), CodecError> {
+        let Some(start) = self.start.take() else { return Ok(()) };
+        let (sector, rest) = start.split_at(start.len().min(SECTOR));
+        let mut encoder = FrameEncoder::default();
+        self.writer.push(&encoder.store(sector)?)?;
+        if rest.is_empty() { Ok(()) } else { self.writer.push(&encoder.encode(rest)?) }
+    }
+}
