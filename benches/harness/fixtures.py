@@ -15,6 +15,8 @@ SCHEMATIC = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 DISK_PATH = f"/image/{SCHEMATIC}/v1.13.6/openstack-amd64.raw.xz"
 DISK_SIZE = 4246 * MIB
 REGION_STARTS_MIB = (1, 1101)
+# Stands for boot code. Without it, CDI's header buffer breaks the xz, which is the peer in `cdi`.
+BOOT_SECTOR = random.Random(0).randbytes(512)
 
 
 def kept(bench: Bench, name: str, make: Callable[[Path], None]) -> Path:
@@ -87,11 +89,13 @@ def _disk(bench: Bench, label: str, region_mib: int, content: Iterator[bytes]) -
             assert xz.stdin
             for mib in range(DISK_SIZE // MIB):
                 piece = next(content) if any(0 <= mib - start < region_mib for start in REGION_STARTS_MIB) else zeros
+                if mib == 0:
+                    piece = BOOT_SECTOR + piece[len(BOOT_SECTOR) :]
                 hasher.update(piece)
                 xz.stdin.write(piece)
         expect(xz.returncode, 0, "xz's exit status")
         (root / "raw.sha256").write_text(hasher.hexdigest())
 
-    root = kept(bench, f"disk-{label.lower()}", make)
+    root = kept(bench, f"bootable-disk-{label.lower()}", make)
     file = root / DISK_PATH.lstrip("/")
     return Disk(label, root, file, file.stat().st_size, sha256(file), (root / "raw.sha256").read_text())
