@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,7 +16,7 @@ use crate::server::{Guards, Lanes, Listeners, Server};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
-use crate::{seed, sys};
+use crate::{maintenance, seed, sys};
 
 const LOCK_POLL: Duration = Duration::from_millis(50);
 /// Each thread has a stack and a share of the allocator, and sending files needs few.
@@ -67,10 +67,10 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
             tracing::warn!("store commands will wait for this server to stop: cannot make its socket: {error}");
         }
     }
-    cache.start_upkeep(scrub_interval);
-    let outstanding = seed::keep_seeded(&cache, seeds);
+    maintenance::start(&cache, scrub_interval);
+    let pending = seed::reconcile(&cache, seeds);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
-    let server = Server::start(server, guards, listeners, Lanes::start(cores())?, Arc::clone(&cache), outstanding);
+    let server = Server::start(server, guards, listeners, Lanes::start(cores())?, Arc::clone(&cache), pending);
     drop(entered);
 
     runtime.block_on(async {
@@ -82,7 +82,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
         server.stop().await;
     });
     let _ = std::fs::remove_file(layout.socket());
-    cache.shut_down();
+    maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(())
 }
@@ -108,15 +108,15 @@ pub(crate) fn run(
         upstreams,
         Telemetry::new(None),
     );
-    let shares = matches!(&command, Command::Seed(seed) if !seed.dry_run);
+    let replicator = maintenance::Replicator::new(&cache).filter(|_| matches!(&command, Command::Seed(seed) if !seed.dry_run));
 
     let (reporter, mut events) = Reporter::new();
     let work = async {
-        let (started, adopting) = (SystemTime::now(), Arc::clone(&cache));
-        let _ = blocking(move || adopting.adopt_strangers()).await;
-        let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await;
-        if shares && let Err(cause) = cache.share_once(started).await {
-            reporter.warn(format_args!("cannot write to the shared store: {cause}"));
+        let adopting = Arc::clone(&cache);
+let _ = blocking(move || maintenance::adopt_untracked(&adopting.ingester, &adopting.adopted)).await;
+let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await.map_err(|error| error.to_string());
+if let Some(mut replicator) = replicator && let Err(cause) = replicator.sync_all().await {
+reporter.warn(format_args!("cannot write to the shared store: {cause}"));
         }
         outcome
     };
@@ -127,7 +127,7 @@ pub(crate) fn run(
         }
     });
     std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
-    cache.shut_down();
+    maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome.map_err(Error::Failed)
 }

@@ -18,21 +18,25 @@ mod server;
 // The store commands, and the socket that takes them to a server.
 mod admin;
 
-// From wishes to pinned objects.
+// From seed lists to pinned objects.
 mod seed;
 
 // Export and import.
 mod bundle;
 
-// What a command says while it runs.
-mod events;
+// What a command says while it runs, and how it fails.
+mod command;
 
+// Adoption, the scrub and replication.
+mod maintenance;
 // A key in, a readable object out: flights, fills and views.
 mod cache;
 
 // Blobs, names, the quota and recovery.
 mod store;
 
+// Downloads that survive broken connections.
+mod fetch;
 // Factories, registries and S3.
 mod upstream;
 

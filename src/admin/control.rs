@@ -50,7 +50,7 @@ pub(crate) fn bind(layout: &Layout) -> io::Result<UnixListener> {
     let socket = UnixSocket::new_stream()?;
     at_socket(layout, |path| socket.bind(path))?;
     // Nobody can connect before `listen`, so the mode is right in time.
-    layout.hand_over(&layout.socket(), 0o600)?;
+    layout.give_to_owner(&layout.socket(), 0o600)?;
     std::fs::set_permissions(layout.socket(), std::fs::Permissions::from_mode(0o600))?;
     socket.listen(64)
 }
@@ -73,7 +73,7 @@ async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
     let (reporter, mut events) = Reporter::new();
     let mut work = std::pin::pin!(async {
         let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
-        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter).await
+        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter).await.map_err(|error| error.to_string())
     });
     let mut confirmation = None;
     let outcome = loop {

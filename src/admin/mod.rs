@@ -1,6 +1,6 @@
 //! The store commands. They run in the process that has the store open: a server if there is one, else their own.
 
-mod carry;
+mod import_export;
 pub(crate) mod control;
 mod names;
 
@@ -14,10 +14,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use names::Listed;
 
 use crate::bundle::ImportOptions;
-use crate::cache::{Cache, Caller, blocking};
-use crate::events::Reporter;
+use crate::cache::{Cache, Caller, Overrides, blocking};
+use crate::command::{CommandError, Reporter};
+use crate::fetch::Retries;
 use crate::model::{Digest, Key, Reference};
-use crate::seed::{Seeder, Wish};
+use crate::seed::{Seeder, SeedSpec};
 use crate::upstream::{self, Upstreams};
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +48,7 @@ pub(crate) enum Command {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Seed {
-    pub(crate) wishes: Vec<Wish>,
+    pub(crate) specs: Vec<SeedSpec>,
     pub(crate) dry_run: bool,
     /// What the command was given, which goes on top of a server's own settings.
     pub(crate) upstream: upstream::Settings,
@@ -63,56 +64,40 @@ pub(crate) enum Output {
     Exported { digest: Digest, size: u64 },
 }
 
-pub(crate) async fn execute(
-    cache: Arc<Cache>,
-    command: Command,
-    file: Option<File>,
-    reporter: Reporter,
-) -> Result<Output, String> {
-    cache.adoption().await;
-    let file = || file.ok_or("the command came without its file");
-    match command {
-        Command::List => {
-            off_thread(move || Ok(Output::Listed(cache.store().roots().iter().map(Listed::from).collect()))).await
-        }
-        Command::ListMissed => Ok(Output::Missed(cache.store().missed())),
-        Command::Pin(keys) => names::pin(Arc::clone(&cache), sources(&cache, keys), reporter).await,
-        Command::Unpin(keys) => {
-            off_thread(move || names::set_pins(&cache, &sources(&cache, keys), false, &reporter)).await
-        }
-        Command::Remove(keys) => {
-            off_thread(move || names::remove(&cache, &stored_names(&cache, keys), &reporter)).await
-        }
-        Command::Verify { deep } => off_thread(move || names::verify(&cache, deep, &reporter)).await,
-        Command::Seed(seed) => run_seed(cache, seed, reporter).await,
-        Command::Add { name, options } => carry::add(cache, file()?, name, options, reporter).await,
-        Command::Import(options) => carry::import(cache, file()?, options, reporter).await,
-        Command::Export { names, known } => {
-            carry::export(Arc::clone(&cache), file()?, sources(&cache, names), known, reporter).await
-        }
-    }
+pub(crate) async fn execute(cache: Arc<Cache>, command: Command, file: Option<File>, reporter: Reporter) -> Result<Output, CommandError> {
+cache.wait_for_adoption().await;
+let file = || file.ok_or_else(|| CommandError::Refused("the command came without its file".to_owned()));
+match command {
+Command::List => Ok(Output::Listed(blocking(move || cache.store.roots().iter().map(Listed::from).collect()).await?)),
+Command::ListMissed => Ok(Output::Missed(cache.store.missed())),
+Command::Pin(names) => {
+let keys = sources(&cache, names);
+import_export::warn_of_gaps(&cache, &keys, &reporter).await;
+blocking(move || names::set_pins(&cache, &keys, true, &reporter)).await?
+}
+Command::Unpin(names) => blocking(move || names::set_pins(&cache, &sources(&cache, names), false, &reporter)).await?,
+Command::Remove(names) => blocking(move || names::remove(&cache, &stored_names(&cache, names), &reporter)).await?,
+Command::Verify { deep } => blocking(move || names::verify(&cache, deep, &reporter)).await?,
+Command::Seed(seed) => run_seed(cache, seed, reporter).await,
+Command::Add { name, options } => import_export::add(cache, file()?, name, options, reporter).await,
+Command::Import(options) => import_export::import(cache, file()?, options, reporter).await,
+Command::Export { names, known } => import_export::export(Arc::clone(&cache), file()?, sources(&cache, names), known, reporter).await,
+}
 }
 
-async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<Output, String> {
-    let offline = seed.upstream.offline;
-    let own = cache.upstreams().settings();
-    if own.offline && !offline && !seed.dry_run {
-        reporter.warn("the server on this data directory is offline, so nothing can be fetched");
-    }
-    let settings = own.overlaid(seed.upstream);
-    let upstreams =
-        if settings == *own { None } else { Some(Arc::new(off_thread(move || Upstreams::new(settings)).await?)) };
-    let seeder = Seeder::new(
-        cache,
-        Caller { give_up_after: seed.give_up_after, tag_ttl: seed.tag_ttl, ..Caller::command(upstreams) },
-        reporter,
-    );
-    if seed.dry_run { seeder.dry_run(&seed.wishes, offline).await } else { seeder.seed(&seed.wishes).await }?;
-    Ok(Output::Nothing)
+async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<Output, CommandError> {
+let (offline, own) = (seed.upstream.offline, cache.upstreams.settings());
+if own.offline && !offline && !seed.dry_run {
+reporter.warn("the server on this data directory is offline, so nothing can be fetched");
 }
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
-    blocking(work).await.map_err(|error| error.to_string())?
+let mut overrides = Overrides { upstreams: None, retries: seed.give_up_after.map(Retries::For), tag_ttl: seed.tag_ttl };
+let settings = own.overlaid(seed.upstream);
+if settings != *own {
+overrides.upstreams = Some(Arc::new(blocking(move || Upstreams::new(settings)).await?.map_err(CommandError::Refused)?));
+}
+let seeder = Seeder::new(cache, Caller::operator(overrides), reporter);
+if seed.dry_run { seeder.dry_run(&seed.specs, offline).await } else { seeder.seed(&seed.specs).await }?;
+Ok(Output::Nothing)
 }
 
 /// A plain disk that is not stored itself is a view, and stands for its source.
@@ -131,10 +116,7 @@ fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
 }
 
 /// Fails naming those of `keys` that are not stored.
-fn require_stored(cache: &Cache, keys: &[Key]) -> Result<(), String> {
-    let absent: Vec<String> = keys.iter().filter(|key| cache.store().get(key).is_none()).map(Key::to_string).collect();
-    if absent.is_empty() {
-        return Ok(());
-    }
-    Err(format!("not stored (`list` shows what is, and `seed` fetches more):\n  {}", absent.join("\n  ")))
+fn require_stored(cache: &Cache, keys: &[Key]) -> Result<(), CommandError> {
+let absent = keys.iter().filter(|key| cache.store.get(key).is_none());
+CommandError::unless_empty("not stored (`list` shows what is, and `seed` fetches more)", absent)
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::command::{CommandError, refuse};
 use crate::model::manifest::{self, Descriptor};
 use crate::model::{Digest, Key, Kind, asset, text};
 
@@ -22,7 +23,7 @@ pub(super) struct Catalog {
     pub(super) objects: Vec<Object>,
     /// The blobs that a delta leaves out.
     pub(super) omitted: BTreeSet<Digest>,
-    /// Of the `manifests` in `index.json`, which no other digest covers.
+    /// The digest of the `manifests` in `index.json`, which no other digest covers.
     manifests_digest: Digest,
 }
 
@@ -58,7 +59,7 @@ pub(super) fn contents(objects: Vec<Object>, parts: &BTreeSet<&Key>, omitted: BT
                 let artifact = artifact(object);
                 let described = (manifest::MANIFEST.to_owned(), Digest::of(&artifact), artifact.len() as u64);
                 blobs.insert(artifact);
-                (Some(object.name.as_str().trim_start_matches('/').to_owned()), described)
+                (Some(object.name.to_string().trim_start_matches('/').to_owned()), described)
             }
         };
         let annotations = name.map(|name| BTreeMap::from([("org.opencontainers.image.ref.name".to_owned(), name)]));
@@ -80,7 +81,7 @@ fn artifact(object: &Object) -> Vec<u8> {
         "artifactType": ARTIFACT_TYPE,
         "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": Digest::of(EMPTY_CONFIG), "size": EMPTY_CONFIG.len()},
         "layers": [{
-            "mediaType": asset::content_type(file_name),
+            "mediaType": asset::content_type(&file_name),
             "digest": object.digest,
             "size": object.size,
             "annotations": {"org.opencontainers.image.title": file_name},
@@ -101,35 +102,37 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let index: Value =
-            serde_json::from_slice(bytes).map_err(|error| format!("its index.json is damaged ({error})"))?;
-        let annotation = |name| index.get("annotations")?.get(name)?.as_str();
-        let format = annotation(FORMAT_ANNOTATION)
-            .ok_or("it is an OCI layout, but not one that `talos-image-cache export` wrote")?;
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, CommandError> {
+        let index: Value = serde_json::from_slice(bytes).or_else(|error| refuse(format_args!("its index.json is damaged ({error})")))?;
+let annotation = |name| index.get("annotations")?.get(name)?.as_str();
+        let Some(format) = annotation(FORMAT_ANNOTATION) else {
+return refuse("it is an OCI layout, but not one that `talos-image-cache export` wrote");
+};
         if format != FORMAT.to_string() {
             let format = text::quoted(format);
-            return Err(format!(
+            return refuse(format_args!(
                 "it has bundle format {format}, and this release knows format {FORMAT} at most; upgrade it"
             ));
         }
-        let catalog = annotation(CATALOG_ANNOTATION).and_then(|digest| digest.parse().ok());
-        Ok(Self {
-            catalog: catalog.ok_or("its index.json is damaged (it names no catalog)")?,
+        let Some(catalog) = annotation(CATALOG_ANNOTATION).and_then(|digest| digest.parse().ok()) else {
+return refuse("its index.json is damaged (it names no catalog)");
+};
+Ok(Self { catalog,
             manifests_digest: digest_of(index.get("manifests").unwrap_or(&Value::Null)),
         })
     }
 
-    /// The caller has checked `bytes` against [`Self::catalog`].
-    pub(super) fn parse_catalog(&self, bytes: &[u8]) -> Result<Catalog, String> {
-        let damaged = |cause: &str| format!("its catalog is damaged ({})", text::one_line(cause, 300));
+    
+    pub(super) fn parse_catalog(&self, bytes: &[u8]) -> Result<Catalog, CommandError> {
+        super::archive::check_blob(self.catalog, Digest::of(bytes))?;
+let damaged = |cause: &str| CommandError::Refused(format!("its catalog is damaged ({})", text::one_line(cause, 300)));
         let catalog: Catalog = serde_json::from_slice(bytes).map_err(|error| damaged(&error.to_string()))?;
         if catalog.manifests_digest != self.manifests_digest {
-            return Err("its index.json was altered".to_owned());
+            return refuse("its index.json was altered");
         }
         let mut names = BTreeSet::new();
         for Object { name, digest, .. } in &catalog.objects {
-            if name.kind() == Kind::View || name.digest().is_some_and(|named| named != *digest) || !names.insert(name) {
+            if name.kind().is_derived() || name.digest().is_some_and(|named| named != *digest) || !names.insert(name) {
                 return Err(damaged(&format!("the entry for {name} cannot be right")));
             }
         }

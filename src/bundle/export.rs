@@ -5,26 +5,28 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use super::catalog::{self, Object};
-use crate::cache::Cache;
-use crate::events::Reporter;
-use crate::model::{Digest, Hasher, Key, Kind};
+use crate::cache::Verifier;
+use crate::cache::ingest::Sender;
+use crate::command::{CommandError, Context, Reporter};
+use crate::model::{Digest, Hasher, Key};
 use crate::store::Entry;
 
 const BLOCK: u64 = 512;
+const UNWRITABLE: &str = "cannot write the bundle";
 
 /// Writes `roots` with all under them, but no blob in `known`. Returns the bundle's digest and size.
 pub(crate) fn export(
-    cache: &Cache,
+    verifier: &Verifier,
     roots: &[Key],
     known: &BTreeSet<Digest>,
     out: impl Write,
     reporter: &Reporter,
-) -> Result<(Digest, u64), String> {
-    let store = cache.store();
+) -> Result<(Digest, u64), CommandError> {
+    let store = &verifier.store;
     let _holds: Vec<_> = roots.iter().map(|key| store.hold(key)).collect();
     let mut entries = store.closure(roots);
-    entries.retain(|entry| entry.name.kind() != Kind::View);
-    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    entries.retain(|entry| !entry.name.kind().is_derived());
+entries.sort_by_cached_key(|entry| entry.name.to_string());
 
     let object = |entry: &Arc<Entry>| Object {
         name: entry.name.clone(),
@@ -38,32 +40,32 @@ pub(crate) fn export(
     let contents = catalog::contents(entries.iter().map(object).collect(), &parts, omitted);
 
     let mut tar = Tar { out: BufWriter::with_capacity(64 << 10, out), hasher: Hasher::default(), written: 0 };
-    let unwritable = |error: io::Error| format!("cannot write the bundle: {error}");
+    
     tar.file("oci-layout", catalog::LAYOUT_FILE)
         .and_then(|()| tar.file("index.json", &contents.index))
-        .map_err(unwritable)?;
+        .context(UNWRITABLE)?;
     let mut written = BTreeSet::new();
     for bytes in &contents.blobs {
         let digest = Digest::of(bytes);
         written.insert(digest);
-        tar.file(&blob_path(digest), bytes).map_err(unwritable)?;
+        tar.file(&blob_path(digest), bytes).context(UNWRITABLE)?;
     }
     for (digest, entry) in blobs.into_iter().filter(|(digest, _)| !known.contains(digest) && !written.contains(digest))
     {
         let unreadable =
-            |cause: &dyn std::fmt::Display| format!("cannot export {}: {cause}; seed it again", entry.name);
+            |cause: &dyn std::fmt::Display| CommandError::Refused(format!("cannot export {}: {cause}; seed it again", entry.name));
         let blob = store.open_blob(entry).map_err(|error| unreadable(&error))?;
         let mut outcome = tar.header(&blob_path(digest), entry.size);
-        let checked = cache.check_digest(entry, &blob, |bytes| {
+        let checked = verifier.check_digest(entry, &blob, |bytes| {
             if outcome.is_ok() {
                 outcome =
                     if reporter.is_abandoned() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write(bytes) };
             }
         });
-        outcome.and_then(|()| tar.pad()).map_err(unwritable)?;
+        outcome.and_then(|()| tar.pad()).context(UNWRITABLE)?;
         checked.map_err(|error| unreadable(&error))?;
     }
-    tar.write(&[0; 1024]).and_then(|()| tar.out.flush()).map_err(unwritable)?;
+    tar.write(&[0; 1024]).and_then(|()| tar.out.flush()).context(UNWRITABLE)?;
     Ok((tar.hasher.digest(), tar.written))
 }
 

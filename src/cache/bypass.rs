@@ -8,30 +8,36 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::download::{Checkpoint, Course, Download};
-use super::follower::FAILURE_PATIENCE;
-use super::object::{PieceStream, clamp};
-use super::{Cache, CacheError, Caller, Need, Piece};
-use crate::telemetry::FillResult;
+use super::caller::{FAILURE_PATIENCE, Need};
+use super::error::CacheError;
+use super::segment::{Segment, SegmentStream};
+use crate::fetch::{Checkpoint, Download, FetchContext, FetchError, Retries};
+use crate::model::clamp;
 
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
-/// Where a fill stood when the store refused it.
-pub(super) struct Handoff {
+/// Where the store stopped taking a fill's bytes.
+pub(super) struct Overflow {
     pub(super) cause: CacheError,
     /// How much is in the staged file, which its readers still have open.
     pub(super) written: u64,
-    unwritten: Vec<Bytes>,
-    course: Course,
+    pub(super) unwritten: Vec<Bytes>,
+}
+
+/// What a fill leaves its readers when it cannot be stored.
+pub(super) struct Handoff {
+    pub(super) overflow: Overflow,
+    context: FetchContext,
     so_far: Checkpoint,
     /// The fill's own connection, for the first client that can use it.
     open: Mutex<Option<Download>>,
+    permits: Arc<Semaphore>,
 }
 
-pub(crate) struct Passing {
+pub(crate) struct Bypass {
     download: Download,
     /// Received and not yet passed on, starting at `position`.
     queue: VecDeque<Bytes>,
@@ -41,67 +47,58 @@ pub(crate) struct Passing {
 }
 
 impl Handoff {
-    pub(super) fn new(mut download: Download, written: u64, unwritten: Vec<Bytes>, cause: CacheError) -> Arc<Self> {
-        download.course.report_to = None;
-        let (course, so_far) = (download.course.clone(), download.so_far().clone());
-        Arc::new(Self { cause, written, unwritten, course, so_far, open: Mutex::new(Some(download)) })
+    pub(super) fn new(download: Download, overflow: Overflow, permits: Arc<Semaphore>) -> Self {
+        let (context, so_far) = (download.context().clone(), download.so_far().clone());
+        Self { overflow, context, so_far, open: Mutex::new(Some(download)), permits }
     }
 
-    /// For a reader that has had the staged bytes: the rest of the same build.
-    pub(super) async fn carry_on(&self) -> Result<Passing, CacheError> {
+    /// Gives a reader that has had the staged bytes the rest of the same build.
+    pub(super) async fn resume(&self) -> Result<Bypass, CacheError> {
         let permit = self.permit().await?;
         let open = self.open.lock().take();
-        Ok(self.continued(open.unwrap_or_else(|| Download::new(self.course.clone(), self.so_far.clone())), permit))
+        Ok(self.continued(open.unwrap_or_else(|| Download::new(self.context.clone(), self.so_far.clone())), permit))
     }
 
-    /// For a client that has had nothing yet.
-    pub(super) async fn start(
-        &self,
-        cache: &Arc<Cache>,
-        caller: &Caller,
-        need: Need,
-    ) -> Result<Box<Passing>, CacheError> {
-        let usable = |size: Option<u64>| need == Need::Stream || (need == Need::Length && size.is_some());
-        if !usable(self.so_far.size) {
-            return Err(self.cause.clone());
+    /// Serves a client that has had nothing yet. `new_context` is called if it needs a download of its own.
+    pub(super) async fn start(&self, need: Need, new_context: impl FnOnce() -> FetchContext) -> Result<Bypass, CacheError> {
+        if !need.takes_stream(self.so_far.size) {
+            return Err(self.overflow.cause.clone());
         }
-        let busy = |_| CacheError::Busy("twice --max-fills objects are being passed through unstored".to_owned());
+        let busy = |_| FetchError::Busy("twice --max-fills objects are being passed through unstored".to_owned());
         let permit = tokio::time::timeout(LONGEST_WAIT, self.permit()).await.map_err(busy)??;
-        if let Some(open) = self.open.lock().take_if(|_| self.written == 0) {
-            return Ok(Box::new(self.continued(open, permit)));
+        if let Some(open) = self.open.lock().take_if(|_| self.overflow.written == 0) {
+            return Ok(self.continued(open, permit));
         }
-
-        let mut course = Course::new(cache, &self.course.key, caller, Arc::new(Mutex::new(caller.via.clone())));
-        let give_up_after = course.give_up_after;
-        course.give_up_after = give_up_after.min(FAILURE_PATIENCE);
-        let mut download = Download::new(course, Checkpoint::default());
+        // Until the first byte, the client can still be told of a failure.
+        let context = new_context();
+        let mut impatient = context.clone();
+        impatient.policy.retries = context.policy.retries.min(Retries::For(FAILURE_PATIENCE));
+        let mut download = Download::new(impatient, Checkpoint::default());
         let queue = download.next().await?.into_iter().collect();
-        download.course.give_up_after = give_up_after;
-        download.course.fill.finish(FillResult::Bypassed, None);
-        if !usable(download.so_far().size) {
-            return Err(self.cause.clone());
+        if !need.takes_stream(download.so_far().size) {
+            return Err(self.overflow.cause.clone());
         }
-        Ok(Box::new(Passing { download, queue, position: 0, checked: false, _permit: permit }))
+        Ok(Bypass { download: download.with_context(context), queue, position: 0, checked: false, _permit: permit })
     }
 
     async fn permit(&self) -> Result<OwnedSemaphorePermit, CacheError> {
-        Arc::clone(&self.course.cache.bypasses).acquire_owned().await.map_err(|_| CacheError::abandoned())
+        Arc::clone(&self.permits).acquire_owned().await.map_err(|_| CacheError::Abandoned)
     }
 
-    fn continued(&self, download: Download, permit: OwnedSemaphorePermit) -> Passing {
-        let queue = self.unwritten.clone().into();
-        Passing { download, queue, position: self.written, checked: false, _permit: permit }
+    fn continued(&self, download: Download, permit: OwnedSemaphorePermit) -> Bypass {
+        let (queue, position) = (self.overflow.unwritten.clone().into(), self.overflow.written);
+        Bypass { download, queue, position, checked: false, _permit: permit }
     }
 }
 
-impl Passing {
+impl Bypass {
     pub(super) fn size(&self) -> Option<u64> {
         self.download.so_far().size
     }
 
-    pub(super) fn read(self, range: Range<u64>) -> PieceStream {
-        stream::try_unfold((self, range), |(mut passing, range)| async move {
-            Ok(passing.next(&range).await?.map(|bytes| (Piece::Bytes(bytes), (passing, range))))
+    pub(super) fn read(self, range: Range<u64>) -> SegmentStream {
+        stream::try_unfold((self, range), |(mut bypass, range)| async move {
+            Ok(bypass.next(&range).await?.map(|bytes| (Segment::Bytes(bytes), (bypass, range))))
         })
         .boxed()
     }
@@ -110,9 +107,7 @@ impl Passing {
         while self.position < range.end {
             let Checkpoint { received, size, .. } = *self.download.so_far();
             let limit = if self.checked { received } else { Checkpoint::releasable(size, received) }.min(range.end);
-            if self.position < limit
-                && let Some(front) = self.queue.front_mut()
-            {
+            if self.position < limit && let Some(front) = self.queue.front_mut() {
                 let mut bytes = front.split_to(front.len().min(clamp(limit - self.position)));
                 if front.is_empty() {
                     self.queue.pop_front();
@@ -128,7 +123,7 @@ impl Passing {
             } else if let Some(bytes) = self.download.next().await? {
                 self.queue.push_back(bytes);
             } else {
-                if self.download.course.key.is_disk() {
+                if self.download.context().key.is_disk() {
                     self.download.so_far().check_xz_footer()?;
                 }
                 self.checked = true;

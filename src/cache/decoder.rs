@@ -5,69 +5,56 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Cache, CacheError};
 use crate::codec::{self, CodecError, Job};
 use crate::store::Blob;
 
 #[derive(Default)]
-pub(super) struct Decoder {
-    turn: Arc<Mutex<()>>,
-    /// How many are waiting whom a person or a client is waiting for.
-    urgent: AtomicUsize,
+pub(crate) struct Decoder {
+    max_disk_size: u64,
+    lock: Arc<Mutex<()>>,
+    /// Number of queued foreground jobs.
+    queued: AtomicUsize,
     stopped: AtomicBool,
 }
 
-struct Urgent<'a>(&'a AtomicUsize);
-
-impl Drop for Urgent<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 impl Decoder {
-    fn urge(&self) -> Urgent<'_> {
-        self.urgent.fetch_add(1, Ordering::Relaxed);
-        Urgent(&self.urgent)
+    pub(super) fn new(max_disk_size: u64) -> Self {
+        Self { max_disk_size, ..Self::default() }
     }
 
-    pub(super) async fn take_turn(&self) -> OwnedMutexGuard<()> {
-        let _urgent = self.urge();
-        Arc::clone(&self.turn).lock_owned().await
+    /// Waits for the decoder, ahead of background work. The future must be run to its end.
+    pub(super) async fn acquire(&self) -> OwnedMutexGuard<()> {
+        self.queued.fetch_add(1, Ordering::Relaxed);
+        let guard = Arc::clone(&self.lock).lock_owned().await;
+        self.queued.fetch_sub(1, Ordering::Relaxed);
+        guard
     }
 
-    pub(super) fn stop(&self) {
+    /// Ends decoding and hashing, for shutdown.
+    pub(crate) fn stop(&self) {
         self.stopped.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
+    pub(crate) fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
     }
-}
 
-impl Cache {
-    /// Runs `work` with every core. The caller holds the turn.
-    pub(super) fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
+    /// Runs `work` with every core. The caller has acquired the decoder.
+    pub(super) fn run<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        work(&Job { max_disk_size: self.settings.max_disk_size, threads, cancelled: &|| self.decoder.is_stopped() })
+        work(&Job { max_disk_size: self.max_disk_size, threads, cancelled: &|| self.is_stopped() })
     }
 
     /// Decodes all of a `.raw.xz`. Blocks.
-    pub(crate) fn decode_fully(&self, blob: &Blob, size: u64) -> Result<(), CacheError> {
-        let urgent = self.decoder.urge();
-        let _turn = self.decoder.turn.blocking_lock();
-        drop(urgent);
-        Ok(self.with_job(|job| codec::verify(blob.file(), size, job))?)
+    pub(super) fn verify(&self, blob: &Blob, size: u64) -> Result<(), CodecError> {
+        let _guard = tokio::runtime::Handle::current().block_on(self.acquire());
+        self.run(|job| codec::verify(blob.file(), size, job))
     }
 
-    /// The same on one thread, giving way with [`CodecError::Cancelled`] to anyone who needs the decoder.
-    pub(super) fn decode_when_idle(&self, blob: &Blob, size: u64) -> Result<(), CodecError> {
-        let _turn = self.decoder.turn.blocking_lock();
-        let cancelled = || self.decoder.is_stopped() || self.decoder.urgent.load(Ordering::Relaxed) > 0;
-        codec::verify(
-            blob.file(),
-            size,
-            &Job { max_disk_size: self.settings.max_disk_size, threads: 1, cancelled: &cancelled },
-        )
+    /// The same on one thread, giving way to any foreground job with [`CodecError::Cancelled`].
+    pub(crate) fn verify_when_idle(&self, blob: &Blob, size: u64) -> Result<(), CodecError> {
+        let _guard = self.lock.blocking_lock();
+        let cancelled = || self.is_stopped() || self.queued.load(Ordering::Relaxed) > 0;
+        codec::verify(blob.file(), size, &Job { max_disk_size: self.max_disk_size, threads: 1, cancelled: &cancelled })
     }
 }

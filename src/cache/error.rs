@@ -1,23 +1,20 @@
 //! Why an object cannot be had, and whose fault that is.
 
-use bytesize::ByteSize;
-use http::StatusCode;
+use std::error::Error;
+use std::sync::Arc;
 
 use crate::codec::CodecError;
+use crate::fetch::FetchError;
 use crate::model::Key;
 use crate::store::StoreError;
 
+/// Shared, because every follower of a flight gets the same error.
+type Cause = Arc<dyn Error + Send + Sync>;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum CacheError {
-    /// Upstream's own 400, 402 or 404.
-    #[error("{detail}")]
-    Refused { status: StatusCode, detail: String },
-    /// Upstream may recover.
-    #[error("upstream is failing ({0}); try again later")]
-    Unavailable(String),
-    /// Upstream answered, but not with something that can be served.
-    #[error("{0}")]
-    BadUpstream(String),
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
     #[error("the cache is offline and does not have this; where there is a network, run: talos-image-cache seed {0}")]
     Offline(Key),
     #[error(
@@ -30,41 +27,41 @@ pub(crate) enum CacheError {
     SchematicNotAllowed,
     #[error("{0} is not mirrored here; name its registry with --registry")]
     NotMirrored(String),
-    #[error("the request has come back to a cache that it passed before; correct the loop in --upstream")]
-    Loop,
-    #[error("{0}; try again shortly")]
-    Busy(String),
     #[error("it cannot be stored: {0}")]
-    NoRoom(String),
-    #[error("{0}")]
-    TooLarge(String),
+    NoRoom(#[source] Cause),
+    #[error(transparent)]
+    TooLarge(Cause),
     #[error("it is damaged: {0}")]
-    Damaged(String),
+    Damaged(#[source] Cause),
     #[error("cannot read the store: {0}")]
-    Unreadable(String),
-    #[error("{0}")]
-    Internal(String),
+    Unreadable(#[source] Cause),
+    #[error("cannot read the file: {0}")]
+Input(#[source] Cause),
+#[error("give --replace to change the bytes that are stored as{}", crate::model::text::listed(.0))]
+    Conflict(Vec<Key>),
+    #[error("the command was interrupted")]
+    Interrupted,
+    #[error("{0} was removed from the store meanwhile; try again")]
+    Vanished(Key),
+    #[error("the work ended without a result; try again")]
+    Abandoned,
 }
 
 impl CacheError {
-    pub(super) fn abandoned() -> Self {
-        Self::Internal("the work ended without a result; try again".to_owned())
-    }
-
-    pub(crate) fn over_object_limit(limit: u64) -> Self {
-        Self::TooLarge(format!("it is larger than --max-object-size ({})", ByteSize(limit)))
+    pub(crate) fn damaged(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Damaged(cause.into().into())
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Offline(_) | Self::Refused { .. })
+        matches!(self, Self::Offline(_) | Self::Fetch(FetchError::Refused { .. } | FetchError::NoSource))
     }
 }
 
 impl From<StoreError> for CacheError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Lost(_) => Self::Unreadable(error.to_string()),
-            _ => Self::NoRoom(error.to_string()),
+            StoreError::Lost(_) => Self::Unreadable(Arc::new(error)),
+            _ => Self::NoRoom(Arc::new(error)),
         }
     }
 }
@@ -72,11 +69,11 @@ impl From<StoreError> for CacheError {
 impl From<CodecError> for CacheError {
     fn from(error: CodecError) -> Self {
         match error {
-            CodecError::Damaged(cause) => Self::Damaged(cause),
-            CodecError::TooLarge(cause) => Self::TooLarge(cause),
-            CodecError::Cancelled => Self::abandoned(),
-            CodecError::Read(cause) => Self::Unreadable(cause.to_string()),
-            CodecError::Write(cause) => Self::NoRoom(cause.to_string()),
+            CodecError::Damaged(_) => Self::Damaged(Arc::new(error)),
+            CodecError::TooLarge(_) => Self::TooLarge(Arc::new(error)),
+            CodecError::Cancelled => Self::Abandoned,
+            CodecError::Read(cause) => Self::Unreadable(Arc::new(cause)),
+            CodecError::Write(cause) => cause.downcast().unwrap_or_else(|cause| Self::NoRoom(Arc::new(cause))),
         }
     }
 }
@@ -84,6 +81,12 @@ impl From<CodecError> for CacheError {
 /// Only reads come this way: the store reports its writes as [`StoreError`].
 impl From<std::io::Error> for CacheError {
     fn from(error: std::io::Error) -> Self {
-        Self::Unreadable(error.to_string())
+        Self::Unreadable(Arc::new(error))
     }
+}
+
+/// Runs disk or decoder work off the runtime's threads, inside the current span.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, CacheError> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work)).await.map_err(|_| CacheError::Abandoned)
 }

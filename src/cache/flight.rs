@@ -1,38 +1,64 @@
-//! The table of work in progress: one detached task for each key, which every interested request watches.
+//! The one table of work in progress: a detached task for each job, which every interested request watches.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::bypass::Handoff;
-use super::download::{Course, Trouble};
-use super::{Cache, CacheError, Caller, Complete, Via};
-use crate::model::Key;
+use super::caller::Caller;
+use super::complete::Complete;
+use super::error::CacheError;
+use crate::fetch::{FetchError, RetryState, Via};
+use crate::model::{Digest, Key};
 use crate::store::Blob;
-use crate::telemetry::{FillResult, Outcome};
+use crate::telemetry::Outcome;
 
 /// Long enough to absorb a burst of clients, short enough that nobody notices once the thing exists.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(2);
 const MOST_REFUSALS: usize = 1_024;
 
-#[derive(Default)]
-pub(super) struct Flights(Mutex<Table>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Job {
+    /// A download or a derivation.
+    Object(Key),
+    /// With the blob that is summed, and the sum's label.
+    Checksum(Digest, &'static str),
+}
+
+pub(super) struct Flights {
+    /// Where the tasks run, whichever thread starts them.
+    runtime: Handle,
+    /// Clients can start no more flights than this.
+    limit: usize,
+    table: Mutex<Table>,
+}
 
 #[derive(Default)]
 struct Table {
-    flying: HashMap<Key, Flight>,
-    refusals: HashMap<Key, (Instant, CacheError)>,
+    running: HashMap<Job, Flight>,
+    refusals: HashMap<Job, (Instant, CacheError)>,
 }
 
+/// A follower's end of a flight.
 #[derive(Clone)]
 pub(super) struct Flight {
     /// A closed channel without a final phase means failure, never the end of the body.
     pub(super) state: watch::Receiver<State>,
     pub(super) started: Instant,
+    /// `Miss` for the request that started it.
+    pub(super) outcome: Outcome,
     via: Arc<Mutex<Via>>,
+}
+
+/// The task's end of a flight.
+#[derive(Clone)]
+pub(super) struct Producer {
+    pub(super) state: watch::Sender<State>,
+    pub(super) via: Arc<Mutex<Via>>,
 }
 
 #[derive(Default)]
@@ -40,7 +66,7 @@ pub(super) struct State {
     /// Counts the builds. Bytes of one are never followed by bytes of another.
     pub(super) generation: u32,
     pub(super) phase: Phase,
-    pub(super) trouble: Option<Trouble>,
+    pub(super) retrying: Option<RetryState>,
 }
 
 #[derive(Clone, Default)]
@@ -48,148 +74,109 @@ pub(super) enum Phase {
     #[default]
     Waiting,
     /// `available` leaves out the last byte.
-    Streaming {
-        blob: Arc<Blob>,
-        size: Option<u64>,
-        available: u64,
-    },
+    Streaming { blob: Arc<Blob>, size: Option<u64>, available: u64 },
     Done(Complete),
     Unstorable(Arc<Handoff>),
     Failed(CacheError),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Fill,
-    /// There is a stored answer to fall back on, so each upstream is asked just once.
-    Refresh,
-}
+/// Takes a flight out of the table, however its task ends.
+struct FlightGuard(Arc<Flights>, Job);
 
-pub(super) struct Boarding {
-    pub(super) flight: Flight,
-    /// `Miss` for the request that started it.
-    pub(super) outcome: Outcome,
-}
-
-/// The task's end of a flight. However the task ends, the flight leaves the table.
-pub(super) struct Pilot {
-    pub(super) cache: Arc<Cache>,
-    pub(super) key: Key,
-    pub(super) state: watch::Sender<State>,
-    via: Arc<Mutex<Via>>,
-}
-
-impl Pilot {
-    /// Leaves the table first, so that a client that hears of a failure and asks again starts afresh.
-    pub(super) fn land(self, phase: Phase) {
-        if let Phase::Failed(refusal @ CacheError::Refused { .. }) = &phase {
-            let refusals = &mut self.cache.flights.0.lock().refusals;
-            refusals.retain(|_, (at, _)| at.elapsed() < REFUSAL_MEMORY);
-            if refusals.len() < MOST_REFUSALS {
-                refusals.insert(self.key.clone(), (Instant::now(), refusal.clone()));
-            }
-        }
-        let state = self.state.clone();
-        drop(self);
-        state.send_modify(|state| (state.phase, state.trouble) = (phase, None));
-    }
-}
-
-impl Drop for Pilot {
+impl Drop for FlightGuard {
     fn drop(&mut self) {
-        self.cache.flights.0.lock().flying.remove(&self.key);
+        self.0.table.lock().running.remove(&self.1);
     }
 }
 
-impl Cache {
-    /// Joins or starts the fetch of `key`. `None` means that it has just been stored.
-    pub(super) fn board(
-        self: &Arc<Self>,
-        key: &Key,
-        caller: &Caller,
-        purpose: Purpose,
-    ) -> Result<Option<Boarding>, CacheError> {
-        if caller.via.includes(self.id) {
-            return Err(CacheError::Loop);
-        }
-        let upstreams = self.upstreams_for(caller);
-        if upstreams.is_offline() && upstreams.shared().is_none() {
-            return Err(CacheError::Offline(key.clone()));
-        }
-        self.join_or_start(key, caller, purpose, |pilot| {
-            let caller = caller.clone();
-            Box::pin(async move {
-                let phase = pilot.fetch(&caller, purpose).await.unwrap_or_else(Phase::Failed);
-                pilot.land(phase);
-            })
-        })
+impl Flights {
+    pub(super) fn new(runtime: Handle, limit: usize) -> Self {
+        Self { runtime, limit, table: Mutex::default() }
     }
 
-    pub(super) fn join_or_start(
+    /// Joins the flight of `job`, or starts it. Returns `None` if there is none and `is_done` says that none is needed.
+    pub(super) fn join<F: Future<Output = Result<Phase, CacheError>> + Send + 'static>(
         self: &Arc<Self>,
-        key: &Key,
+        job: Job,
         caller: &Caller,
-        purpose: Purpose,
-        work: impl FnOnce(Pilot) -> futures_util::future::BoxFuture<'static, ()>,
-    ) -> Result<Option<Boarding>, CacheError> {
-        let mut table = self.flights.0.lock();
-        if let Some(flight) = table.flying.get(key) {
+        is_done: impl FnOnce() -> bool,
+        work: impl FnOnce(Producer) -> F,
+    ) -> Result<Option<Flight>, CacheError> {
+        let mut table = self.table.lock();
+        if let Some(flight) = table.running.get(&job) {
             flight.via.lock().merge(&caller.via);
-            return Ok(Some(Boarding { flight: flight.clone(), outcome: Outcome::Join }));
+            return Ok(Some(Flight { outcome: Outcome::Join, ..flight.clone() }));
         }
-        if purpose == Purpose::Fill && self.store.get(key).is_some() {
+        if is_done() {
             return Ok(None);
         }
-        if let Some((at, refusal)) = table.refusals.get(key)
-            && at.elapsed() < REFUSAL_MEMORY
-            && caller.client.is_some()
-        {
-            return Err(refusal.clone());
+        if caller.is_client() {
+            if let Some((_, refusal)) = table.refusals.get(&job).filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY) {
+                return Err(refusal.clone());
+            } else if table.running.len() >= self.limit {
+                return Err(FetchError::Busy(format!("{} fills are running or queued (--max-fills)", self.limit)).into());
+            }
         }
-        if caller.client.is_some() {
-            self.queue.admit_flight(table.flying.len())?;
-        }
-        let (sender, state) = watch::channel(State::default());
-        let flight = Flight { state, started: Instant::now(), via: Arc::new(Mutex::new(caller.via.clone())) };
-        table.flying.insert(key.clone(), flight.clone());
+        let (state, via) = (watch::Sender::default(), Arc::new(Mutex::new(caller.via.clone())));
+        let flight = Flight { state: state.subscribe(), started: Instant::now(), outcome: Outcome::Miss, via: Arc::clone(&via) };
+        table.running.insert(job.clone(), flight.clone());
         drop(table);
-        self.runtime.spawn(work(Pilot {
-            cache: Arc::clone(self),
-            key: key.clone(),
-            state: sender,
-            via: Arc::clone(&flight.via),
-        }));
-        Ok(Some(Boarding { flight, outcome: Outcome::Miss }))
+        let guard = FlightGuard(Arc::clone(self), job);
+        let work = work(Producer { state: state.clone(), via });
+        self.runtime.spawn(async move { guard.finish(work.await.unwrap_or_else(Phase::Failed), &state) });
+        Ok(Some(flight))
     }
 }
 
-impl Pilot {
-    async fn fetch(&self, caller: &Caller, purpose: Purpose) -> Result<Phase, CacheError> {
-        let cache = &self.cache;
-        let turn = Arc::new(Mutex::new(Some(cache.queue.take_turn(&caller.client).await?)));
-        let mut course = Course::new(cache, &self.key, caller, Arc::clone(&self.via));
-        course.report_to = Some(self.state.clone());
-        course.turn = Arc::downgrade(&turn);
-        if purpose == Purpose::Refresh {
-            course.ask_origins_once();
+impl FlightGuard {
+    /// Leaves the table first, so that a client that hears of a failure and asks again starts afresh.
+    fn finish(self, phase: Phase, state: &watch::Sender<State>) {
+        if let Phase::Failed(refusal @ CacheError::Fetch(FetchError::Refused { .. })) = &phase {
+            let refusals = &mut self.0.table.lock().refusals;
+            refusals.retain(|_, (at, _)| at.elapsed() < REFUSAL_MEMORY);
+            if refusals.len() < MOST_REFUSALS {
+                refusals.insert(self.1.clone(), (Instant::now(), refusal.clone()));
+            }
         }
-        let ended = if self.key.kind().is_document() {
-            cache.fill_document(&course).await
-        } else {
-            cache.fill(&course, &self.state, super::fill::Existing::Keep).await
-        };
-        finish(&course, &ended);
-        ended
+        drop(self);
+        state.send_modify(|state| (state.phase, state.retrying) = (phase, None));
     }
 }
 
-pub(super) fn finish(course: &Course, ended: &Result<Phase, CacheError>) {
-    let (result, cause) = match ended {
-        Ok(Phase::Done(complete)) if complete.entry.is_some() => (FillResult::Stored, None),
-        Ok(Phase::Unstorable(handoff)) => (FillResult::Bypassed, Some(handoff.cause.to_string())),
-        Ok(_) => (FillResult::Bypassed, None),
-        Err(error) if error.is_not_found() => (FillResult::Refused, Some(error.to_string())),
-        Err(error) => (FillResult::Failed, Some(error.to_string())),
-    };
-    course.fill.finish(result, cause.as_deref());
+impl Flight {
+    /// Returns the generation and phase once `reached` holds.
+    ///
+    /// Fails once upstream has been failing for `patience`, both in all and since this wait began. An attempt that is
+    /// under way is waited for: the factory may be building.
+    pub(super) async fn wait_until(&mut self, patience: Option<Duration>, reached: impl Fn(&State) -> bool) -> Result<(u32, Phase), CacheError> {
+        let began = Instant::now();
+        loop {
+            let retrying = {
+                let now = self.state.borrow_and_update();
+                if reached(&now) {
+                    return Ok((now.generation, now.phase.clone()));
+                }
+                now.retrying.clone().filter(|retrying| retrying.between_attempts)
+            };
+            let changed = match retrying.zip(patience) {
+                Some((retrying, patience)) => {
+                    let deadline = retrying.since.max(began) + patience;
+                    let changed = tokio::time::timeout_at(deadline.into(), self.state.changed()).await;
+                    changed.map_err(|_| FetchError::Unavailable(retrying.cause))?
+                }
+                None => self.state.changed().await,
+            };
+            changed.map_err(|_| CacheError::Abandoned)?;
+        }
+    }
+
+    /// Waits for the end.
+    pub(super) async fn result(mut self) -> Result<Complete, CacheError> {
+        match self.wait_until(None, |state| !matches!(state.phase, Phase::Waiting | Phase::Streaming { .. })).await?.1 {
+            Phase::Done(complete) => Ok(complete),
+            Phase::Failed(error) => Err(error),
+            Phase::Unstorable(handoff) => Err(handoff.overflow.cause.clone()),
+            Phase::Waiting | Phase::Streaming { .. } => Err(CacheError::Abandoned),
+        }
+    }
 }

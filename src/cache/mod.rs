@@ -1,22 +1,24 @@
 //! A key in, a readable object out: from the store if it is there, else from the one fill that all its readers share.
 
-mod adopt;
 mod bypass;
+mod caller;
 mod checksum;
+mod complete;
 mod decoder;
+mod disk;
 mod document;
-mod download;
 mod error;
+mod fetcher;
 mod fill;
 mod flight;
-mod follower;
+mod growing;
+pub(crate) mod ingest;
 mod object;
 mod queue;
 mod schematics;
-mod share;
-mod upkeep;
+mod segment;
+mod signatures;
 mod verify;
-mod via;
 mod views;
 
 use std::collections::BTreeSet;
@@ -25,24 +27,23 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 
-pub(crate) use document::describe;
-pub(crate) use error::CacheError;
-pub(crate) use object::{Complete, Identity, Object, Piece, Pieces, Served};
-pub(crate) use via::Via;
+pub(crate) use caller::{Caller, Need, Overrides};
+pub(crate) use complete::{Complete, Identity};
+pub(crate) use error::{CacheError, blocking};
+pub(crate) use fetcher::Fetcher;
+pub(crate) use object::{Object, Served};
+pub(crate) use segment::{Segment, Segments};
+pub(crate) use verify::Verifier;
+pub(crate) use views::Views;
 
-use crate::model::manifest::Manifest;
-use crate::model::{Key, Kind};
-use crate::store::{Entry, Store, StoreError};
-use crate::telemetry::{Client, Outcome, RequestId, Telemetry};
+use crate::fetch::FetchError;
+use crate::model::{AssetRequest, Key, Kind, View};
+use crate::store::{Entry, Store};
+use crate::telemetry::{Outcome, Telemetry};
 use crate::upstream::Upstreams;
-use flight::Purpose;
-
-/// How long a client waits for a fresher answer than the stored one.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
-/// The largest manifest or list.
-pub(crate) const LARGEST_DOCUMENT: u64 = 4 << 20;
+use fetcher::Purpose;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -57,127 +58,70 @@ pub(crate) struct Settings {
     pub(crate) allowed_schematics: BTreeSet<String>,
 }
 
-pub(crate) struct Cache {
-    /// Where flights run, whichever thread starts them.
-    runtime: Handle,
-    settings: Settings,
-    store: Arc<Store>,
-    upstreams: Arc<Upstreams>,
-    telemetry: Arc<Telemetry>,
-    /// This process's name among the caches that a request passes.
-    id: u64,
-    flights: flight::Flights,
-    queue: Arc<queue::Queue>,
-    bypasses: Arc<Semaphore>,
-    decoder: decoder::Decoder,
-    disks: views::OpenDisks,
-    checksums: checksum::Running,
-    adopted: watch::Sender<bool>,
-    to_check: Notify,
-    to_share: Notify,
-}
-
-/// Who is asking.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    /// `None` for a seed or another command.
-    pub(crate) client: Option<Client>,
-    pub(crate) id: RequestId,
-    pub(crate) via: Via,
-    /// In place of the cache's own.
-    pub(crate) upstreams: Option<Arc<Upstreams>>,
-    /// In place of the setting, for a fill that this caller starts.
-    pub(crate) give_up_after: Option<Duration>,
-    /// In place of the setting.
-    pub(crate) tag_ttl: Option<Duration>,
-}
-
-impl Caller {
-    pub(crate) fn command(upstreams: Option<Arc<Upstreams>>) -> Self {
-        Self {
-            client: None,
-            id: RequestId::random(),
-            via: Via::default(),
-            upstreams,
-            give_up_after: None,
-            tag_ttl: None,
-        }
+impl Settings {
+    /// Whether `--allow-schematic` admits `key`.
+    pub(crate) fn allows(&self, key: &Key) -> bool {
+        self.allowed_schematics.is_empty() || key.guarded_schematic_ids().all(|id| self.allowed_schematics.contains(id))
     }
 }
 
-/// How far a fill must have come to be of use.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    Stream,
-    Length,
-    Stored,
+pub(crate) struct Cache {
+    pub(crate) settings: Settings,
+    pub(crate) store: Arc<Store>,
+    pub(crate) upstreams: Arc<Upstreams>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) ingester: Arc<ingest::Ingester>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) verifier: Verifier,
+    pub(crate) views: Arc<Views>,
+    pub(crate) checksums: checksum::Checksums,
+    pub(crate) schematics: schematics::Schematics,
+    /// True once the untracked files under `image/` have been checked and stored. It also fires after each of them.
+    pub(crate) adopted: watch::Sender<bool>,
 }
 
 impl Cache {
-    pub(crate) fn new(
-        runtime: Handle,
-        settings: Settings,
-        store: Arc<Store>,
-        upstreams: Upstreams,
-        telemetry: Arc<Telemetry>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            runtime,
-            store,
-            upstreams: Arc::new(upstreams),
-            telemetry,
-            id: fastrand::u64(..),
-            flights: flight::Flights::default(),
+    pub(crate) fn new(runtime: Handle, settings: Settings, store: Arc<Store>, upstreams: Upstreams, telemetry: Arc<Telemetry>) -> Arc<Self> {
+        let (upstreams, decoder) = (Arc::new(upstreams), Arc::new(decoder::Decoder::new(settings.max_disk_size)));
+        // Flights that pause between attempts are in no queue, so they get a share of their own.
+        let flights = Arc::new(flight::Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
+        let verifier = Verifier { store: Arc::clone(&store), decoder: Arc::clone(&decoder) };
+        let (max_object_size, news) = (settings.max_object_size, watch::Sender::default());
+        let ingester = Arc::new(ingest::Ingester { store: Arc::clone(&store), decoder, max_object_size, news });
+        let fetcher = Arc::new(Fetcher {
+            settings: settings.clone(),
+            upstreams: Arc::clone(&upstreams),
+            telemetry: Arc::clone(&telemetry),
+            ingester: Arc::clone(&ingester),
+            flights: Arc::clone(&flights),
             queue: queue::Queue::new(settings.max_fills),
             // Each holds an upstream connection and its buffer for as long as its client takes.
             bypasses: Arc::new(Semaphore::new(settings.max_fills.saturating_mul(2).clamp(16, 1 << 20))),
-            decoder: decoder::Decoder::default(),
-            disks: views::OpenDisks::default(),
-            checksums: checksum::Running::default(),
-            adopted: watch::Sender::new(false),
-            to_check: Notify::new(),
-            to_share: Notify::new(),
-            settings,
-        })
+            id: fastrand::u64(..),
+        });
+        let checksums = checksum::Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) };
+        let open_disks = parking_lot::Mutex::default();
+        let views = Arc::new(Views { ingester: Arc::clone(&ingester), verifier: verifier.clone(), flights, open_disks });
+        let (schematics, adopted) = (schematics::Schematics(Arc::clone(&fetcher)), watch::Sender::new(false));
+        Arc::new(Self { settings, store, upstreams, telemetry, ingester, fetcher, verifier, views, checksums, schematics, adopted })
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub(crate) fn store(&self) -> &Arc<Store> {
-        &self.store
-    }
-
-    pub(crate) fn telemetry(&self) -> &Arc<Telemetry> {
-        &self.telemetry
-    }
-
-    pub(crate) fn upstreams(&self) -> &Arc<Upstreams> {
-        &self.upstreams
-    }
-
-    pub(crate) fn upstreams_for<'a>(&'a self, caller: &'a Caller) -> &'a Arc<Upstreams> {
-        caller.upstreams.as_ref().unwrap_or(&self.upstreams)
-    }
-
-    pub(crate) fn allows_schematics_of(&self, key: &Key) -> bool {
-        let allowed = &self.settings.allowed_schematics;
-        allowed.is_empty() || key.guarded_schematic_ids().all(|id| allowed.contains(id))
+    pub(crate) async fn wait_for_adoption(&self) {
+        let _ = self.adopted.subscribe().wait_for(|done| *done).await;
     }
 
     /// Refuses what the operator has not opened the cache to, stored or not.
     pub(crate) fn admit(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
-        if !self.allows_schematics_of(key) {
+        if !self.settings.allows(key) {
             return Err(CacheError::SchematicNotAllowed);
         }
-        if !self.upstreams_for(caller).covers(key) {
-            return Err(CacheError::NotMirrored(key.repository().map(|name| name.to_string()).unwrap_or_default()));
+        if !self.fetcher.upstreams_for(caller).covers(key) {
+            return Err(CacheError::NotMirrored(key.repository().map(ToString::to_string).unwrap_or_default()));
         }
         Ok(())
     }
 
-    /// The answer if it can be had at once: stored, fresh and already open.
+    /// Returns the answer if it can be had at once: stored, fresh and already open.
     pub(crate) fn hit(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
         self.admit(key, caller)?;
         let fresh = self.store.get(key).filter(|entry| !self.wants_refresh(entry, caller));
@@ -188,122 +132,90 @@ impl Cache {
         }))
     }
 
-    pub(crate) async fn get(self: &Arc<Self>, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
+    pub(crate) async fn get(&self, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
         self.admit(key, caller)?;
         let arrived = Instant::now();
-        if key.kind() == Kind::Asset && self.store.get(key).is_none() {
-            // The file may be there already, waiting for its turn.
+        if key.kind().is_linked() && self.store.get(key).is_none() {
+            // The file may be under `image/` already, waiting to be adopted.
             let _ = self.adopted.subscribe().wait_for(|done| *done || self.store.get(key).is_some()).await;
         }
-        if caller.client.is_some() && !self.upstreams.is_offline() && self.has_signature_elsewhere(key).await {
+        if caller.is_client() && !self.upstreams.is_offline() && signatures::is_stored_elsewhere(&self.store, key).await {
             // Verifiers move on to the next place only after a 404, so an outage must not hide the stored signature.
             let detail = "upstream has no signature here, or is failing; one is stored under another name".to_owned();
-            return self
-                .refresh(key, caller)
-                .await
-                .ok_or(CacheError::Refused { status: StatusCode::NOT_FOUND, detail });
+            let absent = FetchError::Refused { status: StatusCode::NOT_FOUND, detail };
+            return Ok(self.fetcher.refresh(key, caller).await.ok_or(absent)?);
         }
         // A second round follows only a change under our feet: a lost blob, or a commit by someone else.
         for _ in 0..4 {
             if let Some(served) = self.serve_stored(key, caller).await? {
                 return Ok(served);
             }
-            let served = match self.board(key, caller, Purpose::Fill) {
-                Ok(Some(boarding)) => self.follow(boarding, key, caller, need).await,
+            let served = match self.fetcher.join(key, caller, Purpose::Fill) {
+                Ok(Some(flight)) => self.fetcher.follow(flight, key, caller, need).await,
                 other => other.map(|_| None),
             };
-            match served {
-                Ok(Some(served)) => return Ok(Served { upstream_wait: arrived.elapsed(), ..served }),
-                Ok(None) => {}
-                Err(error) => {
-                    self.note_failure(&error, caller);
-                    return Err(error);
-                }
+            if let Some(served) = served.inspect_err(|error| self.note_offline_miss(error, caller))? {
+                return Ok(Served { upstream_wait: arrived.elapsed(), ..served });
             }
         }
-        Err(CacheError::Internal(format!("{key} keeps vanishing from the store; check the data directory's disk")))
+        Err(CacheError::Vanished(key.clone()))
     }
 
-    /// Whether `key` is an empty place for a signature, and another place for the same manifest is not.
-    async fn has_signature_elsewhere(&self, key: &Key) -> bool {
-        let Some((repository, subject)) = key.repository().zip(key.signed_digest()) else { return false };
-        let [referrers, fallback_tag, signature_tag] = Key::signatures(&repository, subject);
-        if self.store.get(key).is_some() {
-            return false;
-        } else if self.store.get(&signature_tag).is_some() {
-            return true;
+    /// Returns the source and the kind of view, if a view is what `request` asks for.
+    pub(crate) fn view_for(&self, request: &AssetRequest) -> Option<(Key, View)> {
+        let key = &request.key;
+        if key.is_disk() {
+            return request.under_zstd.then(|| (key.clone(), View::Zstd));
         }
-        // These two may list nothing, or only an SBOM.
-        for entry in self.store.closure([&referrers, &fallback_tag]) {
-            if entry.name.kind() == Kind::Manifest
-                && let Ok(Some(manifest)) = self.open(entry).await
-                && let Ok(bytes) = manifest.bytes().await
-                && Manifest::parse(&bytes).is_ok_and(|manifest| manifest.is_signature())
-            {
-                return true;
-            }
-        }
-        false
+        let raw = key.disk_source().map(|source| (source, View::Raw));
+        let zstd = || {
+            let source = key.with_suffix(".raw.zst", ".raw.xz")?;
+            (self.upstreams.is_offline() && self.store.get(&source).is_some()).then_some((source, View::Zstd))
+        };
+        // A file that someone stored under the view's own name comes first.
+        raw.or_else(zstd).filter(|_| self.store.get(key).is_none())
     }
 
-    async fn serve_stored(self: &Arc<Self>, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
+    /// Fills the source and derives from it, as far as either is needed.
+    pub(crate) async fn view(&self, source: &Key, view: View, caller: &Caller) -> Result<Served, CacheError> {
+        let served = self.get(source, caller, Need::Stored).await?;
+        let entry = served.as_complete()?.stored_entry()?;
+        let (zstd, outcome) = self.views.zstd(entry, caller).await?;
+        let complete = match view {
+            View::Zstd => zstd,
+            View::Raw => self.views.raw(zstd, entry.digest).await?,
+        };
+        let outcome = if served.outcome == Outcome::Hit { outcome } else { served.outcome };
+        Ok(Served { upstream_wait: served.upstream_wait, ..Served::complete(complete, outcome) })
+    }
+
+    async fn serve_stored(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
         let Some(entry) = self.store.get(key) else { return Ok(None) };
         let mut outcome = Outcome::Hit;
         if self.wants_refresh(&entry, caller) {
-            if let Some(fresh) = self.refresh(key, caller).await {
+            if let Some(fresh) = self.fetcher.refresh(key, caller).await {
                 return Ok(Some(fresh));
             }
             outcome = Outcome::Stale;
         }
-        Ok(self.open(entry).await?.map(|complete| Served::complete(complete, outcome)))
+        Ok(Complete::open(&self.store, entry).await?.map(|complete| Served::complete(complete, outcome)))
     }
 
     /// A pinned tag stays where it is for clients, since its new image would not be complete. Only a seed moves it.
     fn wants_refresh(&self, entry: &Entry, caller: &Caller) -> bool {
-        let frozen = entry.pinned && entry.name.kind() == Kind::Tag && caller.client.is_some();
-        entry.name.kind().is_changeable()
-            && !frozen
-            && !self.upstreams_for(caller).is_offline()
-            && self.is_past_ttl(entry, caller)
+        let frozen = entry.pinned && entry.name.kind() == Kind::Tag && caller.is_client();
+        entry.name.kind().is_changeable() && !frozen && !self.fetcher.upstreams_for(caller).is_offline() && self.is_past_ttl(entry, caller)
     }
 
     pub(crate) fn is_past_ttl(&self, entry: &Entry, caller: &Caller) -> bool {
-        entry.unconfirmed_for() >= caller.tag_ttl.unwrap_or(self.settings.tag_ttl)
+        entry.unconfirmed_for() >= caller.overrides.tag_ttl.unwrap_or(self.settings.tag_ttl)
     }
 
-    /// `None` if its blob turns out to be lost.
-    pub(crate) async fn open(&self, entry: Arc<Entry>) -> Result<Option<Complete>, CacheError> {
-        self.store.touch(&entry);
-        if let Some(blob) = Store::reuse(&entry) {
-            return Ok(Some(Complete::stored(entry, blob)));
-        }
-        let store = Arc::clone(&self.store);
-        match blocking(move || store.open_to_serve(&entry).map(|blob| Complete::stored(entry, blob))).await? {
-            Ok(complete) => Ok(Some(complete)),
-            Err(StoreError::Lost(_)) => Ok(None),
-            Err(error) => Err(CacheError::Unreadable(error.to_string())),
-        }
-    }
-
-    fn note_failure(&self, error: &CacheError, caller: &Caller) {
+    fn note_offline_miss(&self, error: &CacheError, caller: &Caller) {
         // Clients look for signatures in three places, of which at least two are always empty.
-        if let CacheError::Offline(key) = error
-            && caller.client.is_some()
-            && !key.is_signature()
-        {
+        if let CacheError::Offline(key) = error && caller.is_client() && !key.is_signature() {
             self.telemetry.count_offline_miss();
             self.store.note_miss(key);
         }
     }
-
-    /// Tells the background work that the store has something new.
-    pub(crate) fn announce(&self) {
-        self.to_check.notify_one();
-        self.to_share.notify_one();
-    }
-}
-
-/// Runs disk or decoder work off the runtime's threads.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, CacheError> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| CacheError::abandoned())
 }

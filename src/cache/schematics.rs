@@ -1,19 +1,25 @@
-//! `POST /schematics`: forwarded, and remembered by meaning so that it can be answered without upstream.
+//! `POST /schematics`: forwarded, and remembered by fingerprint so that it can be answered without upstream.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
-use super::follower::FAILURE_PATIENCE;
-use super::{Cache, CacheError, Caller, LARGEST_DOCUMENT, REFRESH_PATIENCE, blocking, describe};
-use crate::model::{Digest, Key, Kind, schematic};
-use crate::store::Entry;
+use super::caller::{Caller, FAILURE_PATIENCE, REFRESH_PATIENCE};
+use super::complete::Complete;
+use super::document;
+use super::error::{CacheError, blocking};
+use super::fetcher::{Fetcher, Purpose};
+use crate::fetch::{self, FetchError};
+use crate::model::{Digest, Key, Kind, clamp, schematic};
+use crate::store::{Entry, Store};
 use crate::telemetry::Outcome;
-use crate::upstream::FetchError;
 
-const PAUSE: Duration = Duration::from_secs(1);
+/// Clients can make up any number of spellings that the factory reads alike.
+const MOST_FINGERPRINTS: usize = 16;
+
+pub(crate) struct Schematics(pub(super) Arc<Fetcher>);
 
 /// The factory's answer.
 #[derive(Serialize, Deserialize)]
@@ -24,151 +30,92 @@ pub(crate) struct Created {
     schematic: String,
 }
 
-impl Cache {
-    pub(crate) async fn post_schematic(
-        self: &Arc<Self>,
-        body: Bytes,
-        caller: &Caller,
-    ) -> Result<(Created, Outcome), CacheError> {
-        let (meaning, known) = self.recognise_schematic(body.clone()).await?;
-        self.check_posting(known.as_deref())?;
-        let offline = self.upstreams_for(caller).is_offline();
-        let patience = if known.is_some() { REFRESH_PATIENCE } else { FAILURE_PATIENCE };
-        // Even a known one is forwarded: the factory builds only from schematics that it has itself.
-        let failure = match self.forward(&body, caller, patience, known.is_none()).await {
-            Ok(created) => return self.remember(created, body, meaning).await.map(|created| (created, Outcome::Miss)),
-            Err(refusal @ CacheError::Refused { .. }) => return Err(refusal),
-            Err(failure) => failure,
-        };
-        let Some(stored) = (match known {
-            Some(entry) => self.open(entry).await?,
-            None => None,
-        }) else {
-            return Err(failure);
-        };
-        let id = stored.stored_entry()?.name.last_segment().to_owned();
-        let schematic = String::from_utf8_lossy(&stored.bytes().await?).into_owned();
-        Ok((Created { id, schematic }, if offline { Outcome::Hit } else { Outcome::Stale }))
+impl Schematics {
+    fn store(&self) -> &Arc<Store> {
+        &self.0.ingester.store
     }
 
-    /// The meaning of `body`, and the stored schematic that has it.
-    pub(crate) async fn recognise_schematic(
-        self: &Arc<Self>,
-        body: Bytes,
-    ) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
-        /// Parsing takes many times the body's size in memory.
-        static PARSING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1);
+    pub(crate) async fn post(&self, body: Bytes, caller: &Caller) -> Result<(Created, Outcome), CacheError> {
+        let (fingerprint, known) = self.recognise(body.clone()).await?;
+        if !self.could_be_allowed(known.as_deref()) {
+            return Err(CacheError::SchematicNotAllowed);
+        }
+        // Even a known one is forwarded: the factory builds only from schematics that it has itself.
+        let failure = match self.forward(&body, caller, known.is_some()).await {
+            Ok(created) => return Ok((self.remember(created, &body, fingerprint).await?, Outcome::Miss)),
+            Err(refusal @ FetchError::Refused { .. }) => return Err(refusal.into()),
+            Err(FetchError::NoSource) => CacheError::UnknownSchematic,
+            Err(failure) => failure.into(),
+        };
+        let entry = known.ok_or_else(|| failure.clone())?;
+        let id = entry.name.last_segment().into_owned();
+        let stored = Complete::open(self.store(), entry).await?.ok_or(failure)?;
+        let schematic = String::from_utf8_lossy(&stored.bytes().await?).into_owned();
+        let outcome = if self.0.upstreams_for(caller).is_offline() { Outcome::Hit } else { Outcome::Stale };
+        Ok((Created { id, schematic }, outcome))
+    }
 
-        let (cache, permit) = (Arc::clone(self), PARSING.acquire().await);
+    /// Returns the fingerprint of `body`, and the stored schematic that has it.
+    pub(crate) async fn recognise(&self, body: Bytes) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
+        /// Parsing takes many times the body's size in memory.
+        static PARSING: Semaphore = Semaphore::const_new(1);
+        let (fetcher, permit) = (Arc::clone(&self.0), PARSING.acquire().await);
         blocking(move || {
-            let _permit = permit;
-            let meaning = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
-            cache.add_missing_fingerprints();
-            let alike = cache.store.entries(|entry| entry.fingerprints.contains(&meaning));
-            Ok((
-                meaning,
-                alike.into_iter().max_by_key(|entry| (cache.allows_schematics_of(&entry.name), entry.stored_at())),
-            ))
+            let (_permit, store) = (permit, &fetcher.ingester.store);
+            let fingerprint = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
+            add_missing_fingerprints(store);
+            let alike = store.entries(|entry| entry.fingerprints.contains(&fingerprint));
+            Ok((fingerprint, alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at()))))
         })
         .await?
     }
 
-    /// Records from the first release have none.
-    fn add_missing_fingerprints(&self) {
-        for entry in self.store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.fingerprints.is_empty()) {
-            let body =
-                self.store.open_blob(&entry).ok().and_then(|blob| blob.read(0, super::object::clamp(entry.size)).ok());
-            let fingerprint = body
-                .filter(|body| Digest::of(body) == entry.digest)
-                .and_then(|body| schematic::fingerprint(&body).ok());
-            let mut edit = self.store.edit();
-            edit.update(&entry.name, |record| record.fingerprints.extend(fingerprint));
-            let _ = edit.commit();
+    /// An unknown schematic cannot be an allowed one once all of those are stored, so upstream need not be asked.
+    fn could_be_allowed(&self, known: Option<&Entry>) -> bool {
+        let allowed = &self.0.settings.allowed_schematics;
+        let is_stored = |id: &String| Key::schematic(id).is_ok_and(|key| self.store().get(&key).is_some());
+        match known {
+            Some(entry) => self.0.settings.allows(&entry.name),
+            None => allowed.is_empty() || !(self.0.upstreams.is_offline() || allowed.iter().all(is_stored)),
         }
     }
 
-    /// Refuses without asking upstream where the ID cannot be an allowed one.
-    fn check_posting(&self, known: Option<&Entry>) -> Result<(), CacheError> {
-        let allowed = &self.settings.allowed_schematics;
-        let is_stored = |id: &String| Key::schematic(id).is_ok_and(|key| self.store.get(&key).is_some());
-        let refused = match known {
-            Some(entry) => !self.allows_schematics_of(&entry.name),
-            None => !allowed.is_empty() && (self.upstreams.is_offline() || allowed.iter().all(is_stored)),
-        };
-        if refused { Err(CacheError::SchematicNotAllowed) } else { Ok(()) }
+    async fn forward(&self, body: &Bytes, caller: &Caller, is_known: bool) -> Result<Created, FetchError> {
+        let (purpose, patience) = if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
+        let (upstreams, via) = (self.0.upstreams_for(caller), self.0.via(caller)?.header());
+        let mut policy = self.0.policy(upstreams.factories(), caller, purpose);
+        // Giving up before the deadline lets the error name its cause.
+        policy.retries = policy.retries.min(fetch::Retries::For(patience.mul_f32(0.9)));
+        let answer = tokio::time::timeout(patience, fetch::post_schematic(upstreams, &policy, body, &via)).await;
+        let answer = answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;
+        serde_json::from_slice(&answer).map_err(|_| FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned()))
     }
 
-    async fn forward(
-        &self,
-        body: &Bytes,
-        caller: &Caller,
-        patience: Duration,
-        retry: bool,
-    ) -> Result<Created, CacheError> {
-        if caller.via.includes(self.id) {
-            return Err(CacheError::Loop);
-        }
-        let (via, deadline) = (caller.via.header(self.id), Instant::now() + patience);
-        let retry_until = Instant::now() + patience.min(self.settings.give_up_after);
-        loop {
-            let post = async {
-                let answer = self.upstreams_for(caller).post_schematic(body, &via).await?;
-                answer.collect(super::object::clamp(LARGEST_DOCUMENT)).await
-            };
-            let late = |_| CacheError::Unavailable(format!("no answer within {}s", patience.as_secs()));
-            let unusable =
-                || CacheError::BadUpstream("upstream's answer has no schematic ID; check --upstream".to_owned());
-            return match tokio::time::timeout_at(deadline.into(), post).await.map_err(late)? {
-                Ok(answer) => serde_json::from_slice(&answer).map_err(|_| unusable()),
-                Err(FetchError::Transient { detail, retry_after, .. }) => {
-                    let pause = retry_after.unwrap_or(PAUSE).max(PAUSE);
-                    if retry && pause < retry_until.saturating_duration_since(Instant::now()) {
-                        tokio::time::sleep(pause).await;
-                        continue;
-                    }
-                    Err(CacheError::Unavailable(detail))
-                }
-                Err(FetchError::Refused { status, detail }) => Err(CacheError::Refused { status, detail }),
-                Err(FetchError::Fatal(cause)) => Err(CacheError::BadUpstream(cause)),
-                Err(FetchError::RangeRefused) => Err(unusable()),
-                Err(FetchError::Loop) => Err(CacheError::Loop),
-                Err(FetchError::Absent) => Err(CacheError::UnknownSchematic),
-            };
-        }
-    }
-
-    async fn remember(
-        self: &Arc<Self>,
-        mut created: Created,
-        posted: Bytes,
-        meaning: Digest,
-    ) -> Result<Created, CacheError> {
-        let key =
-            Key::schematic(&created.id).map_err(|error| CacheError::BadUpstream(format!("upstream gave a {error}")))?;
-        if !self.allows_schematics_of(&key) {
+    async fn remember(&self, mut created: Created, posted: &[u8], fingerprint: Digest) -> Result<Created, CacheError> {
+        let key = Key::schematic(&created.id).map_err(|error| FetchError::Unusable(format!("upstream gave a {error}")))?;
+        if !self.0.settings.allows(&key) {
             return Err(CacheError::SchematicNotAllowed);
         }
         if created.schematic.is_empty() {
-            created.schematic = String::from_utf8_lossy(&posted).into_owned();
+            created.schematic = String::from_utf8_lossy(posted).into_owned();
         }
-        let (cache, body) = (Arc::clone(self), created.schematic.clone());
+        let (ingester, body) = (Arc::clone(&self.0.ingester), created.schematic.clone().into_bytes());
         blocking(move || {
-            if cache.store.get(&key).is_none()
-                && let Ok(record) = describe(&key, body.as_bytes(), None)
-                && let Err(error) = cache.store_document(record, body.as_bytes())
-            {
-                tracing::warn!("cannot store {key}: {error}");
-            }
-            let mut edit = cache.store.edit();
-            edit.update(&key, |record| {
-                // Clients can make up any number of spellings that the factory reads alike.
-                if !record.fingerprints.contains(&meaning) && record.fingerprints.len() < 16 {
-                    record.fingerprints.push(meaning);
-                }
-            });
-            let _ = edit.commit();
+            let entry = ingester.store.get(&key).or_else(|| document::store(&ingester, &key, body, None).ok()?.entry)?;
+            let is_new = !entry.fingerprints.contains(&fingerprint) && entry.fingerprints.len() < MOST_FINGERPRINTS;
+            is_new.then(|| ingester.store.update(&entry, |record| record.fingerprints.push(fingerprint)))
         })
         .await?;
         Ok(created)
+    }
+}
+
+/// Records from the first release have none.
+fn add_missing_fingerprints(store: &Store) {
+    for entry in store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.fingerprints.is_empty()) {
+        let body = store.open_blob(&entry).ok().and_then(|blob| blob.read(0, clamp(entry.size)).ok());
+        if let Some(Ok(fingerprint)) = body.filter(|body| Digest::of(body) == entry.digest).map(|body| schematic::fingerprint(&body)) {
+            let _ = store.update(&entry, |record| record.fingerprints.push(fingerprint));
+        }
     }
 }

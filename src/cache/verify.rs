@@ -1,14 +1,22 @@
 //! Finding out whether stored bytes are still what they were. All of it blocks.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{Cache, CacheError};
+use super::decoder::Decoder;
+use super::error::CacheError;
+use crate::codec::CodecError;
 use crate::model::{Digest, Hasher};
-use crate::store::{Blob, Entry, StoreError};
+use crate::store::{Blob, Entry, Store, StoreError};
 
-impl Cache {
-    /// The entries of each blob.
+#[derive(Clone)]
+pub(crate) struct Verifier {
+    pub(crate) store: Arc<Store>,
+    pub(crate) decoder: Arc<Decoder>,
+}
+
+impl Verifier {
     pub(crate) fn entries_by_blob(&self) -> BTreeMap<Digest, Vec<Arc<Entry>>> {
         let mut blobs = BTreeMap::<_, Vec<_>>::new();
         for entry in self.store.entries(|_| true) {
@@ -24,48 +32,48 @@ impl Cache {
             return Ok(());
         }
         let blob = self.store.open_blob(entry).map_err(|error| match error {
-            StoreError::Lost(_) => CacheError::Damaged(error.to_string()),
-            _ => CacheError::Unreadable(error.to_string()),
+            StoreError::Lost(_) => CacheError::damaged(error),
+            _ => CacheError::Unreadable(Arc::new(error)),
         })?;
         self.check_digest(entry, &blob, on_read)?;
         if deep && entry.name.is_disk() {
-            let decoded = self.decode_fully(&blob, entry.size);
-            if let Err(CacheError::Damaged(cause)) = &decoded {
-                self.set_aside(entry.digest, &blob, cause);
-            }
-            decoded?;
+            self.set_aside_if_damaged(entry, &blob, self.decoder.verify(&blob, entry.size))?;
         }
         Ok(())
     }
 
     /// Reads all of a blob through `on_read`, and sets it aside if it does not match its digest.
-    pub(crate) fn check_digest(
-        &self,
-        entry: &Entry,
-        blob: &Blob,
-        mut on_read: impl FnMut(&[u8]),
-    ) -> Result<(), CacheError> {
+    pub(crate) fn check_digest(&self, entry: &Entry, blob: &Blob, mut on_read: impl FnMut(&[u8])) -> Result<(), CacheError> {
         let mut hasher = Hasher::default();
         blob.scan(entry.size, |bytes| {
             hasher.update(bytes);
             on_read(bytes);
-            if self.decoder.is_stopped() { Err(CacheError::abandoned()) } else { Ok(()) }
+            if self.decoder.is_stopped() { Err(CacheError::Abandoned) } else { Ok(()) }
         })?;
         self.confirm_digest(entry.digest, blob, &hasher)
     }
 
     /// `hasher` has had all of the blob.
-    pub(super) fn confirm_digest(&self, digest: Digest, blob: &Blob, hasher: &Hasher) -> Result<(), CacheError> {
+    pub(crate) fn confirm_digest(&self, digest: Digest, blob: &Blob, hasher: &Hasher) -> Result<(), CacheError> {
+        const CAUSE: &str = "its bytes no longer match their digest";
         if hasher.digest() != digest {
-            return Err(self.set_aside(digest, blob, "its bytes no longer match their digest"));
+            self.set_aside(digest, blob, CAUSE);
+            return Err(CacheError::damaged(CAUSE));
         }
         Ok(())
     }
 
-    pub(crate) fn set_aside(&self, digest: Digest, blob: &Blob, cause: &str) -> CacheError {
+    /// Passes on the result of decoding `blob`.
+    pub(crate) fn set_aside_if_damaged(&self, entry: &Entry, blob: &Blob, decoded: Result<(), CodecError>) -> Result<(), CodecError> {
+        if let Err(cause @ CodecError::Damaged(_)) = &decoded {
+            self.set_aside(entry.digest, blob, cause);
+        }
+        decoded
+    }
+
+    fn set_aside(&self, digest: Digest, blob: &Blob, cause: impl Display) {
         for name in self.store.discard(digest, Some(blob.file())) {
             tracing::warn!("{name} is damaged, and was set aside: {cause}");
         }
-        CacheError::Damaged(cause.to_owned())
     }
 }

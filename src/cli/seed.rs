@@ -7,7 +7,7 @@ use super::{Failure, say, store};
 use crate::admin::{Command, Seed};
 use crate::config::{self, Core, FetchFlags, StoreFlags};
 use crate::model::parse_reference;
-use crate::seed::{Wish, parse_list};
+use crate::seed::{SeedSpec, parse_list};
 
 const LARGEST_LIST: u64 = 8 << 20;
 
@@ -40,35 +40,35 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
-    let mut wishes = Vec::new();
+    let mut specs = Vec::new();
     for given in &args.references {
         let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
-        wishes
-            .push(parse_reference(given).map(Wish::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?);
+        specs
+            .push(parse_reference(given).map(SeedSpec::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?);
     }
     for path in &args.file {
-        wishes.extend(
+        specs.extend(
             read_list(path)
                 .map_err(|cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display())))?,
         );
     }
     if args.references.is_empty() && args.file.is_empty() {
-        wishes = settings.take_seeds().map_err(Failure::usage)?;
-        if wishes.is_empty() {
+        specs = settings.take_seeds().map_err(Failure::usage)?;
+        if specs.is_empty() {
             return Err(Failure::usage("nothing to seed: give a REF, or a list with -f"));
         }
     }
     let give_up_after = args.fetch.give_up_after.or(settings.give_up_after).map(|time| time.0);
     let tag_ttl = args.fetch.tag_ttl.or(settings.tag_ttl).map(|time| time.0);
     let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
-    if wishes.is_empty() {
+    if specs.is_empty() {
         say("warning: the list is empty, so there is nothing to seed or check");
     }
-    let seed = Seed { wishes, dry_run: args.dry_run, upstream: core.upstream.clone(), give_up_after, tag_ttl };
+    let seed = Seed { specs, dry_run: args.dry_run, upstream: core.upstream.clone(), give_up_after, tag_ttl };
     store::run_with(core, Command::Seed(seed), None).map(drop)
 }
 
-fn read_list(path: &Path) -> Result<Vec<Wish>, String> {
+fn read_list(path: &Path) -> Result<Vec<SeedSpec>, String> {
     let mut bytes = Vec::new();
     let input: Box<dyn Read> = if store::is_standard_stream(path) {
         Box::new(std::io::stdin())

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{ Serialize, Serializer};
 use sha2::Digest as _;
 
 use super::{NameError, text};
@@ -74,11 +74,7 @@ impl Serialize for Digest {
     }
 }
 
-impl<'de> Deserialize<'de> for Digest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        text::deserialize_parsed(deserializer)
-    }
-}
+text::deserialize_from_str!(Digest);
 
 #[derive(Clone, Default)]
 pub(crate) struct Hasher(sha2::Sha256);

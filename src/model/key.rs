@@ -4,159 +4,146 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use super::repository::{check_tag, is_host};
-use super::{Digest, FACTORY_HOST, NameError, Repository, asset, path, text};
+use super::repository::check_tag;
+use super::{Digest, FACTORY_HOST, Kind, NameError, Repository, asset, path, text};
 
-const VIEW_PREFIX: &str = "/view/";
-/// A key has no query, so this stands for `/versions?broken=true`.
-const BROKEN_VERSIONS: &str = "/versions/broken";
+/// A checked [`Name`]. It prints as the path that serves it, which is safe in a file's path, a URL, a header and a log
+/// line.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key(Arc<Name>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Kind {
-    Asset,
-    Talosctl,
-    Pxe,
-    Schematic,
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Name {
+    Asset(Build),
+    Pxe(Build),
+    Schematic(Box<str>),
+    Talosctl { version: Box<str>, file: Box<str> },
+    TalosctlList { version: Box<str> },
+    Catalog { version: Box<str>, list: &'static str },
     Versions,
     BrokenVersions,
-    /// A version's extensions or overlays.
-    Catalog,
-    TalosctlList,
-    SigningKey,
-    Tag,
-    Manifest,
-    Blob,
-    Referrers,
-    Tags,
-    /// The zstd form of the `.raw.xz` with a given digest.
-    View,
+    /// With the key's path.
+    SigningKey(&'static str),
+    Tag(Repository, Box<str>),
+    Manifest(Repository, Digest),
+    Blob(Repository, Digest),
+    Referrers(Repository, Digest),
+    Tags(Repository),
+    /// With the digest of its source.
+    View(Digest),
 }
 
-impl Kind {
-    /// Small enough to be handled whole, in memory.
-    pub(crate) fn is_document(self) -> bool {
-        !matches!(self, Self::Asset | Self::Talosctl | Self::Blob | Self::View)
-    }
-
-    /// Upstream may give a newer answer under the same name.
-    pub(crate) fn is_changeable(self) -> bool {
-        self.is_document() && !matches!(self, Self::Manifest | Self::Schematic)
-    }
-
-    pub(crate) fn is_json(self) -> bool {
-        self.is_document() && !matches!(self, Self::Pxe | Self::Schematic | Self::SigningKey)
-    }
-
-    pub(crate) fn is_registry(self) -> bool {
-        matches!(self, Self::Tag | Self::Manifest | Self::Blob | Self::Referrers | Self::Tags)
-    }
-}
-
-/// Holds only what its constructors checked, spelled as the path that serves it. That makes it safe in a file's path,
-/// a URL, a header and a log line.
+/// Something that the factory builds from a schematic.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key {
-    name: Arc<str>,
-    kind: Kind,
+pub(crate) struct Build {
+    pub(crate) schematic: Box<str>,
+    pub(crate) version: Box<str>,
+    pub(crate) file: Box<str>,
+}
+
+impl Build {
+    fn parse(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
+        let (schematic, version) = (asset::schematic_id(schematic)?.into(), asset::version(version)?.into());
+        Ok(Self { schematic, version, file: asset::file_name(file)?.into() })
+    }
 }
 
 impl Key {
-    pub(super) fn new(kind: Kind, parts: &[&str]) -> Self {
-        Self { name: parts.concat().into(), kind }
+    /// The caller has checked the fields.
+    pub(super) fn new(name: Name) -> Self {
+        Self(Arc::new(name))
     }
 
-    pub(crate) fn asset(schematic: &str, version: &str, name: &str) -> Result<Self, NameError> {
-        Self::built(Kind::Asset, "/image/", schematic, version, name)
+    pub(crate) fn asset(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
+        Ok(Self::new(Name::Asset(Build::parse(schematic, version, file)?)))
     }
 
-    pub(crate) fn pxe(schematic: &str, version: &str, name: &str) -> Result<Self, NameError> {
-        Self::built(Kind::Pxe, "/pxe/", schematic, version, name)
-    }
-
-    fn built(kind: Kind, route: &str, schematic: &str, version: &str, name: &str) -> Result<Self, NameError> {
-        let (schematic, version) = (asset::schematic_id(schematic)?, asset::version(version)?);
-        Ok(Self::new(kind, &[route, &schematic, "/", &version, "/", &asset::file_name(name)?]))
-    }
-
-    pub(crate) fn broken_versions() -> Self {
-        Self::new(Kind::BrokenVersions, &[BROKEN_VERSIONS])
+    pub(crate) fn pxe(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
+        Ok(Self::new(Name::Pxe(Build::parse(schematic, version, file)?)))
     }
 
     pub(crate) fn schematic(id: &str) -> Result<Self, NameError> {
-        Ok(Self::new(Kind::Schematic, &["/schematics/", &asset::schematic_id(id)?]))
+        Ok(Self::new(Name::Schematic(asset::schematic_id(id)?.into())))
     }
 
     /// `list` is `extensions` or `overlays`.
-    pub(crate) fn catalog(version: &str, list: &str) -> Result<Self, NameError> {
-        Ok(Self::new(Kind::Catalog, &["/version/", &asset::version(version)?, "/", list, "/official"]))
+    pub(crate) fn catalog(version: &str, list: &'static str) -> Result<Self, NameError> {
+        Ok(Self::new(Name::Catalog { version: asset::version(version)?.into(), list }))
     }
 
     pub(crate) fn tag(repository: &Repository, tag: &str) -> Result<Self, NameError> {
         check_tag(tag)?;
-        Ok(Self::in_repository(Kind::Tag, repository, "/manifests/", tag))
+        Ok(Self::new(Name::Tag(repository.clone(), tag.into())))
     }
 
     pub(crate) fn manifest(repository: &Repository, digest: Digest) -> Self {
-        Self::in_repository(Kind::Manifest, repository, "/manifests/", &digest.to_string())
+        Self::new(Name::Manifest(repository.clone(), digest))
     }
 
     pub(crate) fn blob(repository: &Repository, digest: Digest) -> Self {
-        Self::in_repository(Kind::Blob, repository, "/blobs/", &digest.to_string())
-    }
-
-    pub(crate) fn referrers(repository: &Repository, digest: Digest) -> Self {
-        Self::in_repository(Kind::Referrers, repository, "/referrers/", &digest.to_string())
-    }
-
-    pub(super) fn tags(repository: &Repository) -> Self {
-        Self::in_repository(Kind::Tags, repository, "/tags/", "list")
+        Self::new(Name::Blob(repository.clone(), digest))
     }
 
     /// Where Talos and cosign look for the signatures of a manifest.
     pub(crate) fn signatures(repository: &Repository, digest: Digest) -> [Self; 3] {
-        let tag = |suffix| {
-            Self::in_repository(Kind::Tag, repository, "/manifests/", &format!("sha256-{}{suffix}", digest.hex()))
-        };
-        [Self::referrers(repository, digest), tag(""), tag(".sig")]
-    }
-
-    fn in_repository(kind: Kind, repository: &Repository, route: &str, last: &str) -> Self {
-        Self::new(kind, &["/v2/", &repository.to_string(), route, last])
+        let tag = |suffix| Name::Tag(repository.clone(), format!("sha256-{}{suffix}", digest.hex()).into());
+        [Name::Referrers(repository.clone(), digest), tag(""), tag(".sig")].map(Self::new)
     }
 
     pub(crate) fn view(source: Digest) -> Self {
-        Self::new(Kind::View, &[VIEW_PREFIX, &source.to_string()])
+        Self::new(Name::View(source))
+    }
+
+    pub(crate) fn name(&self) -> &Name {
+        &self.0
     }
 
     pub(crate) fn kind(&self) -> Kind {
-        self.kind
+        match self.name() {
+            Name::Asset(_) => Kind::Asset,
+            Name::Pxe(_) => Kind::Pxe,
+            Name::Schematic(_) => Kind::Schematic,
+            Name::Talosctl { .. } => Kind::Talosctl,
+            Name::TalosctlList { .. } => Kind::TalosctlList,
+            Name::Catalog { .. } => Kind::Catalog,
+            Name::Versions => Kind::Versions,
+            Name::BrokenVersions => Kind::BrokenVersions,
+            Name::SigningKey(_) => Kind::SigningKey,
+            Name::Tag(..) => Kind::Tag,
+            Name::Manifest(..) => Kind::Manifest,
+            Name::Blob(..) => Kind::Blob,
+            Name::Referrers(..) => Kind::Referrers,
+            Name::Tags(_) => Kind::Tags,
+            Name::View(_) => Kind::View,
+        }
     }
 
-    pub(crate) fn as_str(&self) -> &str {
-        &self.name
-    }
-
-    /// An asset's file name, a tag, or a digest.
-    pub(crate) fn last_segment(&self) -> &str {
-        self.name.rsplit('/').next().unwrap_or_default()
+    /// A file's name, a tag, a digest, or whatever else ends the path.
+    pub(crate) fn last_segment(&self) -> std::borrow::Cow<'_, str> {
+        match self.name() {
+            Name::Asset(Build { file: last, .. }) | Name::Tag(_, last) => (&**last).into(),
+            _ => self.to_string().rsplit('/').next().unwrap_or_default().to_owned().into(),
+        }
     }
 
     /// The same asset under a name that has `suffix` in place of `old_suffix`, if that is a valid name.
     pub(crate) fn with_suffix(&self, old_suffix: &str, suffix: &str) -> Option<Self> {
-        let stem = self.name.strip_suffix(old_suffix).filter(|_| self.kind == Kind::Asset)?;
-        Some(Self::new(Kind::Asset, &[stem, suffix])).filter(|key| asset::file_name(key.last_segment()).is_ok())
+        let Name::Asset(build) = self.name() else { return None };
+        let file = [build.file.strip_suffix(old_suffix)?, suffix].concat();
+        asset::file_name(&file).ok()?;
+        Some(Self::new(Name::Asset(Build { file: file.into(), ..build.clone() })))
     }
 
     /// Whether it is a `.raw.xz`, the one format that is decoded and has views.
     pub(crate) fn is_disk(&self) -> bool {
-        self.kind == Kind::Asset && self.name.ends_with(".raw.xz")
+        matches!(self.name(), Name::Asset(build) if build.file.ends_with(".raw.xz"))
     }
 
     /// Whether it names the plain disk inside a `.raw.xz`.
     pub(crate) fn is_raw(&self) -> bool {
-        self.kind == Kind::Asset && self.name.rsplit_once('.').is_some_and(|(_, extension)| extension == "raw")
+        matches!(self.name(), Name::Asset(build) if build.file.strip_suffix(".raw").is_some())
     }
 
     /// The `.raw.xz` that a plain disk is a view of.
@@ -165,77 +152,76 @@ impl Key {
     }
 
     pub(crate) fn is_signature(&self) -> bool {
-        self.kind == Kind::Referrers || (self.kind == Kind::Tag && self.last_segment().starts_with("sha256-"))
+        self.kind() == Kind::Referrers || matches!(self.name(), Name::Tag(_, tag) if tag.starts_with("sha256-"))
     }
 
     /// The manifest whose signatures would be under this name.
     pub(crate) fn signed_digest(&self) -> Option<Digest> {
-        let last = self.last_segment();
-        match self.kind {
-            Kind::Referrers => last.parse().ok(),
-            Kind::Tag => Digest::from_hex(last.strip_prefix("sha256-")?.trim_end_matches(".sig")),
+        match self.name() {
+            Name::Referrers(_, digest) => Some(*digest),
+            Name::Tag(_, tag) => Digest::from_hex(tag.strip_prefix("sha256-")?.trim_end_matches(".sig")),
             _ => None,
         }
     }
 
     /// The digest that the content must have, where the name says.
     pub(crate) fn digest(&self) -> Option<Digest> {
-        matches!(self.kind, Kind::Manifest | Kind::Blob).then(|| self.last_segment().parse().ok()).flatten()
+        match self.name() {
+            Name::Manifest(_, digest) | Name::Blob(_, digest) => Some(*digest),
+            _ => None,
+        }
     }
 
-    pub(crate) fn repository(&self) -> Option<Repository> {
-        let path = self.name.strip_prefix("/v2/")?.rsplitn(3, '/').last()?;
-        Some(match path.split_once('/').filter(|(first, _)| is_host(first)) {
-            Some((registry, name)) => Repository { registry: Some(registry.to_owned()), name: name.to_owned() },
-            None => Repository { registry: None, name: path.to_owned() },
-        })
+    pub(crate) fn repository(&self) -> Option<&Repository> {
+        match self.name() {
+            Name::Manifest(repository, _) | Name::Blob(repository, _) | Name::Referrers(repository, _) | Name::Tag(repository, _) | Name::Tags(repository) => Some(repository),
+            _ => None,
+        }
     }
 
     /// A tag or manifest as container tools spell it.
     pub(crate) fn image_reference(&self) -> Option<String> {
-        let separator = match self.kind {
-            Kind::Tag => ':',
-            Kind::Manifest => '@',
+        let (Repository { registry, name }, suffix) = match self.name() {
+            Name::Tag(repository, tag) => (repository, format!(":{tag}")),
+            Name::Manifest(repository, digest) => (repository, format!("@{digest}")),
             _ => return None,
         };
-        let Repository { registry, name } = self.repository()?;
-        Some(format!("{}/{name}{separator}{}", registry.as_deref().unwrap_or(FACTORY_HOST), self.last_segment()))
+        Some(format!("{}/{name}{suffix}", registry.as_deref().unwrap_or(FACTORY_HOST)))
     }
 
-    /// The path under the base URL of the factory or registry that has it.
+    /// The path and query under the base URL of the factory or registry that has it.
     pub(crate) fn upstream_path(&self) -> String {
-        match self.repository().and_then(|repository| repository.registry) {
-            Some(registry) => format!("/v2{}", &self.name["/v2/".len() + registry.len()..]),
-            None if self.kind == Kind::BrokenVersions => "/versions?broken=true".to_owned(),
-            None => self.name.to_string(),
+        match self.repository().and_then(|repository| repository.registry.as_ref()) {
+            Some(registry) => self.to_string().replacen(&format!("/v2/{registry}"), "/v2", 1),
+            None if self.kind() == Kind::BrokenVersions => "/versions?broken=true".to_owned(),
+            None => self.to_string(),
         }
     }
 
     /// Every schematic ID that the factory could read in this name.
     pub(crate) fn schematic_ids(&self) -> impl Iterator<Item = &str> {
-        let segments = self.name.split('/').skip(2);
-        let count = match self.kind {
-            Kind::Asset | Kind::Pxe | Kind::Schematic => 1,
-            kind if kind.is_registry() && !segments.clone().next().is_some_and(is_host) => segments.clone().count() - 2,
-            _ => 0,
+        let segments = match (self.name(), self.repository()) {
+            (Name::Asset(build) | Name::Pxe(build), _) => &build.schematic,
+            (Name::Schematic(id), _) => id,
+            (_, Some(Repository { registry: None, name })) => &**name,
+            _ => "",
         };
-        segments.take(count).filter(|segment| asset::schematic_id(segment).is_ok())
+        segments.split('/').filter(|segment| asset::schematic_id(segment).is_ok())
     }
 
     /// The same, and the ID in an installer's repository under any registry's name, since that may be the factory too.
     pub(crate) fn guarded_schematic_ids(&self) -> impl Iterator<Item = &str> {
-        let pairs = self.name.split('/').zip(self.name.split('/').skip(1)).filter(|_| self.kind.is_registry());
+        let segments = self.repository().map_or("", |repository| &repository.name).split('/');
+        let pairs = segments.clone().zip(segments.skip(1));
         let installers = pairs.filter(|(name, id)| name.contains("installer") && asset::schematic_id(id).is_ok());
         self.schematic_ids().chain(installers.map(|(_, id)| id))
     }
 
     /// The Talos version of an asset, a PXE script or an installer's tag.
     pub(crate) fn talos_version(&self) -> Option<&str> {
-        match self.kind {
-            Kind::Asset | Kind::Pxe => self.name.split('/').nth(3),
-            Kind::Tag if self.schematic_ids().next().is_some() => {
-                Some(self.last_segment()).filter(|tag| asset::version(tag).is_ok())
-            }
+        match self.name() {
+            Name::Asset(build) | Name::Pxe(build) => Some(&build.version),
+            Name::Tag(_, tag) if self.schematic_ids().next().is_some() && asset::version(tag).is_ok() => Some(tag),
             _ => None,
         }
     }
@@ -246,7 +232,7 @@ impl FromStr for Key {
 
     /// Reads back what `Display` wrote.
     fn from_str(name: &str) -> Result<Self, NameError> {
-        match name.strip_prefix(VIEW_PREFIX) {
+        match name.strip_prefix("/view/") {
             Some(source) => source.parse().map(Self::view),
             None => path::parse_key(name),
         }
@@ -255,24 +241,37 @@ impl FromStr for Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        match self.name() {
+            Name::Asset(Build { schematic, version, file }) => write!(f, "/image/{schematic}/{version}/{file}"),
+            Name::Pxe(Build { schematic, version, file }) => write!(f, "/pxe/{schematic}/{version}/{file}"),
+            Name::Schematic(id) => write!(f, "/schematics/{id}"),
+            Name::Talosctl { version, file } => write!(f, "/talosctl/{version}/{file}"),
+            Name::TalosctlList { version } => write!(f, "/talosctl/{version}"),
+            Name::Catalog { version, list } => write!(f, "/version/{version}/{list}/official"),
+            Name::Versions => f.write_str("/versions"),
+            // A key has no query, so this stands for `/versions?broken=true`.
+            Name::BrokenVersions => f.write_str("/versions/broken"),
+            Name::SigningKey(path) => f.write_str(path),
+            Name::Tag(repository, tag) => write!(f, "/v2/{repository}/manifests/{tag}"),
+            Name::Manifest(repository, digest) => write!(f, "/v2/{repository}/manifests/{digest}"),
+            Name::Blob(repository, digest) => write!(f, "/v2/{repository}/blobs/{digest}"),
+            Name::Referrers(repository, digest) => write!(f, "/v2/{repository}/referrers/{digest}"),
+            Name::Tags(repository) => write!(f, "/v2/{repository}/tags/list"),
+            Name::View(source) => write!(f, "/view/{source}"),
+        }
     }
 }
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        fmt::Display::fmt(self, f)
     }
 }
 
 impl Serialize for Key {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.name)
+        serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Key {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        text::deserialize_parsed(deserializer)
-    }
-}
+text::deserialize_from_str!(Key);

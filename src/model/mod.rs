@@ -3,6 +3,7 @@
 pub(crate) mod asset;
 mod digest;
 mod key;
+mod kind;
 pub(crate) mod links;
 pub(crate) mod manifest;
 mod path;
@@ -15,10 +16,19 @@ pub(crate) mod yaml;
 mod yaml_tree;
 
 pub(crate) use digest::{Digest, Hasher};
-pub(crate) use key::{Key, Kind};
+pub(crate) use key::{Key, Name};
+pub(crate) use kind::{Format, Kind, Storage};
 pub(crate) use path::{Algorithm, AssetRequest, Endpoint, Target, View};
 pub(crate) use reference::{Reference, parse_reference};
 pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};
+
+/// The largest manifest or list.
+pub(crate) const LARGEST_DOCUMENT: u64 = 4 << 20;
+
+/// A count of bytes as a length in memory, or the greatest length if it is more.
+pub(crate) fn clamp(count: u64) -> usize {
+usize::try_from(count).unwrap_or(usize::MAX)
+}
 
 /// What is wrong with a name that a client or a person gave.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

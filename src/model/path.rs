@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Key, Kind, NameError, Repository, asset, text};
+use super::{Key, Kind, Name, NameError, Repository, asset, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
@@ -77,7 +77,7 @@ impl Target {
         });
         match self {
             Self::Object(key) if key.kind() == Kind::Versions && broken == Some(true) => {
-                Self::Object(Key::broken_versions())
+                Self::Object(Key::new(Name::BrokenVersions))
             }
             other => other,
         }
@@ -124,17 +124,17 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
         ["pxe", schematic, version, name] => Key::pxe(schematic, version, name),
         ["pxe", ..] => Err(NameError::malformed("path", &whole(), "/pxe/SCHEMATIC/VERSION/PLATFORM-ARCH")),
         ["schematics", id] => Key::schematic(id),
-        ["versions"] => Ok(Key::new(Kind::Versions, &["/versions"])),
-        ["versions", "broken"] => Ok(Key::broken_versions()),
-        ["version", version, list @ ("extensions" | "overlays"), "official"] => Key::catalog(version, list),
-        ["talosctl", version] => Ok(Key::new(Kind::TalosctlList, &["/talosctl/", &asset::version(version)?])),
-        ["talosctl", version, name] => {
-            Ok(Key::new(Kind::Talosctl, &["/talosctl/", &asset::version(version)?, "/", &asset::file_name(name)?]))
-        }
-        ["secureboot", "signing-cert.pem"] | ["oci", "cosign", "signing-key.pub"] => {
-            Ok(Key::new(Kind::SigningKey, &[&whole()]))
-        }
-        ["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]
+        ["versions"] => Ok(Key::new(Name::Versions)),
+        ["versions", "broken"] => Ok(Key::new(Name::BrokenVersions)),
+        ["version", version, "extensions", "official"] => Key::catalog(version, "extensions"),
+["version", version, "overlays", "official"] => Key::catalog(version, "overlays"),
+["talosctl", version] => Ok(Key::new(Name::TalosctlList { version: asset::version(version)?.into() })),
+["talosctl", version, file] => {
+Ok(Key::new(Name::Talosctl { version: asset::version(version)?.into(), file: asset::file_name(file)?.into() }))
+}
+["secureboot", "signing-cert.pem"] => Ok(Key::new(Name::SigningKey("/secureboot/signing-cert.pem"))),
+["oci", "cosign", "signing-key.pub"] => Ok(Key::new(Name::SigningKey("/oci/cosign/signing-key.pub"))),
+["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]
             if route != "tags" || last == "list" =>
         {
             if name.iter().any(|segment| segment.contains('/')) {
@@ -147,8 +147,8 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
                 "manifests" if last.contains(':') => Ok(Key::manifest(&repository, last.parse()?)),
                 "manifests" => Key::tag(&repository, last),
                 "blobs" => Ok(Key::blob(&repository, last.parse()?)),
-                "referrers" => Ok(Key::referrers(&repository, last.parse()?)),
-                _ => Ok(Key::tags(&repository)),
+                "referrers" => Ok(Key::new(Name::Referrers(repository, last.parse()?))),
+                _ => Ok(Key::new(Name::Tags(repository))),
             }
         }
         _ => Err(NameError::Unknown(format!(
@@ -185,7 +185,7 @@ mod tests {
             format!("/v2/docker.io/{}/tags/list", "a".repeat(247)),
         ] {
             let parsed = key(&path).expect(&path);
-            assert_eq!(parsed.as_str().parse().as_ref(), Ok(&parsed));
+            assert_eq!(parsed.to_string().parse().as_ref(), Ok(&parsed));
         }
         for path in [
             format!("{build}/a.sha512.sha256"),
@@ -219,9 +219,9 @@ mod tests {
             rest in "(/(\\.\\.|%2e%2e|%2f|%00|manifests|blobs|tags|list|sha256:c{64}|[a-c.:_-]{1,4}|\\PC{1,3})){1,4}",
         ) {
             if let Some(key) = key(&format!("{start}{rest}")) {
-                prop_assert!(key.as_str().bytes().all(|b| b.is_ascii_graphic() && !b"%?#\\\"".contains(&b)));
-                prop_assert!(key.as_str().split('/').skip(1).all(|segment| !matches!(segment, "" | "." | "..")));
-                prop_assert_eq!(key.as_str().parse(), Ok(key));
+                prop_assert!(key.to_string().bytes().all(|b| b.is_ascii_graphic() && !b"%?#\\\"".contains(&b)));
+                prop_assert!(key.to_string().split('/').skip(1).all(|segment| !matches!(segment, "" | "." | "..")));
+                prop_assert_eq!(key.to_string().parse(), Ok(key));
             }
         }
     }

@@ -1,17 +1,18 @@
 //! Names of registries and their repositories.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{NameError, text};
 
 /// The name that image references give the factory. It stands for `--upstream`, wherever that is.
 pub(crate) const FACTORY_HOST: &str = "factory.talos.dev";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Repository {
     /// `None` is the factory.
-    pub(crate) registry: Option<String>,
-    pub(crate) name: String,
+    pub(crate) registry: Option<Arc<str>>,
+pub(crate) name: Arc<str>,
 }
 
 impl Repository {
@@ -32,7 +33,7 @@ impl Repository {
         if registry.is_none() && name.split('/').next().is_some_and(is_host) {
             return Err(NameError::Unknown(format!("the factory has no repository {}", text::quoted(name))));
         }
-        Ok(Self { registry, name: [prefix, name].concat() })
+        Ok(Self { registry: registry.map(Arc::from), name: [prefix, name].concat().into() })
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool, media_type: Option<&str
     if whole && head.is_empty() {
         return Verdict::Unfit("it is empty".to_owned());
     }
-    let name = key.last_segment();
+    let name = &*key.last_segment();
     match magic(name) {
         Some((_, magic)) if head.starts_with(magic) => Verdict::Fits,
         Some((_, magic)) if !whole && magic.starts_with(head) => Verdict::NeedsMore,

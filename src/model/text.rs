@@ -44,6 +44,16 @@ pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
     if bytes.contains(&0) { Err(io::Error::other(NotText)) } else { Ok(bytes) }
 }
 
+/// A colon and then an indented line for each item, to end an error message with.
+pub(crate) fn listed(items: &[impl fmt::Display]) -> String {
+const MOST: usize = 50;
+let mut lines: Vec<String> = items.iter().take(MOST).map(ToString::to_string).collect();
+if items.len() > MOST {
+lines.push(format!("and {} more", items.len() - MOST));
+}
+format!(":\n  {}", lines.join("\n  "))
+}
+
 /// Someone else's text, for an error message: short, on one line, in quotes and without secrets.
 pub(crate) fn quoted(given: &str) -> String {
     format!("\"{}\"", one_line(given, 160))
@@ -75,8 +85,12 @@ pub(crate) fn without_secrets(text: &str) -> String {
         if let Some((scheme, rest)) = bare.split_once("://") {
             clean.push_str(scheme);
             clean.push_str("://");
-            kept =
-                rest.rsplit_once('@').filter(|(_, after)| !after.starts_with("sha256:")).map_or(rest, |(_, host)| host);
+            // An `@` may end a password that holds a `?`, or lie in a query. Neither side of it is safe to show then.
+kept = match rest.rsplit_once('@') {
+Some((before, _)) if before.contains('?') => "...",
+Some((_, host)) if !host.starts_with("sha256:") => host,
+_ => rest,
+};
         }
         kept = kept.split_once('?').filter(|(_, query)| !query.is_empty()).map_or(kept, |(path, _)| path);
         match kept.to_ascii_lowercase().find("token=") {
@@ -111,6 +125,18 @@ where
     deserializer.deserialize_string(Parsed(PhantomData))
 }
 
+/// Implements `Deserialize` by [`deserialize_parsed`].
+macro_rules! deserialize_from_str {
+    ($type:ty) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $crate::model::text::deserialize_parsed(deserializer)
+            }
+        }
+    };
+}
+pub(crate) use deserialize_from_str;
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -126,6 +152,7 @@ mod tests {
     #[test]
     fn secrets_are_left_out() {
         assert_eq!(without_secrets("at https://me:p/w@host/a?sig=1 now"), "at https://host/a now");
-        assert_eq!(without_secrets("bad Token=abc here"), "bad token=... here");
+        assert_eq!(without_secrets("http://host/a?sig=x@y"), "http://...");
+assert_eq!(without_secrets("bad Token=abc here"), "bad token=... here");
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Item, Wish, one_or_many};
+use super::{SeedEntry, SeedSpec, one_or_many};
 use crate::model::{parse_reference, text, yaml};
 
 const MOST_ERRORS_SHOWN: usize = 20;
@@ -14,21 +14,21 @@ const MOST_ERRORS_SHOWN: usize = 20;
 #[serde(deny_unknown_fields)]
 struct Document {
     #[serde(deserialize_with = "one_or_many")]
-    seed: Vec<Item>,
+    seed: Vec<SeedEntry>,
 }
 
 /// `directory` is where schematics' paths start from.
-pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<Vec<Wish>, String> {
+pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<Vec<SeedSpec>, String> {
     let text = text::decode(bytes)?;
     let first = significant_lines(&text).map(|(_, line)| line).find(|line| *line != "---").unwrap_or_default();
-    let items: Vec<Item> = if first.starts_with("- ") || first.starts_with('[') {
-        yaml::parse_loosely::<Vec<Option<Item>>>(&text)?.into_iter().flatten().collect()
+    let items: Vec<SeedEntry> = if first.starts_with("- ") || first.starts_with('[') {
+        yaml::parse_loosely::<Vec<Option<SeedEntry>>>(&text)?.into_iter().flatten().collect()
     } else if first.starts_with('{') || starts_with_key(first) {
         yaml::parse_loosely::<Document>(&text)?.seed
     } else {
         return parse_plain(&text);
     };
-    Item::into_wishes(items, directory)
+    SeedEntry::into_specs(items, directory)
 }
 
 /// No REF has a space, a bracket or nothing after a colon.
@@ -47,14 +47,14 @@ fn significant_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-fn parse_plain(text: &str) -> Result<Vec<Wish>, String> {
-    let (mut wishes, mut errors) = (Vec::new(), Vec::new());
+fn parse_plain(text: &str) -> Result<Vec<SeedSpec>, String> {
+    let (mut specs, mut errors) = (Vec::new(), Vec::new());
     for (number, line) in significant_lines(text) {
         match parse_reference(line) {
-            Ok(key) => wishes.push(Wish::of(key)),
+            Ok(key) => specs.push(SeedSpec::of(key)),
             Err(error) => errors.push(format!("line {number}: {error}")),
         }
     }
     errors.truncate(MOST_ERRORS_SHOWN);
-    if errors.is_empty() { Ok(wishes) } else { Err(errors.join("\n  ")) }
+    if errors.is_empty() { Ok(specs) } else { Err(errors.join("\n  ")) }
 }

@@ -1,9 +1,9 @@
-//! From a list of wishes to pinned objects, each with all that it needs offline.
+//! From a list of specs to pinned objects, each with all that it needs offline.
 
-mod gather;
+mod pull;
 mod list;
-mod standing;
-mod wish;
+mod reconcile;
+mod spec;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use bytesize::ByteSize;
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 
-pub(crate) use gather::missing_parts;
+pub(crate) use pull::missing_parts;
 pub(crate) use list::parse_list;
-pub(crate) use standing::{Outstanding, keep_seeded};
-pub(crate) use wish::{Item, Wish, companions, one_or_many};
+pub(crate) use reconcile::{PendingSeeds, reconcile};
+pub(crate) use spec::{SeedEntry, SeedSpec, companions, one_or_many};
 
 use crate::cache::{Cache, CacheError, Caller};
-use crate::events::{Event, Fetch, Reporter};
+use crate::command::{CommandError, Context, Event, Fetch, Reporter, refuse};
+use crate::fetch::{FetchError, Retries};
 use crate::model::{Key, Reference};
 
 const ITEMS_AT_ONCE: usize = 4;
@@ -39,14 +40,14 @@ impl Seeder {
     }
 
     /// Goes on past a failure, and lists the failures at the end.
-    pub(crate) async fn seed(&self, wishes: &[Wish]) -> Result<(), String> {
+    pub(crate) async fn seed(&self, specs: &[SeedSpec]) -> Result<(), CommandError> {
         let mut failures = Vec::new();
         let work = async {
             let mut keys = Vec::new();
-            for wish in wishes {
-                match self.resolve(wish).await {
+            for spec in specs {
+                match self.resolve(spec).await {
                     Ok(resolved) => keys.extend(resolved),
-                    Err(cause) => failures.push(format!("{wish}: {cause}")),
+                    Err(cause) => failures.push(format!("{spec}: {cause}")),
                 }
             }
             failures.extend(settle_tags(&mut keys));
@@ -56,7 +57,7 @@ impl Seeder {
             while let Some((outcome, key)) = seeding.next().await {
                 match outcome {
                     Ok(()) => drop(seeded.insert(key.root().clone())),
-                    Err(cause @ CacheError::Refused { .. }) => {
+                    Err(cause @ CommandError::Cache(CacheError::Fetch(FetchError::Refused { .. }))) => {
                         failures.push(format!("{key}: {cause}; check each part of the name"));
                     }
                     Err(cause) => failures.push(format!("{key}: {cause}")),
@@ -72,14 +73,14 @@ impl Seeder {
     }
 
     /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
-    pub(crate) async fn dry_run(&self, wishes: &[Wish], must_be_complete: bool) -> Result<(), String> {
+    pub(crate) async fn dry_run(&self, specs: &[SeedSpec], must_be_complete: bool) -> Result<(), CommandError> {
         let mut failures = Vec::new();
         let mut absent_companions = BTreeSet::new();
         let lacks = if must_be_complete { "missing" } else { "would fetch" };
-        for wish in wishes {
-            let Some(keys) = self.recognise(wish).await.map_err(|cause| format!("{wish}: {cause}"))? else {
-                self.reporter.result(format_args!("{lacks} all for the schematic in {wish}"));
-                failures.extend(must_be_complete.then(|| wish.to_string()));
+        for spec in specs {
+            let Some(keys) = self.recognise(spec).await.context(spec)? else {
+                self.reporter.result(format_args!("{lacks} all for the schematic in {spec}"));
+                failures.extend(must_be_complete.then(|| spec.to_string()));
                 continue;
             };
             for key in keys {
@@ -117,48 +118,46 @@ impl Seeder {
     }
 
     /// Posts a schematic file to learn its ID.
-    async fn resolve(&self, wish: &Wish) -> Result<Vec<Reference>, String> {
-        match wish {
-            Wish::Name(key) => Ok(vec![key.clone()]),
-            Wish::FromFile { schematic, matrix, .. } => {
-                let posted = self.cache.post_schematic(schematic.clone().into(), &self.caller).await;
-                matrix.keys(&posted.map_err(|error| error.to_string())?.0.id)
+    async fn resolve(&self, spec: &SeedSpec) -> Result<Vec<Reference>, CommandError> {
+        match spec {
+            SeedSpec::Name(key) => Ok(vec![key.clone()]),
+            SeedSpec::FromFile { schematic, matrix, .. } => {
+                Ok(matrix.keys(&self.cache.schematics.post(schematic.clone().into(), &self.caller).await?.0.id)?)
             }
         }
     }
 
     /// The same from the store alone. `None` for a schematic that it does not know.
-    async fn recognise(&self, wish: &Wish) -> Result<Option<Vec<Reference>>, String> {
-        match wish {
-            Wish::Name(key) => Ok(Some(vec![key.clone()])),
-            Wish::FromFile { schematic, matrix, .. } => {
-                let recognised = self.cache.recognise_schematic(schematic.clone().into()).await;
-                let known = recognised.map_err(|error| error.to_string())?.1;
-                known.map(|entry| matrix.keys(entry.name.last_segment())).transpose()
+    async fn recognise(&self, spec: &SeedSpec) -> Result<Option<Vec<Reference>>, CommandError> {
+        match spec {
+            SeedSpec::Name(key) => Ok(Some(vec![key.clone()])),
+            SeedSpec::FromFile { schematic, matrix, .. } => {
+                let (_, known) = self.cache.schematics.recognise(schematic.clone().into()).await?;
+Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
             }
         }
     }
 
     /// What the store lacks of it. A tag that answers with another digest than the one asked for is lacking too.
     async fn missing(&self, Reference { key, tag }: &Reference) -> Vec<Key> {
-        let mut missing = missing_parts(&self.cache, key).await;
+        let mut missing = missing_parts(&self.cache.store, key).await;
         missing.extend(tag.clone().filter(|tag| self.cache.store().get(tag).map(|entry| entry.digest) != key.digest()));
         missing
     }
 
-    async fn seed_one(&self, key: &Reference) -> Result<(), CacheError> {
+    async fn seed_one(&self, key: &Reference) -> Result<(), CommandError> {
         let was_complete = self.missing(key).await.is_empty();
-        let size = ByteSize(self.gather_and_pin(key, &self.caller).await?);
+        let size = ByteSize(self.pull_and_pin(key, &self.caller).await?);
         self.reporter.result(format_args!("{} {key} ({size})", if was_complete { "present" } else { "seeded" }));
         Ok(())
     }
 
     /// Schematics' bodies and versions' lists: tools ask for them, but no machine needs them to boot.
     async fn seed_companions(&self, seeded: &BTreeSet<Key>) {
-        let caller = &Caller { give_up_after: Some(Duration::ZERO), ..self.caller.clone() };
+        let caller = &self.caller.with_retries(Retries::None);
         let wanted: BTreeSet<Key> = seeded.iter().flat_map(companions).filter(|key| !seeded.contains(key)).collect();
         let attempts = stream::iter(wanted).for_each_concurrent(ITEMS_AT_ONCE, |key| async move {
-            match tokio::time::timeout(Duration::from_secs(30), self.gather_and_pin(&key.clone().into(), caller)).await
+            match tokio::time::timeout(Duration::from_secs(30), self.pull_and_pin(&key.clone().into(), caller)).await
             {
                 Ok(Ok(_)) => {}
                 Ok(Err(cause)) => self.reporter.warn(format_args!("going on without {key}: {cause}")),
@@ -200,6 +199,6 @@ fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
     digests.into_keys().map(|tag| format!("{tag}: it is given more than one digest; keep one")).collect()
 }
 
-fn summary(what: &str, failures: &[String]) -> Result<(), String> {
-    if failures.is_empty() { Ok(()) } else { Err(format!("{} {what}:\n  {}", failures.len(), failures.join("\n  "))) }
+fn summary(what: &str, failures: &[String]) -> Result<(), CommandError> {
+    if failures.is_empty() { Ok(()) } else { refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  "))) }
 }

@@ -119,7 +119,13 @@ impl Store {
         Err(StoreError::Lost(fault))
     }
 
-    pub(crate) fn close_idle_blobs(&self) {
+    /// Opens a stored blob by its digest, and returns its size too.
+pub(crate) fn open_digest(&self, digest: Digest) -> Result<(Arc<Blob>, u64), StoreError> {
+let size = self.graph.lock().blob_size(digest).ok_or(StoreError::Lost("missing"))?;
+Ok((Blob::new(fs_err::File::open(self.layout.blob(digest))?.into_file(), size), size))
+}
+
+pub(crate) fn close_idle_blobs(&self) {
         self.open_blobs.0.lock().retain(|entry| {
             let Some(entry) = entry.upgrade() else { return false };
             let busy = entry.idle_for() < KEPT_OPEN_FOR;
@@ -141,7 +147,7 @@ impl Store {
             return Vec::new();
         }
         let mut names: Vec<Key> =
-            edit.ledger.entries().filter(|entry| entry.digest == digest).map(|entry| entry.name.clone()).collect();
+            edit.graph.entries().filter(|entry| entry.digest == digest).map(|entry| entry.name.clone()).collect();
         if names.is_empty() {
             return names;
         }

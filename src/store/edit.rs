@@ -12,52 +12,44 @@ use parking_lot::MutexGuard;
 
 use super::error::is_disk_full;
 use super::journal::Change;
-use super::ledger::{Ledger, layer_digest};
+use super::graph::{Graph, addressed_digest};
 use super::{Entry, Record, Sealed, Store, StoreError, layout};
-use crate::model::{Digest, Key, Kind};
+use crate::model::{Digest, Key};
 
 /// Keeps other edits out until it is committed or dropped. Dropping it undoes it.
 pub(crate) struct Edit<'a> {
     store: &'a Store,
-    pub(super) ledger: MutexGuard<'a, Ledger>,
+    pub(super) graph: MutexGuard<'a, Graph>,
     /// What each touched name was at the start.
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
     markers: Vec<PathBuf>,
-    /// Whether the caller sees to the place under `image/`.
-    adopting: bool,
+    
+    skips_links: bool,
 }
 
 impl Store {
     pub(crate) fn edit(&self) -> Edit<'_> {
         Edit {
             store: self,
-            ledger: self.ledger.lock(),
+            graph: self.graph.lock(),
             earlier: HashMap::new(),
             blobs: Vec::new(),
             markers: Vec::new(),
-            adopting: false,
+            skips_links: false,
         }
     }
 
-    /// Removes a name, unless it has been given other bytes since.
-    pub(crate) fn forget(&self, entry: &Entry) -> Result<(), StoreError> {
-        let mut edit = self.edit();
-        if edit.get(&entry.name).is_some_and(|now| (now.digest, now.version) == (entry.digest, entry.version)) {
-            edit.remove(&entry.name);
-        }
-        edit.commit()
     }
-}
 
 impl Edit<'_> {
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.ledger.get(key).cloned()
+        self.graph.get(key).cloned()
     }
 
     /// The size of a blob that some name already has.
     pub(crate) fn blob_size(&self, digest: Digest) -> Option<u64> {
-        self.ledger.blob_size(digest)
+        self.graph.blob_size(digest)
     }
 
     /// Offers the bytes for a record of this edit. They are dropped if none needs them.
@@ -68,50 +60,35 @@ impl Edit<'_> {
     /// Sets a name, whose blob must be stored or supplied.
     pub(crate) fn put(&mut self, mut record: Record) {
         // A cycle would have no root to list, evict or remove it by.
-        record.children.retain(|child| !self.ledger.reaches(child, &record.name));
+        record.children.retain(|child| !self.graph.reaches(child, &record.name));
         let entry = Entry::new(record);
-        if let Some(earlier) = self.ledger.get(&entry.name).filter(|earlier| earlier.digest == entry.digest) {
-            entry.succeed(earlier);
+        if let Some(earlier) = self.graph.get(&entry.name).filter(|earlier| earlier.digest == entry.digest) {
+            entry.inherit(earlier);
         }
         self.set(&entry.name, Some(Arc::clone(&entry)));
-        // Each repository whose manifest names a stored layer gets its own name for it, and so its own claim on it.
-        for digest in entry.children.iter().filter_map(layer_digest).chain([entry.digest]) {
-            let Some(size) = self.ledger.blob_size(digest) else { continue };
-            for name in self.ledger.layer_names(digest).to_vec() {
-                if self.ledger.get(&name).is_none() {
+        // A child that is addressed by digest exists as soon as any name has that blob.
+        for digest in entry.children.iter().filter_map(addressed_digest).chain([entry.digest]) {
+            let Some(size) = self.graph.blob_size(digest) else { continue };
+            for name in self.graph.addressed_names(digest).to_vec() {
+                if self.graph.get(&name).is_none() {
                     self.set(&name, Some(Entry::new(Record::new(name.clone(), digest, size))));
                 }
             }
         }
     }
 
-    /// Sets a name to bytes that a person supplied. It keeps its pin, and if it has those bytes already, all else.
-    pub(crate) fn provide(&mut self, mut record: Record) {
-        match self.get(&record.name) {
-            Some(earlier) if earlier.digest == record.digest => {
-                self.update(&record.name, |kept| {
-                    kept.pinned |= record.pinned;
-                    kept.provided |= record.provided;
-                    kept.decoded |= record.decoded;
-                });
-            }
-            earlier => {
-                record.pinned |= earlier.is_some_and(|earlier| earlier.pinned);
-                self.put(record);
-            }
-        }
-    }
+    /// Leaves `image/` alone, because the files being stored are there. [`Store::replace_untracked`] links them.
+pub(crate) fn skip_links(&mut self) {
+self.skips_links = true;
+}
 
-    /// Stores a file from under `image/`, where it stays until [`Store::replace_stranger`].
-    pub(crate) fn adopt(&mut self, record: Record, blob: Sealed) {
-        self.adopting = true;
-        self.supply(blob);
-        self.put(record);
-    }
+pub(crate) fn is_empty(&self) -> bool {
+self.earlier.is_empty()
+}
 
-    /// Changes a stored record. Returns whether there is one.
+/// Changes a stored record. Returns whether there is one.
     pub(crate) fn update(&mut self, key: &Key, change: impl FnOnce(&mut Record)) -> bool {
-        let Some(earlier) = self.ledger.get(key).map(|entry| entry.to_record()) else { return false };
+        let Some(earlier) = self.graph.get(key).map(|entry| entry.to_record()) else { return false };
         let mut record = earlier.clone();
         change(&mut record);
         if record != earlier {
@@ -121,7 +98,7 @@ impl Edit<'_> {
     }
 
     /// Removes a name, and whatever under it is neither pinned nor needed by another.
-    pub(crate) fn remove(&mut self, key: &Key) {
+    pub(super) fn remove(&mut self, key: &Key) {
         self.remove_sparing(key, |_| false);
     }
 
@@ -129,21 +106,19 @@ impl Edit<'_> {
         let mut pending = vec![key.clone()];
         while let Some(key) = pending.pop() {
             let Some(removed) = self.set(&key, None) else { continue };
-            let orphans = removed.children.iter().filter(|child| !self.ledger.has_parent(child) && !spared(child));
-            pending.extend(orphans.filter(|child| self.ledger.get(child).is_some_and(|entry| !entry.pinned)).cloned());
+            let orphans = removed.children.iter().filter(|child| !self.graph.has_parent(child) && !spared(child));
+            pending.extend(orphans.filter(|child| self.graph.get(child).is_some_and(|entry| !entry.pinned)).cloned());
         }
     }
 
     pub(crate) fn pinned_bytes(&mut self) -> u64 {
-        self.ledger.pinned_bytes()
+        self.graph.pinned_bytes()
     }
 
-    pub(crate) fn has_parent(&self, key: &Key) -> bool {
-        self.ledger.has_parent(key)
-    }
+    
 
     pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
-        let earlier = self.ledger.set(key, entry);
+        let earlier = self.graph.set(key, entry);
         self.earlier.entry(key.clone()).or_insert_with(|| earlier.clone());
         earlier
     }
@@ -158,13 +133,13 @@ impl Edit<'_> {
     }
 
     fn finish(mut self, regardless: bool) -> Result<(), StoreError> {
-        self.remove_orphaned_views();
+        self.remove_orphaned_derivations();
         let change = self.change();
         let store = self.store;
         let mut journal = store.journal.lock();
 
         let released = self.earlier.values().flatten().map(|entry| entry.digest);
-        for digest in released.filter(|digest| self.ledger.blob_size(*digest).is_none()) {
+        for digest in released.filter(|digest| self.graph.blob_size(*digest).is_none()) {
             self.markers.push(store.mark_pending(digest));
         }
         let mut placed = Vec::new();
@@ -189,18 +164,18 @@ impl Edit<'_> {
             let _ = journal.append(&change);
             return Ok(());
         }
-        if journal.needs_rewrite(self.ledger.entries().len() as u64)
-            && let Err(error) = journal.rewrite(&store.layout, || self.ledger.entries().map(|entry| entry.to_record()))
+        if journal.needs_rewrite(self.graph.entries().len() as u64)
+            && let Err(error) = journal.rewrite(&store.layout, || self.graph.entries().map(|entry| entry.to_record()))
         {
             tracing::warn!("cannot rewrite names.log: {error}");
         }
         Ok(recorded?)
     }
 
-    fn remove_orphaned_views(&mut self) {
+    fn remove_orphaned_derivations(&mut self) {
         let former_children = self.earlier.values().flatten().flat_map(|entry| &entry.children);
-        let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind() == Kind::View);
-        let orphans: Vec<Key> = views.filter(|view| !self.ledger.has_parent(view)).cloned().collect();
+        let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind().is_derived());
+        let orphans: Vec<Key> = views.filter(|view| !self.graph.has_parent(view)).cloned().collect();
         for view in orphans {
             self.set(&view, None);
         }
@@ -209,7 +184,7 @@ impl Edit<'_> {
     fn change(&self) -> Change {
         let mut change = Change::default();
         for (key, earlier) in &self.earlier {
-            match self.ledger.get(key) {
+            match self.graph.get(key) {
                 Some(entry) => change.put.push(entry.to_record()),
                 None if earlier.is_some() => change.remove.push(key.clone()),
                 None => {}
@@ -217,7 +192,7 @@ impl Edit<'_> {
         }
         let used = std::mem::take(&mut *self.store.recently_used.lock());
         change.used =
-            used.into_iter().filter_map(|key| self.ledger.get(&key).map(|entry| (key, entry.take_use()))).collect();
+            used.into_iter().filter_map(|key| self.graph.get(&key).map(|entry| (key, entry.take_use()))).collect();
         change
     }
 
@@ -227,7 +202,7 @@ impl Edit<'_> {
         for blob in &self.blobs {
             let path = layout.blob(blob.digest());
             let present = std::fs::metadata(&path).is_ok_and(|metadata| metadata.len() == blob.size());
-            if !present && self.ledger.blob_size(blob.digest()).is_some() {
+            if !present && self.graph.blob_size(blob.digest()).is_some() {
                 layout.create_directory(&layout.blobs())?;
                 self.markers.push(self.store.mark_pending(blob.digest()));
                 fs_err::rename(blob.path(), path)?;
@@ -239,25 +214,25 @@ impl Edit<'_> {
 
     /// Each asset whose bytes this edit changes, as it was and as it is.
     fn changed_assets(&self) -> impl Iterator<Item = (Option<&Arc<Entry>>, Option<&Arc<Entry>>)> {
-        let assets = self.earlier.iter().filter(|(key, _)| key.kind() == Kind::Asset);
-        let both = assets.map(|(key, earlier)| (earlier.as_ref(), self.ledger.get(key)));
+        let assets = self.earlier.iter().filter(|(key, _)| key.kind().is_linked());
+        let both = assets.map(|(key, earlier)| (earlier.as_ref(), self.graph.get(key)));
         both.filter(|(earlier, now)| earlier.map(|entry| entry.digest) != now.map(|entry| entry.digest))
     }
 
     fn publish(&mut self) {
         let store = self.store;
-        if !self.adopting {
+        if !self.skips_links {
             self.changed_assets().filter_map(|(_, now)| now).for_each(|entry| store.link(entry));
         }
         let mut released = HashSet::new();
         for (key, earlier) in self.earlier.drain() {
-            match self.ledger.get(&key) {
+            match self.graph.get(&key) {
                 Some(entry) => drop(store.index.insert(key, Arc::clone(entry))),
                 None => drop(store.index.remove(&key)),
             }
             released.extend(earlier.map(|entry| entry.digest));
         }
-        for digest in released.into_iter().filter(|digest| self.ledger.blob_size(*digest).is_none()) {
+        for digest in released.into_iter().filter(|digest| self.graph.blob_size(*digest).is_none()) {
             let _ = std::fs::remove_file(store.layout.blob(digest));
         }
         // Their bytes now count as stored, and must stop counting as reserved before anyone else looks.
@@ -268,7 +243,7 @@ impl Edit<'_> {
 impl Drop for Edit<'_> {
     fn drop(&mut self) {
         for (key, earlier) in self.earlier.drain() {
-            self.ledger.set(&key, earlier);
+            self.graph.set(&key, earlier);
         }
         for marker in &self.markers {
             let _ = std::fs::remove_file(marker);

@@ -14,8 +14,8 @@ pub(super) const FORMAT: u32 = 1;
 #[derive(Clone)]
 pub(crate) struct Layout {
     root: PathBuf,
-    /// The directory's own metadata, when root works in it: what root creates must stay usable by the server.
-    heir: Option<Metadata>,
+    /// Set when running as root: new files get the directory's owner, so that the server can still use them.
+    owner: Option<Metadata>,
 }
 
 /// Held until it is dropped, or the process ends.
@@ -29,7 +29,7 @@ impl Layout {
         let unusable = |cause| StoreError::Unusable { path: root.to_owned(), cause };
         std::fs::create_dir_all(root).map_err(unusable)?;
         let metadata = std::fs::metadata(root).map_err(unusable)?;
-        let layout = Self { root: root.to_owned(), heir: rustix::process::geteuid().is_root().then_some(metadata) };
+        let layout = Self { root: root.to_owned(), owner: rustix::process::geteuid().is_root().then_some(metadata) };
         match fs_err::read(layout.format()) {
             Ok(found) if found.trim_ascii() == FORMAT.to_string().as_bytes() => Ok(layout),
             Ok(found) => {
@@ -118,7 +118,7 @@ impl Layout {
     }
 
     pub(super) fn link(&self, asset: &Key) -> PathBuf {
-        self.root.join(asset.as_str().trim_start_matches('/'))
+        self.root.join(asset.to_string().trim_start_matches('/'))
     }
 
     pub(super) fn new_staging_path(&self) -> PathBuf {
@@ -140,7 +140,7 @@ impl Layout {
     pub(super) fn open_or_create(&self, path: &Path) -> io::Result<File> {
         let mut options = fs_err::OpenOptions::new();
         match options.read(true).write(true).create_new(true).open(path) {
-            Ok(file) => self.hand_over(path, 0o666).map(|()| file.into_file()),
+            Ok(file) => self.give_to_owner(path, 0o666).map(|()| file.into_file()),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Ok(options.create_new(false).open(path)?.into_file())
             }
@@ -157,7 +157,7 @@ impl Layout {
             self.create_directory(parent)?;
         }
         fs_err::create_dir(path)?;
-        self.hand_over(path, 0o2777)?;
+        self.give_to_owner(path, 0o2777)?;
         // Every start restores what is missing under `image/`.
         if path.starts_with(self.tree()) { Ok(()) } else { sync_directory(parent) }
     }
@@ -183,8 +183,8 @@ impl Layout {
     }
 
     /// As root, gives `path` the directory's owner, and those of its permissions that are in `mode`.
-    pub(crate) fn hand_over(&self, path: &Path, mode: u32) -> io::Result<()> {
-        let Some(directory) = &self.heir else { return Ok(()) };
+    pub(crate) fn give_to_owner(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let Some(directory) = &self.owner else { return Ok(()) };
         let outcome = std::fs::set_permissions(path, Permissions::from_mode(directory.mode() & mode))
             .and_then(|()| std::os::unix::fs::lchown(path, Some(directory.uid()), Some(directory.gid())));
         // Without the capability, or on a file system without owners, root is one more user.

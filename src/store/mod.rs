@@ -7,13 +7,16 @@ mod edit;
 mod error;
 mod journal;
 mod layout;
-mod ledger;
+mod graph;
 mod missed;
+mod names;
 mod record;
 mod recovery;
 mod repair;
-mod room;
+mod quota;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::collections::HashSet;
@@ -29,19 +32,19 @@ pub(crate) use error::StoreError;
 pub(crate) use layout::{Layout, Lock};
 pub(crate) use record::{Entry, Record};
 pub(crate) use recovery::HOW_TO_RECOVER;
-pub(crate) use room::{Eviction, Hold};
+pub(crate) use quota::{Eviction, Hold};
 pub(crate) use staging::{Sealed, Staged};
 
-use crate::model::{Key, Kind};
+use crate::model::Key;
 
 pub(crate) struct Store {
     layout: Layout,
     limit: u64,
-    /// What readers see: the ledger's entries, as of its last durable change.
+    /// What readers see: the graph's entries, as of its last durable change.
     index: DashMap<Key, Arc<Entry>>,
-    ledger: Mutex<ledger::Ledger>,
+    graph: Mutex<graph::Graph>,
     journal: Mutex<journal::Journal>,
-    claims: Mutex<room::Claims>,
+    reservations: Mutex<quota::Reservations>,
     /// Entries used since the journal last recorded it.
     recently_used: Mutex<Vec<Key>>,
     open_blobs: blob::OpenBlobs,
@@ -92,42 +95,42 @@ impl Store {
         self.index.iter().filter(|entry| wanted(entry)).map(|entry| Arc::clone(&entry)).collect()
     }
 
-    /// Assets, and all else that is pinned itself or part of nothing, by name.
+    /// What `list` shows, sorted by name: every asset, every pinned name, and every name that has no parent.
     pub(crate) fn roots(&self) -> Vec<Root> {
-        let ledger = self.ledger.lock();
+        let graph = self.graph.lock();
         let pinned_parts: HashSet<&Key> =
-            ledger.closure(ledger.pinned()).into_iter().flat_map(|entry| &entry.children).collect();
-        let listed = ledger
+            graph.closure(graph.pinned()).into_iter().flat_map(|entry| &entry.children).collect();
+        let listed = graph
             .entries()
-            .filter(|entry| entry.pinned || entry.name.kind() == Kind::Asset || !ledger.has_parent(&entry.name));
+            .filter(|entry| entry.pinned || entry.name.kind().is_linked() || !graph.has_parent(&entry.name));
         let mut roots: Vec<Root> = listed
             .map(|entry| Root {
                 entry: Arc::clone(entry),
-                total_size: ledger.total_size(&entry.name),
+                total_size: graph.total_size(&entry.name),
                 pinned: entry.pinned || pinned_parts.contains(&entry.name),
             })
             .collect();
-        drop(ledger);
-        roots.sort_unstable_by(|a, b| a.entry.name.cmp(&b.entry.name));
+        drop(graph);
+        roots.sort_by_cached_key(|root| root.entry.name.to_string());
         roots
     }
 
     /// The stored entries among `keys` and everything under them.
     pub(crate) fn closure<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Vec<Arc<Entry>> {
-        self.ledger.lock().closure(keys).into_iter().cloned().collect()
+        self.graph.lock().closure(keys).into_iter().cloned().collect()
     }
 
     pub(crate) fn total_size(&self, key: &Key) -> u64 {
-        self.ledger.lock().total_size(key)
+        self.graph.lock().total_size(key)
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        let mut ledger = self.ledger.lock();
+        let mut graph = self.graph.lock();
         Usage {
-            bytes: ledger.bytes() + self.claims.lock().reserved,
-            pinned_bytes: ledger.pinned_bytes(),
+            bytes: graph.bytes() + self.reservations.lock().reserved,
+            pinned_bytes: graph.pinned_bytes(),
             limit_bytes: self.limit,
-            objects: ledger.object_count(),
+            objects: graph.object_count(),
             evictions: self.evictions.load(Ordering::Relaxed),
             damaged: self.damaged.load(Ordering::Relaxed),
         }

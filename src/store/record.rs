@@ -1,7 +1,7 @@
 //! What the store knows about a name.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
+use std::ops::{Deref, Not};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -22,13 +22,13 @@ pub(crate) struct Record {
     used: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) media_type: Option<Arc<str>>,
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) pinned: bool,
     /// A person supplied these bytes, so no other replica's build replaces them.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) provided: bool,
     /// A `.raw.xz` that has been decoded from end to end.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) decoded: bool,
     /// Names that go with this one, stored or not: a pin covers them, and removal takes those that nothing else needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -44,16 +44,11 @@ pub(crate) struct Record {
     pub(crate) version: Option<u32>,
 }
 
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-fn is_false(flag: &bool) -> bool {
-    !flag
-}
-
 impl Record {
     pub(crate) fn new(name: Key, digest: Digest, size: u64) -> Self {
         let now = now();
         Self {
-            children: if name.is_disk() { vec![Key::view(digest)] } else { Vec::new() },
+            children: Vec::new(),
             name,
             digest,
             size,
@@ -69,11 +64,6 @@ impl Record {
         }
     }
 
-    /// For bytes that a person supplied, and that have passed every check.
-    pub(crate) fn provided(name: Key, digest: Digest, size: u64) -> Self {
-        Self { provided: true, decoded: name.is_disk(), ..Self::new(name, digest, size) }
-    }
-
     pub(crate) fn stored_at(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_micros(self.stored)
     }
@@ -85,7 +75,7 @@ pub(crate) struct Entry {
     last_used: AtomicU64,
     use_is_unrecorded: AtomicBool,
     confirmed: AtomicU64,
-    /// Of its blob, or zero. It spares the start a second look at each file.
+    /// The blob's inode at start-up, or zero. It saves a second `stat` of each file.
     pub(super) inode: AtomicU64,
     pub(super) open_blob: RwLock<Option<Arc<Blob>>>,
 }
@@ -108,7 +98,7 @@ impl Entry {
     }
 
     /// Takes over what `earlier` knew in memory about the same bytes.
-    pub(super) fn succeed(&self, earlier: &Self) {
+    pub(super) fn inherit(&self, earlier: &Self) {
         self.confirmed.fetch_max(earlier.confirmed.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 

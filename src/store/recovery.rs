@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::error::is_disk_full;
 use super::journal::Journal;
-use super::ledger::Ledger;
+use super::graph::Graph;
 use super::missed::Missed;
 use super::{Entry, Layout, Lock, Store, StoreError};
 use crate::model::Digest;
@@ -36,16 +36,16 @@ impl Store {
         layout.prepare()?;
         check_writable(&layout)?;
 
-        let mut ledger = Ledger::default();
+        let mut graph = Graph::default();
         let (journal, has_gap) = Journal::replay(&layout, |change| {
             for key in change.remove {
-                ledger.set(&key, None);
+                graph.set(&key, None);
             }
             for entry in change.put.into_iter().map(Entry::new) {
-                ledger.set(&entry.name.clone(), Some(entry));
+                graph.set(&entry.name.clone(), Some(entry));
             }
             for (key, used) in change.used {
-                ledger.get(&key).inspect(|entry| entry.restore_use(used));
+                graph.get(&key).inspect(|entry| entry.restore_use(used));
             }
         })?;
         let default_limit = match layout.volume()?.0 {
@@ -54,10 +54,10 @@ impl Store {
         };
         let store = Self {
             limit: limit.unwrap_or(default_limit),
-            index: ledger.entries().map(|entry| (entry.name.clone(), Arc::clone(entry))).collect(),
-            ledger: Mutex::new(ledger),
+            index: graph.entries().map(|entry| (entry.name.clone(), Arc::clone(entry))).collect(),
+            graph: Mutex::new(graph),
             journal: Mutex::new(journal),
-            claims: Mutex::default(),
+            reservations: Mutex::default(),
             recently_used: Mutex::default(),
             open_blobs: super::blob::OpenBlobs::default(),
             missed: Missed::load(&layout),
@@ -89,8 +89,8 @@ impl Store {
         if lost.as_ref()?.is_empty() {
             return lost.take().map(|_| Vec::new());
         }
-        let ledger = self.ledger.lock();
-        let nameless = lost.iter().flatten().filter(|digest| ledger.blob_size(**digest).is_none());
+        let graph = self.graph.lock();
+        let nameless = lost.iter().flatten().filter(|digest| graph.blob_size(**digest).is_none());
         let paths: Vec<PathBuf> =
             nameless.map(|digest| self.layout.blob(*digest)).filter(|path| path.exists()).collect();
         (!paths.is_empty()).then_some(paths)
@@ -106,7 +106,7 @@ impl Store {
     /// Drops names that have no whole blob, and sweeps what a crash left. Returns the other blobs that have no name.
     fn match_blobs_to_names(&self, pending: &HashSet<Digest>) -> io::Result<Vec<Digest>> {
         let (mut edit, mut nameless) = (self.edit(), Vec::new());
-        let mut files = HashMap::with_capacity(edit.ledger.entries().len());
+        let mut files = HashMap::with_capacity(edit.graph.entries().len());
         for file in fs_err::read_dir(self.layout.blobs())? {
             let file = file?;
             let Some(digest) = file.file_name().to_str().and_then(Digest::from_hex) else { continue };
@@ -120,7 +120,7 @@ impl Store {
             }
         }
         let mut broken = Vec::new();
-        for entry in edit.ledger.entries() {
+        for entry in edit.graph.entries() {
             match files.get(&entry.digest) {
                 Some((size, inode)) if *size == entry.size => entry.inode.store(*inode, Ordering::Relaxed),
                 _ => broken.push(Arc::clone(entry)),

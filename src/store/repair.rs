@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::{Blob, Entry, Store, layout};
-use crate::model::{Digest, Hasher, Kind};
+use crate::model::{Digest, Hasher};
 
 impl Store {
     /// Hashes the stored blob, and changes nothing.
@@ -22,21 +22,21 @@ impl Store {
         let target = self.layout.blob(digest);
         match std::fs::File::open(&target) {
             Ok(stored) if has_same_bytes(&stored, sound, size).unwrap_or(false) => return Ok(()),
-            Err(_) if self.ledger.lock().blob_size(digest).is_none() => return Ok(()),
+            Err(_) if self.graph.lock().blob_size(digest).is_none() => return Ok(()),
             _ => {}
         }
         let replacement = self.layout.new_staging_path();
         if std::fs::hard_link(path, &replacement).is_err() {
             fs_err::copy(path, &replacement)?;
             fs_err::File::open(&replacement)?.sync_all()?;
-            self.layout.hand_over(&replacement, 0o666)?;
+            self.layout.give_to_owner(&replacement, 0o666)?;
         }
-        let ledger = self.ledger.lock();
-        if ledger.blob_size(digest).is_none() && !target.exists() {
+        let graph = self.graph.lock();
+        if graph.blob_size(digest).is_none() && !target.exists() {
             return std::fs::remove_file(replacement);
         }
-        let entries: Vec<_> = ledger.entries().filter(|entry| entry.digest == digest).collect();
-        let assets = || entries.iter().filter(|entry| entry.name.kind() == Kind::Asset);
+        let entries: Vec<_> = graph.entries().filter(|entry| entry.digest == digest).collect();
+        let assets = || entries.iter().filter(|entry| entry.name.kind().is_linked());
         // Only links to the damaged file go. A separate copy is adoption's to judge.
         let linked: Vec<_> = assets().filter(|entry| self.is_linked(entry)).collect();
         linked.iter().for_each(|entry| self.unlink(entry));

@@ -13,7 +13,7 @@ use crate::sys;
 const WRITEBACK_STEP: u64 = 4 << 20;
 
 pub(crate) struct Staged {
-    place: Place,
+    reservation: Reservation,
     blob: Arc<Blob>,
     eviction: Eviction,
     written: u64,
@@ -22,19 +22,19 @@ pub(crate) struct Staged {
 
 /// A staged file that is whole and durable. It holds no descriptor, since an import may have thousands.
 pub(crate) struct Sealed {
-    place: Place,
+    reservation: Reservation,
     digest: Digest,
     size: u64,
 }
 
 /// A path in `staging/`, and room in the quota.
-struct Place {
+struct Reservation {
     store: Arc<Store>,
     path: PathBuf,
     reserved: u64,
 }
 
-impl Drop for Place {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
         self.store.release(self.reserved);
@@ -44,33 +44,26 @@ impl Drop for Place {
 impl Store {
     /// Reserves `size` now, and more if the file grows past it. It will never be longer than `longest`.
     pub(crate) fn stage(self: &Arc<Self>, size: u64, longest: u64, eviction: Eviction) -> Result<Staged, StoreError> {
-        let mut place = self.new_place()?;
+        let mut reservation = self.new_reservation()?;
         // The file comes first, so that a read-only disk evicts nothing.
-        let file = self.layout.open_or_create(&place.path)?;
+        let file = self.layout.open_or_create(&reservation.path)?;
         self.reserve(size, eviction)?;
-        place.reserved = size;
-        Ok(Staged { place, blob: Blob::new(file, longest), eviction, written: 0, written_back: 0 })
-    }
-
-    pub(crate) fn stage_bytes(self: &Arc<Self>, bytes: &[u8], eviction: Eviction) -> Result<Sealed, StoreError> {
-        let size = bytes.len() as u64;
-        let mut staged = self.stage(size, size, eviction)?;
-        staged.append(bytes)?;
-        staged.seal(Digest::of(bytes))
+        reservation.reserved = size;
+        Ok(Staged { reservation, blob: Blob::new(file, longest), eviction, written: 0, written_back: 0 })
     }
 
     /// Stages a file that is already in the directory, and so needs no room. `path` stays where it is.
     pub(crate) fn stage_existing(self: &Arc<Self>, path: &Path) -> Result<Staged, StoreError> {
-        let place = self.new_place()?;
+        let reservation = self.new_reservation()?;
         // Linux refuses to link another user's file.
-        if std::fs::hard_link(path, &place.path).is_err() {
-            fs_err::copy(path, &place.path)?;
-            self.layout.hand_over(&place.path, 0o666)?;
+        if std::fs::hard_link(path, &reservation.path).is_err() {
+            fs_err::copy(path, &reservation.path)?;
+            self.layout.give_to_owner(&reservation.path, 0o666)?;
         }
-        let file = fs_err::File::open(&place.path)?.into_file();
+        let file = fs_err::File::open(&reservation.path)?.into_file();
         let size = file.metadata()?.len();
         Ok(Staged {
-            place,
+            reservation,
             blob: Blob::new(file, size),
             eviction: Eviction::Deferred,
             written: size,
@@ -78,9 +71,9 @@ impl Store {
         })
     }
 
-    fn new_place(self: &Arc<Self>) -> io::Result<Place> {
+    fn new_reservation(self: &Arc<Self>) -> io::Result<Reservation> {
         self.layout.create_directory(&self.layout.staging())?;
-        Ok(Place { store: Arc::clone(self), path: self.layout.new_staging_path(), reserved: 0 })
+        Ok(Reservation { store: Arc::clone(self), path: self.layout.new_staging_path(), reserved: 0 })
     }
 }
 
@@ -96,9 +89,9 @@ impl Staged {
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         let end = self.written + bytes.len() as u64;
-        if end > self.place.reserved {
-            self.place.store.reserve(end - self.place.reserved, self.eviction)?;
-            self.place.reserved = end;
+        if end > self.reservation.reserved {
+            self.reservation.store.reserve(end - self.reservation.reserved, self.eviction)?;
+            self.reservation.reserved = end;
         }
         self.blob.file().write_all_at(bytes, self.written).map_err(|error| self.failure(&error))?;
         self.written = end;
@@ -112,12 +105,12 @@ impl Staged {
     /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
         self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
-        self.place.store.mend(digest, &self.blob, &self.place.path, self.written)?;
-        Ok(Sealed { place: self.place, digest, size: self.written })
+        self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.written)?;
+        Ok(Sealed { reservation: self.reservation, digest, size: self.written })
     }
 
     fn failure(&self, error: &io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.place.path.display()))
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.reservation.path.display()))
     }
 }
 
@@ -135,6 +128,6 @@ impl Sealed {
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.place.path
+        &self.reservation.path
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use super::{Entry, Store, layout};
-use crate::model::{Key, Kind};
+use crate::model::Key;
 
 /// What an interrupted download or its checksum leaves beside an image.
 const NOT_ASSETS: [&str; 6] = ["tmp", "part", "partial", "download", "sha256", "sha512"];
@@ -24,7 +24,7 @@ impl Store {
         match std::fs::symlink_metadata(&link) {
             Ok(_) if self.is_linked(entry) => return Ok(()),
             Ok(found) if found.is_symlink() => fs_err::remove_file(&link)?,
-            Ok(_) => drop(self.set_aside_stranger(&link)?),
+            Ok(_) => drop(self.set_aside_untracked(&link)?),
             Err(_) => self.layout.create_directory(link.parent().unwrap_or(&link))?,
         }
         // A hard link passes `find -type f`, but not every file system has them.
@@ -40,29 +40,29 @@ impl Store {
     pub(super) fn unlink(&self, entry: &Entry) {
         let link = self.layout.link(&entry.name);
         if std::fs::remove_file(&link).is_ok() {
-            // These succeed only when empty.
+            // These inherit only when empty.
             let _ = link.ancestors().skip(1).take(2).try_for_each(std::fs::remove_dir);
         }
     }
 
     /// Moves away a file that the store did not put there. Returns where it is now.
-    pub(crate) fn set_aside_stranger(&self, path: &Path) -> io::Result<PathBuf> {
+    pub(crate) fn set_aside_untracked(&self, path: &Path) -> io::Result<PathBuf> {
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(50).collect();
         self.layout.set_aside(path, &format!("{name}.{:08x}", fastrand::u32(..)))
     }
 
     /// Restores missing links, and returns the files under `image/` that the store did not put there, each with the
     /// name that its place gives it.
-    pub(crate) fn find_strangers(&self) -> Vec<(PathBuf, Option<Key>)> {
+    pub(crate) fn find_untracked(&self) -> Vec<(PathBuf, Option<Key>)> {
         // Keeps a commit from being seen half done.
-        let ledger = self.ledger.lock();
-        let mut strangers = Vec::new();
-        let mut present = HashSet::with_capacity(ledger.entries().len());
+        let graph = self.graph.lock();
+        let mut untracked = Vec::new();
+        let mut present = HashSet::with_capacity(graph.entries().len());
         for (path, inode) in files_under(self.layout.tree()) {
             let name = path.strip_prefix(self.layout.root()).ok().and_then(Path::to_str);
             let key = name.and_then(|name| name.parse::<Key>().ok());
             let entry =
-                key.as_ref().filter(|key| key.as_str().strip_prefix('/') == name).and_then(|key| ledger.get(key));
+                key.as_ref().filter(|key| key.to_string().strip_prefix('/') == name).and_then(|key| graph.get(key));
             if let Some(entry) = entry.filter(|entry| entry.inode_at_start() == Some(inode) || self.is_linked(entry)) {
                 present.insert(&entry.name);
             } else if path.is_symlink() {
@@ -72,17 +72,17 @@ impl Store {
                 }
             } else if !path.extension().is_some_and(|extension| NOT_ASSETS.iter().any(|other| extension == *other)) {
                 present.extend(entry.map(|entry| &entry.name));
-                strangers.push((path, key));
+                untracked.push((path, key));
             }
         }
-        let assets = ledger.entries().filter(|entry| entry.name.kind() == Kind::Asset);
+        let assets = graph.entries().filter(|entry| entry.name.kind().is_linked());
         assets.filter(|entry| !present.contains(&entry.name)).for_each(|entry| self.link(entry));
-        strangers.sort();
-        strangers
+        untracked.sort();
+        untracked
     }
 
-    /// Removes a stranger whose bytes are now stored as `entry`.
-    pub(crate) fn replace_stranger(&self, path: &Path, entry: &Entry) {
+    /// Removes an untracked file whose bytes are now stored as `entry`.
+    pub(crate) fn replace_untracked(&self, path: &Path, entry: &Entry) {
         if path != self.layout.link(&entry.name) || !self.is_linked(entry) {
             let _ = std::fs::remove_file(path);
         }

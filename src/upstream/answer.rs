@@ -12,28 +12,25 @@ use http::header::{self, AsHeaderName};
 use crate::model::{Digest, text};
 use crate::telemetry::{ByteRange, RetryReason};
 
-#[derive(Clone, Debug)]
-pub(crate) enum FetchError {
-    /// Upstream's own 400, 402 or 404.
-    Refused {
-        status: StatusCode,
-        detail: String,
-    },
-    Transient {
-        reason: RetryReason,
-        detail: String,
-        retry_after: Option<Duration>,
-    },
-    /// Another attempt would end the same way.
-    Fatal(String),
-    /// A 416: ask again without a range.
-    RangeRefused,
-    Loop,
-    /// This source has nothing to say, so the next one decides.
-    Absent,
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum AttemptError {
+/// Upstream's own 4xx.
+#[error("{detail}")]
+Refused { status: StatusCode, detail: String },
+#[error("{detail}")]
+Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
+/// Another attempt would end the same way.
+#[error("{0}")]
+Fatal(String),
+#[error("upstream did not send the range that was asked for")]
+RangeRefused,
+#[error("the caches form a loop")]
+Loop,
+#[error("this source does not have it, and the next may")]
+Absent,
 }
 
-impl FetchError {
+impl AttemptError {
     pub(crate) fn transient(reason: RetryReason, detail: impl Into<String>) -> Self {
         Self::Transient { reason, detail: detail.into(), retry_after: None }
     }
@@ -96,7 +93,7 @@ fn parse_retry_after(value: &str) -> Option<Duration> {
 }
 
 pub(crate) struct Answer {
-    /// Of the whole object.
+    /// The size of the whole object.
     pub(crate) size: Option<u64>,
     /// Set when the body is only this part of it.
     pub(crate) range: Option<ByteRange>,
@@ -109,17 +106,17 @@ pub(crate) struct Answer {
     pub(crate) framed: bool,
     /// The query of a list's next page.
     pub(crate) next_page: Option<String>,
-    pub(crate) body: BoxStream<'static, Result<Bytes, FetchError>>,
+    pub(crate) body: BoxStream<'static, Result<Bytes, AttemptError>>,
 }
 
 impl Answer {
-    pub(super) fn from_response(response: reqwest::Response) -> Result<Self, FetchError> {
+    pub(super) fn from_response(response: reqwest::Response) -> Result<Self, AttemptError> {
         let get = |name: &str| header_of(&response, name);
         refuse_codings(&response, &header::CONTENT_ENCODING, "identity")?;
         refuse_codings(&response, &header::TRANSFER_ENCODING, "chunked")?;
         let length = response.content_length();
         let range = (response.status() == StatusCode::PARTIAL_CONTENT)
-            .then(|| get("content-range").and_then(parse_content_range).ok_or(FetchError::RangeRefused))
+            .then(|| get("content-range").and_then(parse_content_range).ok_or(AttemptError::RangeRefused))
             .transpose()?;
         let registry_digest = get("docker-content-digest").and_then(|digest| digest.parse().ok());
         let host = response.url().host_str().unwrap_or_default().to_owned();
@@ -134,18 +131,18 @@ impl Answer {
             body: stream::try_unfold(response, |mut response| async move {
                 Ok(response.chunk().await?.map(|chunk| (chunk, response)))
             })
-            .map(move |chunk| chunk.map_err(|error| FetchError::from_network(&host, error)))
+            .map(move |chunk| chunk.map_err(|error| AttemptError::from_network(&host, error)))
             .boxed(),
         })
     }
 
     /// The whole of a body that should be small.
-    pub(crate) async fn collect(mut self, most: usize) -> Result<Vec<u8>, FetchError> {
+    pub(crate) async fn collect(mut self, most: usize) -> Result<Vec<u8>, AttemptError> {
         let mut whole = Vec::new();
         while let Some(chunk) = self.body.next().await.transpose()? {
             whole.extend_from_slice(&chunk);
             if whole.len() > most {
-                return Err(FetchError::Fatal(format!("upstream's answer is over the limit of {most} bytes")));
+                return Err(AttemptError::Fatal(format!("upstream's answer is over the limit of {most} bytes")));
             }
         }
         Ok(whole)
@@ -153,7 +150,7 @@ impl Answer {
 }
 
 /// The HTTP client would hand such a body over still encoded.
-fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allowed: &str) -> Result<(), FetchError> {
+fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allowed: &str) -> Result<(), AttemptError> {
     let values = response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
     let codings = values.collect::<Vec<_>>().join(", ");
     let mut applied = codings
@@ -163,7 +160,7 @@ fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allow
     if applied.next().is_none_or(|first| first.eq_ignore_ascii_case(allowed)) && applied.next().is_none() {
         return Ok(());
     }
-    Err(FetchError::Fatal(format!("upstream encoded the file as {}, though asked not to", text::quoted(&codings))))
+    Err(AttemptError::Fatal(format!("upstream encoded the file as {}, though asked not to", text::quoted(&codings))))
 }
 
 pub(super) fn header_of(response: &reqwest::Response, name: impl AsHeaderName) -> Option<&str> {

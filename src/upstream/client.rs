@@ -11,7 +11,7 @@ use url::Url;
 use super::answer::header_of;
 use super::challenge::Challenge;
 use super::token::{self, Scope, Tokens};
-use super::{Answer, Credentials, FetchError, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
+use super::{Answer, Credentials, AttemptError, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
 use crate::model::Kind;
 use crate::telemetry::RetryReason;
 
@@ -32,7 +32,7 @@ pub(super) struct Client {
 }
 
 /// What stays the same from one hop to the next.
-struct Errand<'a> {
+struct OriginRequest<'a> {
     origin: &'a Origin,
     headers: HeaderMap,
     action: Action<'a>,
@@ -77,7 +77,7 @@ impl Client {
         })
     }
 
-    pub(super) async fn get(&self, origin: &Origin, request: &Request<'_>) -> Result<Answer, FetchError> {
+    pub(super) async fn get(&self, origin: &Origin, request: &Request<'_>) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, request.via);
         if matches!(request.key.kind(), Kind::Tag | Kind::Manifest | Kind::Referrers) {
             headers.insert(header::ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
@@ -87,62 +87,62 @@ impl Client {
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
         let action = if request.headers_only { Action::Head } else { Action::Get };
-        let errand = Errand { origin, headers, action, repository: request.key.repository().map(|r| r.name) };
-        self.run(&errand, &request.key.upstream_path(), request.page).await
+        let outgoing = OriginRequest { origin, headers, action, repository: request.key.repository().map(|r| r.name.to_string()) };
+        self.run(&outgoing, &request.key.upstream_path(), request.page).await
     }
 
-    pub(super) async fn post_schematic(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, FetchError> {
+    pub(super) async fn post_schematic(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        self.run(&Errand { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None).await
+        self.run(&OriginRequest { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None).await
     }
 
-    async fn run(&self, errand: &Errand<'_>, path: &str, query: Option<&str>) -> Result<Answer, FetchError> {
-        let mut url = Url::parse(&format!("{}{path}", errand.origin.base))
-            .map_err(|error| FetchError::Fatal(format!("cannot form the upstream's URL: {error}")))?;
+    async fn run(&self, outgoing: &OriginRequest<'_>, path: &str, query: Option<&str>) -> Result<Answer, AttemptError> {
+        let mut url = Url::parse(&format!("{}{path}", outgoing.origin.base))
+            .map_err(|error| AttemptError::Fatal(format!("cannot form the upstream's URL: {error}")))?;
         if query.is_some() {
             url.set_query(query);
         }
         let home = url.origin();
         let mut hop = Hop { url, public: false };
         for redirects in 0..=MOST_REDIRECTS {
-            let credentials = errand.origin.credentials.as_ref().filter(|_| hop.url.origin() == home);
-            let response = self.send_authorized(errand, &hop, credentials).await?;
+            let credentials = outgoing.origin.credentials.as_ref().filter(|_| hop.url.origin() == home);
+            let response = self.send_authorized(outgoing, &hop, credentials).await?;
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => return Answer::from_response(response),
-                201 if matches!(errand.action, Action::Post(_)) => return Answer::from_response(response),
+                201 if matches!(outgoing.action, Action::Post(_)) => return Answer::from_response(response),
                 // These two say nothing about the schematic.
-                status @ 400..=499 if matches!(errand.action, Action::Post(_)) && ![408, 429].contains(&status) => {
-                    return Err(FetchError::refused(response, false).await);
+                status @ 400..=499 if matches!(outgoing.action, Action::Post(_)) && ![408, 429].contains(&status) => {
+                    return Err(AttemptError::refused(response, false).await);
                 }
                 _ => {
                     let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
-                    return Err(FetchError::from_status(response, redirects > 0 && !challenged).await);
+                    return Err(AttemptError::from_status(response, redirects > 0 && !challenged).await);
                 }
             }
         }
-        Err(FetchError::Fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
+        Err(AttemptError::Fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
     }
 
     /// Sends one request, and once more if it is challenged. `credentials` are those given for this very server.
     async fn send_authorized(
         &self,
-        errand: &Errand<'_>,
+        outgoing: &OriginRequest<'_>,
         hop: &Hop,
         credentials: Option<&Credentials>,
-    ) -> Result<reqwest::Response, FetchError> {
-        let base = errand.origin.base.clone();
-        let scope = Scope { base, server: hop.url.origin(), repository: errand.repository.clone() };
+    ) -> Result<reqwest::Response, AttemptError> {
+        let base = outgoing.origin.base.clone();
+        let scope = Scope { base, server: hop.url.origin(), repository: outgoing.repository.clone() };
         // A registry may refuse a password where it wants a token, so it is left to ask.
-        let unasked = credentials.filter(|_| errand.origin.registry.is_none());
+        let unasked = credentials.filter(|_| outgoing.origin.registry.is_none());
         let known = self.tokens.get(&scope).or_else(|| unasked.cloned());
-        let response = self.send(hop, errand.headers.clone(), errand.action, known.as_ref()).await?;
+        let response = self.send(hop, outgoing.headers.clone(), outgoing.action, known.as_ref()).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
 
-        let pull = errand.repository.as_ref().map(|name| format!("repository:{name}:pull"));
+        let pull = outgoing.repository.as_ref().map(|name| format!("repository:{name}:pull"));
         let offers =
             response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|offer| offer.to_str().ok());
         let challenges = offers.filter_map(|offer| Challenge::parse(offer, pull.as_deref()));
@@ -156,14 +156,14 @@ impl Client {
             _ => return Ok(response),
         };
         self.tokens.keep(scope, answer.clone(), life);
-        self.send(hop, errand.headers.clone(), errand.action, Some(&answer)).await
+        self.send(hop, outgoing.headers.clone(), outgoing.action, Some(&answer)).await
     }
 
     async fn fetch_token(
         &self,
         mut hop: Hop,
         credentials: Option<&Credentials>,
-    ) -> Result<(Credentials, Duration), FetchError> {
+    ) -> Result<(Credentials, Duration), AttemptError> {
         let realm = hop.url.origin();
         let grant = async {
             for _ in 0..=MOST_REDIRECTS {
@@ -173,19 +173,19 @@ impl Client {
                 match response.status() {
                     StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
                     status if status.is_redirection() => hop = self.follow(&hop, &response)?,
-                    _ => return Err(FetchError::from_status(response, false).await),
+                    _ => return Err(AttemptError::from_status(response, false).await),
                 }
             }
-            Err(FetchError::Fatal(format!("the token server redirected more than {MOST_REDIRECTS} times")))
+            Err(AttemptError::Fatal(format!("the token server redirected more than {MOST_REDIRECTS} times")))
         };
-        let late = |_| FetchError::transient(RetryReason::Timeout, "the registry's token server did not answer");
+        let late = |_| AttemptError::transient(RetryReason::Timeout, "the registry's token server did not answer");
         match tokio::time::timeout(TOKEN_TIMEOUT, grant).await.map_err(late)? {
             Ok(grant) => {
-                token::parse(&grant).ok_or_else(|| FetchError::Fatal("the token server gave no token".to_owned()))
+                token::parse(&grant).ok_or_else(|| AttemptError::Fatal("the token server gave no token".to_owned()))
             }
             // That says nothing of whether the image exists.
-            Err(FetchError::Refused { status, .. }) => {
-                Err(FetchError::Fatal(format!("the token server answered {status}")))
+            Err(AttemptError::Refused { status, .. }) => {
+                Err(AttemptError::Fatal(format!("the token server answered {status}")))
             }
             Err(error) => Err(error),
         }
@@ -197,7 +197,7 @@ impl Client {
         mut headers: HeaderMap,
         action: Action<'_>,
         credentials: Option<&Credentials>,
-    ) -> Result<reqwest::Response, FetchError> {
+    ) -> Result<reqwest::Response, AttemptError> {
         headers.extend(credentials.map(|credentials| (header::AUTHORIZATION, credentials.header())));
         let client = if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere };
         let request = match action {
@@ -206,22 +206,22 @@ impl Client {
             Action::Post(body) => client.post(hop.url.clone()).body(body.clone()),
         };
         let host = hop.url.host_str().unwrap_or_default();
-        request.headers(headers).send().await.map_err(|error| FetchError::from_network(host, error))
+        request.headers(headers).send().await.map_err(|error| AttemptError::from_network(host, error))
     }
 
-    fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, FetchError> {
+    fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, AttemptError> {
         let target = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
-        let target = target.ok_or_else(|| FetchError::Fatal("upstream redirected without saying where".to_owned()))?;
+        let target = target.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
         self.step(from, response, target)
     }
 
-    fn step(&self, from: &Hop, response: &reqwest::Response, to: Url) -> Result<Hop, FetchError> {
+    fn step(&self, from: &Hop, response: &reqwest::Response, to: Url) -> Result<Hop, AttemptError> {
         let public = from.public
             || match response.remote_addr().filter(|_| !self.is_proxied(&from.url)) {
                 Some(address) => reach::is_public(address.ip()),
                 None => reach::looks_public(&from.url),
             };
-        reach::check_step(&from.url, public, &to).map_err(FetchError::Fatal)?;
+        reach::check_step(&from.url, public, &to).map_err(AttemptError::Fatal)?;
         Ok(Hop { url: to, public })
     }
 

@@ -1,5 +1,5 @@
-//! Where misses are fetched from: factories, registries and the shared store. One attempt at a time; retries are the
-//! cache's business.
+//! Where misses are fetched from: factories, registries and the shared store. One attempt at a time; retries are
+//! `fetch`'s business.
 
 mod answer;
 mod challenge;
@@ -18,9 +18,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use answer::{Answer, FetchError};
+pub(crate) use answer::{Answer, AttemptError};
 pub(crate) use origin::{BaseUrl, RegistrySpec};
-pub(crate) use shared::{SharedName, SharedStore, SharedStoreUrl};
+pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl};
 
 use crate::model::{FACTORY_HOST, Key};
 use credentials::{Credentials, DockerConfig};
@@ -154,24 +154,23 @@ impl Upstreams {
         sources
     }
 
-    pub(crate) async fn fetch(&self, source: &Source, request: &Request<'_>) -> Result<Answer, FetchError> {
+    pub(crate) async fn fetch(&self, source: &Source, request: &Request<'_>) -> Result<Answer, AttemptError> {
         match (source, &self.client) {
             (Source::Shared(shared), _) => shared.fetch(request).await,
             (Source::Origin(origin), Some(client)) => client.get(origin, request).await,
-            (Source::Origin(_), None) => Err(FetchError::Absent),
+            (Source::Origin(_), None) => Err(AttemptError::Absent),
         }
     }
 
-    /// Posts a schematic to the first factory that is up. The answer may be a refusal.
-    pub(crate) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, FetchError> {
-        let mut outcome = Err(FetchError::Absent);
-        let Some(client) = &self.client else { return outcome };
-        for factory in &self.factories {
-            outcome = client.post_schematic(factory, body, via).await;
-            if !matches!(outcome, Err(FetchError::Transient { .. })) {
-                break;
-            }
-        }
-        outcome
-    }
+    /// Where to post a schematic, in order.
+pub(crate) fn factories(&self) -> Vec<Source> {
+self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
+}
+
+pub(crate) async fn post_schematic(&self, source: &Source, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
+match (source, &self.client) {
+(Source::Origin(factory), Some(client)) => client.post_schematic(factory, body, via).await,
+_ => Err(AttemptError::Absent),
+}
+}
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{ Serialize, Serializer};
 use url::Url;
 
 use super::{Credentials, DockerConfig};
@@ -57,11 +57,7 @@ impl Serialize for BaseUrl {
     }
 }
 
-impl<'de> Deserialize<'de> for BaseUrl {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        text::deserialize_parsed(deserializer)
-    }
-}
+text::deserialize_from_str!(BaseUrl);
 
 /// `NAME[/PREFIX][=URL]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +70,7 @@ pub(crate) struct RegistrySpec {
 impl RegistrySpec {
     pub(super) fn covers(&self, repository: &Repository) -> bool {
         let rest = repository.name.strip_prefix(&self.prefix);
-        repository.registry.as_ref() == Some(&self.name)
+        repository.registry.as_deref() == Some(&self.name)
             && rest.is_some_and(|rest| self.prefix.is_empty() || rest.is_empty() || rest.starts_with('/'))
     }
 
@@ -114,11 +110,7 @@ impl Serialize for RegistrySpec {
     }
 }
 
-impl<'de> Deserialize<'de> for RegistrySpec {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        text::deserialize_parsed(deserializer)
-    }
-}
+text::deserialize_from_str!(RegistrySpec);
 
 pub(crate) struct Origin {
     pub(super) base: String,

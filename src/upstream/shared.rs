@@ -13,9 +13,9 @@ use object_store::{
     ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart,
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize,  Serialize};
 
-use super::{Answer, FetchError, Request};
+use super::{Answer, AttemptError, Request};
 use crate::model::{Digest, Key, text};
 use crate::telemetry::{ByteRange, RetryReason};
 
@@ -44,17 +44,22 @@ impl FromStr for SharedStoreUrl {
     }
 }
 
-impl<'de> Deserialize<'de> for SharedStoreUrl {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        text::deserialize_parsed(deserializer)
-    }
-}
+text::deserialize_from_str!(SharedStoreUrl);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SharedName {
     pub(crate) digest: Digest,
     pub(crate) size: u64,
     pub(crate) media_type: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SharedError {
+#[error("{}", describe(.0))]
+Bucket(#[from] object_store::Error),
+/// The fault is on this side.
+#[error(transparent)]
+Local(Box<dyn std::error::Error + Send + Sync>),
 }
 
 pub(crate) struct SharedStore {
@@ -99,21 +104,21 @@ impl SharedStore {
     }
 
     /// Whatever goes wrong, the answer is `Absent`: upstream can still supply the object.
-    pub(super) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, FetchError> {
+    pub(super) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, AttemptError> {
         if self.resting_until.lock().is_some_and(|until| Instant::now() < until) {
-            return Err(FetchError::Absent);
+            return Err(AttemptError::Absent);
         }
         let cause = match tokio::time::timeout(PATIENCE, self.open(request)).await {
-            Ok(Ok(answer)) => return answer.ok_or(FetchError::Absent),
-            Ok(Err(cause)) => cause,
+            Ok(Ok(answer)) => return answer.ok_or(AttemptError::Absent),
+            Ok(Err(cause)) => cause.to_string(),
             Err(_) => format!("no answer within {}s", PATIENCE.as_secs()),
         };
         tracing::warn!("going on without the shared store: {cause}");
         *self.resting_until.lock() = Some(Instant::now() + REST);
-        Err(FetchError::Absent)
+        Err(AttemptError::Absent)
     }
 
-    async fn open(&self, request: &Request<'_>) -> Result<Option<Answer>, String> {
+    async fn open(&self, request: &Request<'_>) -> Result<Option<Answer>, SharedError> {
         let Some(name) = self.name(request.key).await? else { return Ok(None) };
         let validator = format!("\"{}\"", name.digest);
         let resume = request.resume.filter(|(offset, known)| *known == Some(&validator) && *offset < name.size);
@@ -122,7 +127,7 @@ impl SharedStore {
             return Ok(None);
         };
         let broken =
-            |error| FetchError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
+            |error| AttemptError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
         Ok((found.meta.size == name.size).then(|| Answer {
             size: Some(name.size),
             range: resume.map(|(first, _)| ByteRange { first, last: name.size - 1, size: name.size }),
@@ -136,14 +141,14 @@ impl SharedStore {
     }
 
     /// A name that does not parse counts as none.
-    pub(crate) async fn name(&self, key: &Key) -> Result<Option<SharedName>, String> {
+    pub(crate) async fn name(&self, key: &Key) -> Result<Option<SharedName>, SharedError> {
         match optional(self.bucket.get(&self.name_path(key)).await)?.filter(|found| found.meta.size < 1 << 16) {
-            Some(found) => Ok(serde_json::from_slice(&found.bytes().await.map_err(|error| describe(&error))?).ok()),
+            Some(found) => Ok(serde_json::from_slice(&found.bytes().await?).ok()),
             None => Ok(None),
         }
     }
 
-    pub(crate) async fn has_blob(&self, name: &SharedName) -> Result<bool, String> {
+    pub(crate) async fn has_blob(&self, name: &SharedName) -> Result<bool, SharedError> {
         Ok(optional(self.bucket.head(&self.blob_path(name.digest)).await)?.is_some_and(|blob| blob.size == name.size))
     }
 
@@ -151,19 +156,18 @@ impl SharedStore {
     pub(crate) async fn upload(
         &self,
         name: &SharedName,
-        chunks: impl Stream<Item = Result<Bytes, String>>,
-    ) -> Result<(), String> {
+        chunks: impl Stream<Item = Result<Bytes, SharedError>>) -> Result<(), SharedError> {
         let mut chunks = std::pin::pin!(chunks);
         let path = self.blob_path(name.digest);
         if name.size <= SMALLEST_PART as u64 {
             let whole = chunks.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
-            return self.bucket.put(&path, whole).await.map(drop).map_err(|error| describe(&error));
+            return Ok(self.bucket.put(&path, whole).await.map(drop)?);
         }
         let part = usize::try_from(name.size / MOST_PARTS).unwrap_or(usize::MAX).max(SMALLEST_PART);
-        let upload = self.bucket.put_multipart(&path).await.map_err(|error| describe(&error))?;
+        let upload = self.bucket.put_multipart(&path).await?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, part);
         while let Some(chunk) = chunks.next().await {
-            match upload.wait_for_capacity(1).await.map_err(|error| describe(&error)).and(chunk) {
+            match upload.wait_for_capacity(1).await.map_err(SharedError::from).and(chunk) {
                 Ok(chunk) => upload.put(chunk),
                 Err(cause) => {
                     let _ = upload.abort().await;
@@ -171,26 +175,26 @@ impl SharedStore {
                 }
             }
         }
-        upload.finish().await.map(drop).map_err(|error| describe(&error))
+        Ok(upload.finish().await.map(drop)?)
     }
 
     /// Returns `false` if the name was taken and `overwrite` is not set.
-    pub(crate) async fn put_name(&self, key: &Key, name: &SharedName, overwrite: bool) -> Result<bool, String> {
-        let body = serde_json::to_vec(name).map_err(|error| error.to_string())?;
+    pub(crate) async fn put_name(&self, key: &Key, name: &SharedName, overwrite: bool) -> Result<bool, SharedError> {
+        let body = serde_json::to_vec(name).map_err(|error| SharedError::Local(error.into()))?;
         let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
         match self.bucket.put_opts(&self.name_path(key), body.into(), mode.into()).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
-            Err(error) => Err(describe(&error)),
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-fn optional<T>(result: object_store::Result<T>) -> Result<Option<T>, String> {
+fn optional<T>(result: object_store::Result<T>) -> Result<Option<T>, SharedError> {
     match result {
         Ok(found) => Ok(Some(found)),
         Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(describe(&error)),
+        Err(error) => Err(error.into()),
     }
 }
 

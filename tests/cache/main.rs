@@ -33,7 +33,7 @@ mod schematics;
 mod seed;
 mod settings;
 mod signatures;
-mod slips;
+mod input_mistakes;
 mod status;
 mod store_commands;
 mod tiers;

@@ -5,18 +5,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Entry, distinct_bytes};
-use crate::model::{Digest, Key, Kind};
+use crate::model::{Digest, Key, Storage};
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Graph {
     entries: HashMap<Key, Arc<Entry>>,
     /// How many entries list each name as a child, whether or not it is stored.
     parents: HashMap<Key, u32>,
-    /// The names under which stored manifests refer to a layer.
-    layer_names: HashMap<Digest, Vec<Key>>,
+    /// The listed children that are addressed by each digest.
+    addressed_names: HashMap<Digest, Vec<Key>>,
     blobs: HashMap<Digest, BlobUse>,
     bytes: u64,
-    views: u64,
+    derived: u64,
     pinned_bytes: Option<u64>,
 }
 
@@ -25,7 +25,7 @@ struct BlobUse {
     names: u32,
 }
 
-impl Ledger {
+impl Graph {
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
         self.entries.get(key)
     }
@@ -38,8 +38,8 @@ impl Ledger {
         self.parents.contains_key(key)
     }
 
-    pub(super) fn layer_names(&self, digest: Digest) -> &[Key] {
-        self.layer_names.get(&digest).map_or(&[], Vec::as_slice)
+    pub(super) fn addressed_names(&self, digest: Digest) -> &[Key] {
+        self.addressed_names.get(&digest).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn blob_size(&self, digest: Digest) -> Option<u64> {
@@ -51,7 +51,7 @@ impl Ledger {
     }
 
     pub(super) fn object_count(&self) -> u64 {
-        self.entries.len() as u64 - self.views
+        self.entries.len() as u64 - self.derived
     }
 
     pub(super) fn pinned(&self) -> impl Iterator<Item = &Key> {
@@ -76,9 +76,9 @@ impl Ledger {
         found
     }
 
-    /// Of a name and all under it, without views.
+    /// The size of a name and all under it, without derived files.
     pub(super) fn total_size(&self, key: &Key) -> u64 {
-        distinct_bytes(self.closure([key]).into_iter().filter(|part| part.name.kind() != Kind::View))
+        distinct_bytes(self.closure([key]).into_iter().filter(|part| !part.name.kind().is_derived()))
     }
 
     /// Whether `target` is `from`, or is listed anywhere under it.
@@ -103,7 +103,7 @@ impl Ledger {
     }
 
     fn count_in(&mut self, entry: &Entry) {
-        self.views += u64::from(entry.name.kind() == Kind::View);
+        self.derived += u64::from(entry.name.kind().is_derived());
         let blob = self.blobs.entry(entry.digest).or_insert(BlobUse { size: entry.size, names: 0 });
         blob.names += 1;
         if blob.names == 1 {
@@ -112,14 +112,14 @@ impl Ledger {
         for child in &entry.children {
             let parents = self.parents.entry(child.clone()).or_default();
             *parents += 1;
-            if let Some(digest) = layer_digest(child).filter(|_| *parents == 1) {
-                self.layer_names.entry(digest).or_default().push(child.clone());
+            if let Some(digest) = addressed_digest(child).filter(|_| *parents == 1) {
+                self.addressed_names.entry(digest).or_default().push(child.clone());
             }
         }
     }
 
     fn count_out(&mut self, entry: &Entry) {
-        self.views -= u64::from(entry.name.kind() == Kind::View);
+        self.derived -= u64::from(entry.name.kind().is_derived());
         if let Slot::Occupied(mut blob) = self.blobs.entry(entry.digest) {
             blob.get_mut().names -= 1;
             if blob.get().names == 0 {
@@ -133,7 +133,7 @@ impl Ledger {
                 continue;
             }
             parents.remove();
-            if let Some(Slot::Occupied(mut names)) = layer_digest(child).map(|digest| self.layer_names.entry(digest)) {
+            if let Some(Slot::Occupied(mut names)) = addressed_digest(child).map(|digest| self.addressed_names.entry(digest)) {
                 names.get_mut().retain(|name| name != child);
                 if names.get().is_empty() {
                     names.remove();
@@ -143,6 +143,6 @@ impl Ledger {
     }
 }
 
-pub(super) fn layer_digest(key: &Key) -> Option<Digest> {
-    (key.kind() == Kind::Blob).then(|| key.digest()).flatten()
+pub(super) fn addressed_digest(key: &Key) -> Option<Digest> {
+    key.digest().filter(|_| key.kind().policy().storage == Storage::Addressed)
 }

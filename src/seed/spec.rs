@@ -13,7 +13,7 @@ use crate::model::{FACTORY_HOST, Key, NameError, Reference, asset, parse_referen
 const LARGEST_SCHEMATIC: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Wish {
+pub(crate) enum SeedSpec {
     Name(Reference),
     /// Only the factory can tell the ID of a schematic file.
     FromFile {
@@ -23,7 +23,7 @@ pub(crate) enum Wish {
     },
 }
 
-impl Wish {
+impl SeedSpec {
     /// A plain disk is a view, so what gets seeded is its source.
     pub(crate) fn of(reference: Reference) -> Self {
         Self::Name(Reference { key: source_of(reference.key), ..reference })
@@ -34,7 +34,7 @@ fn source_of(key: Key) -> Key {
     key.disk_source().unwrap_or(key)
 }
 
-impl fmt::Display for Wish {
+impl fmt::Display for SeedSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(key) => key.fmt(f),
@@ -68,14 +68,10 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    pub(super) fn keys(&self, id: &str) -> Result<Vec<Reference>, String> {
-        Ok(self.try_keys(id).map_err(|error| error.to_string())?.into_iter().map(Reference::from).collect())
-    }
-
-    fn try_keys(&self, id: &str) -> Result<Vec<Key>, NameError> {
-        let things = self.assets.len() + self.installers.len() + self.pxe.len();
+    pub(super) fn keys(&self, id: &str) -> Result<Vec<Reference>, NameError> {
+let things = self.assets.len() + self.installers.len() + self.pxe.len();
         match (self.versions.is_empty(), things) {
-            (true, 0) => return Ok(vec![Key::schematic(id)?]),
+            (true, 0) => return Ok(vec![Key::schematic(id)?.into()]),
             (true, _) => return Err(NameError::Malformed("the entry has no versions".to_owned())),
             (false, 0) => return Err(NameError::Malformed("the entry has no assets, installers or pxe".to_owned())),
             (false, _) => {}
@@ -93,7 +89,7 @@ impl Matrix {
                 keys.push(Key::pxe(id, &version, name)?);
             }
         }
-        Ok(keys)
+        Ok(keys.into_iter().map(Reference::from).collect())
     }
 
     /// Digits alone are a mistyped ID, not a file's name.
@@ -108,25 +104,25 @@ fn words(list: &[String]) -> impl Iterator<Item = &str> {
 }
 
 /// An entry of the `seed` key. It is checked as it is read, so that an error has its line.
-pub(crate) enum Item {
+pub(crate) enum SeedEntry {
     Name(Reference),
     Matrix(Matrix),
 }
 
-impl Item {
+impl SeedEntry {
     /// `directory` is where a schematic's path starts from.
-    pub(crate) fn into_wishes(items: Vec<Self>, directory: &Path) -> Result<Vec<Wish>, String> {
-        let wishes = items.into_iter().map(|item| item.expand(directory)).collect::<Result<Vec<_>, _>>()?;
-        Ok(wishes.into_iter().flatten().collect())
+    pub(crate) fn into_specs(items: Vec<Self>, directory: &Path) -> Result<Vec<SeedSpec>, String> {
+        let specs = items.into_iter().map(|item| item.expand(directory)).collect::<Result<Vec<_>, _>>()?;
+        Ok(specs.into_iter().flatten().collect())
     }
 
-    fn expand(self, directory: &Path) -> Result<Vec<Wish>, String> {
+    fn expand(self, directory: &Path) -> Result<Vec<SeedSpec>, String> {
         let matrix = match self {
-            Self::Name(key) => return Ok(vec![Wish::of(key)]),
+            Self::Name(key) => return Ok(vec![SeedSpec::of(key)]),
             Self::Matrix(matrix) => matrix,
         };
         if let Some(id) = matrix.id() {
-            return Ok(matrix.keys(id)?.into_iter().map(Wish::Name).collect());
+            return Ok(matrix.keys(id).map_err(|error| error.to_string())?.into_iter().map(SeedSpec::Name).collect());
         }
         let path = directory.join(matrix.schematic.trim());
         let read = || {
@@ -140,29 +136,29 @@ impl Item {
         let path = path.display().to_string();
         let explain =
             |cause| format!("cannot use the schematic {path}: {cause}; give 64 hex digits or a schematic file's path");
-        Ok(vec![Wish::FromFile { schematic: read().map_err(explain)?, path, matrix }])
+        Ok(vec![SeedSpec::FromFile { schematic: read().map_err(explain)?, path, matrix }])
     }
 }
 
-impl<'de> Deserialize<'de> for Item {
+impl<'de> Deserialize<'de> for SeedEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;
 
         impl<'de> Visitor<'de> for Either {
-            type Value = Item;
+            type Value = SeedEntry;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a REF, or a mapping with schematic and versions")
             }
 
-            fn visit_str<E: de::Error>(self, given: &str) -> Result<Item, E> {
-                parse_reference(given).map(Item::Name).map_err(E::custom)
+            fn visit_str<E: de::Error>(self, given: &str) -> Result<SeedEntry, E> {
+                parse_reference(given).map(SeedEntry::Name).map_err(E::custom)
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Item, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<SeedEntry, A::Error> {
                 let matrix = Matrix::deserialize(MapAccessDeserializer::new(fields))?;
                 matrix.keys(matrix.id().unwrap_or(&"0".repeat(64))).map_err(de::Error::custom)?;
-                Ok(Item::Matrix(matrix))
+                Ok(SeedEntry::Matrix(matrix))
             }
         }
 

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use super::{Edit, Store, StoreError, distinct_bytes};
 use crate::model::{Key, Kind};
 
-/// What is spoken for without being stored or pinned.
+/// Bytes promised to staged files, and names that work in progress keeps from eviction.
 #[derive(Default)]
-pub(super) struct Claims {
+pub(super) struct Reservations {
     pub(super) reserved: u64,
     held: HashMap<Key, u32>,
 }
@@ -29,22 +29,22 @@ pub(crate) struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut claims = self.store.claims.lock();
-        if let Some(holders) = claims.held.remove(&self.key).filter(|holders| *holders > 1) {
-            claims.held.insert(self.key.clone(), holders - 1);
+        let mut reservations = self.store.reservations.lock();
+        if let Some(holders) = reservations.held.remove(&self.key).filter(|holders| *holders > 1) {
+            reservations.held.insert(self.key.clone(), holders - 1);
         }
     }
 }
 
 impl Store {
     pub(crate) fn hold(self: &Arc<Self>, key: &Key) -> Hold {
-        *self.claims.lock().held.entry(key.clone()).or_default() += 1;
+        *self.reservations.lock().held.entry(key.clone()).or_default() += 1;
         Hold { store: Arc::clone(self), key: key.clone() }
     }
 
     /// Fails if `needed` more bytes could not be stored even by evicting all that may go.
     pub(crate) fn check_room(&self, needed: u64) -> Result<(), StoreError> {
-        let pinned = self.ledger.lock().pinned_bytes();
+        let pinned = self.graph.lock().pinned_bytes();
         self.fits(needed, pinned)
     }
 
@@ -61,13 +61,13 @@ impl Store {
         // Some network file systems report no size at all.
         let short_of_disk = if volume == 0 { 0 } else { needed.saturating_sub(free) };
         let mut edit = self.edit();
-        let reserved = self.claims.lock().reserved;
-        let over_quota = (edit.ledger.bytes() + reserved).saturating_add(needed).saturating_sub(self.limit);
+        let reserved = self.reservations.lock().reserved;
+        let over_quota = (edit.graph.bytes() + reserved).saturating_add(needed).saturating_sub(self.limit);
         let mut evicted = 0;
         if over_quota > 0 || short_of_disk > 0 {
-            let kept = distinct_bytes(edit.ledger.closure(&self.unevictable(&edit)));
+            let kept = distinct_bytes(edit.graph.closure(&self.unevictable(&edit)));
             self.fits(needed, kept + reserved)?;
-            let may_go = if eviction == Eviction::Now { edit.ledger.bytes() - kept } else { 0 };
+            let may_go = if eviction == Eviction::Now { edit.graph.bytes() - kept } else { 0 };
             if short_of_disk > may_go {
                 return Err(StoreError::DiskFull { needed, free });
             }
@@ -75,7 +75,7 @@ impl Store {
                 evicted = self.evict(&mut edit, over_quota.max(short_of_disk));
             }
         }
-        self.claims.lock().reserved += needed;
+        self.reservations.lock().reserved += needed;
         if evicted > 0 {
             edit.commit().inspect_err(|_| self.release(needed))?;
             self.evictions.fetch_add(evicted, Ordering::Relaxed);
@@ -84,13 +84,13 @@ impl Store {
     }
 
     pub(super) fn release(&self, bytes: u64) {
-        self.claims.lock().reserved -= bytes;
+        self.reservations.lock().reserved -= bytes;
     }
 
     /// Evicts down to the quota, as far as pins allow.
     pub(crate) fn trim(&self) -> Result<(), StoreError> {
         let mut edit = self.edit();
-        let over_quota = (edit.ledger.bytes() + self.claims.lock().reserved).saturating_sub(self.limit);
+        let over_quota = (edit.graph.bytes() + self.reservations.lock().reserved).saturating_sub(self.limit);
         if over_quota > 0 {
             let evicted = self.evict(&mut edit, over_quota);
             edit.commit()?;
@@ -99,13 +99,13 @@ impl Store {
         Ok(())
     }
 
-    /// Evicts the least recently used of one kind, past `most` that could go.
+    /// Keeps at most `most` evictable objects of one kind, and evicts the least recently used of the rest.
     pub(crate) fn trim_kind(&self, kind: Kind, most: usize) -> Result<(), StoreError> {
         let mut edit = self.edit();
         let loose = edit
-            .ledger
+            .graph
             .entries()
-            .filter(|entry| entry.name.kind() == kind && !entry.pinned && !edit.has_parent(&entry.name));
+            .filter(|entry| entry.name.kind() == kind && !entry.pinned && !edit.graph.has_parent(&entry.name));
         let mut loose: Vec<_> = loose.map(|entry| (entry.last_used(), entry.name.clone())).collect();
         let Some(excess) = loose.len().checked_sub(most).filter(|excess| *excess > 0) else { return Ok(()) };
         loose.sort_unstable();
@@ -118,24 +118,24 @@ impl Store {
     }
 
     fn unevictable(&self, edit: &Edit<'_>) -> HashSet<Key> {
-        let held: Vec<Key> = self.claims.lock().held.keys().cloned().collect();
-        edit.ledger.pinned().cloned().chain(held).collect()
+        let held: Vec<Key> = self.reservations.lock().held.keys().cloned().collect();
+        edit.graph.pinned().cloned().chain(held).collect()
     }
 
     /// Removes whole images, never one's layer, until `bytes` are free. Returns how many it removed.
     fn evict(&self, edit: &mut Edit<'_>, bytes: u64) -> u64 {
         let unevictable = self.unevictable(edit);
-        let ledger = &edit.ledger;
+        let graph = &edit.graph;
         let roots =
-            ledger.entries().filter(|entry| !ledger.has_parent(&entry.name) && !unevictable.contains(&entry.name));
-        let last_use = |key: &Key| ledger.closure([key]).iter().map(|entry| entry.last_used()).max();
+            graph.entries().filter(|entry| !graph.has_parent(&entry.name) && !unevictable.contains(&entry.name));
+        let last_use = |key: &Key| graph.closure([key]).iter().map(|entry| entry.last_used()).max();
         let mut victims: Vec<_> = roots.map(|entry| (last_use(&entry.name), entry.name.clone())).collect();
         victims.sort_unstable();
 
-        let goal = ledger.bytes().saturating_sub(bytes);
+        let goal = graph.bytes().saturating_sub(bytes);
         let mut evicted = 0;
         for (_, victim) in victims {
-            if edit.ledger.bytes() <= goal {
+            if edit.graph.bytes() <= goal {
                 break;
             }
             edit.remove_sparing(&victim, |key| unevictable.contains(key));

@@ -15,11 +15,11 @@ impl Via {
         Self(ids.take(MOST).collect())
     }
 
-    pub(super) fn includes(&self, id: u64) -> bool {
+    pub(crate) fn includes(&self, id: u64) -> bool {
         self.0.contains(&id)
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         for id in &other.0 {
             if !self.includes(*id) && self.0.len() < MOST {
                 self.0.push(*id);
@@ -27,8 +27,12 @@ impl Via {
         }
     }
 
-    pub(super) fn header(&self, own_id: u64) -> String {
-        let ids = std::iter::once(&own_id).chain(&self.0);
-        ids.map(|id| format!("{PREFIX}{id:016x}")).collect::<Vec<_>>().join(", ")
+    /// The same chain, continued through the cache with this ID.
+pub(crate) fn through(&self, id: u64) -> Self {
+Self([&[id], &self.0[..]].concat())
+}
+
+pub(crate) fn header(&self) -> String {
+self.0.iter().map(|id| format!("{PREFIX}{id:016x}")).collect::<Vec<_>>().join(", ")
     }
 }

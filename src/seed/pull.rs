@@ -7,10 +7,12 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::Seeder;
-use crate::cache::{Cache, CacheError, Caller, Complete, Need, blocking};
+use crate::cache::{CacheError, Caller, Complete, Need, blocking};
+use crate::command::{CommandError, Context};
+use crate::fetch::{FetchError, Retries};
 use crate::model::manifest::{Manifest, Part};
 use crate::model::{Key, Kind, Reference, links, text};
-use crate::store::{Entry, Hold, Record};
+use crate::store::{Hold, Store};
 
 const PARTS_AT_ONCE: usize = 4;
 /// A registry that fails only on signatures is reported after this, not after `--give-up-after`.
@@ -18,7 +20,7 @@ const SIGNATURE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What an image's manifests name, as far as they have been read.
 #[derive(Default)]
-struct Plan {
+struct Parts {
     seen: HashSet<Key>,
     /// Assets and layers, with their sizes where a manifest states them.
     files: Vec<Part>,
@@ -27,31 +29,39 @@ struct Plan {
 
 impl Seeder {
     /// Returns the size of it all.
-    pub(super) async fn gather_and_pin(&self, reference: &Reference, caller: &Caller) -> Result<u64, CacheError> {
-        let (store, key) = (self.cache.store(), &reference.key);
+    pub(super) async fn pull_and_pin(&self, reference: &Reference, caller: &Caller) -> Result<u64, CommandError> {
+let (store, key) = (&self.cache.store, &reference.key);
         self.cache.admit(key, caller)?;
-        let mut plan = Plan { holds: vec![store.hold(key)], ..Plan::default() };
+        let mut found_parts = Parts { holds: vec![store.hold(key)], ..Parts::default() };
         let pinned = store.get(reference.root()).filter(|entry| entry.pinned);
         // Signatures were looked for when it was pinned. Past the TTL, more may have come.
         let just_seeded = pinned.as_ref().is_some_and(|entry| !self.cache.is_past_ttl(entry, caller));
 
-        let mut root = None;
+        let mut manifest = None;
         if key.kind().is_document() {
             let document = self.fetch(key, caller).await?;
             let entry = Arc::clone(document.stored_entry()?);
             let is_new = pinned.is_none_or(|pinned| pinned.digest != entry.digest);
             let signatures =
                 (is_new || !just_seeded).then_some(if is_new { Signatures::Required } else { Signatures::Wanted });
-            plan.holds.push(store.hold(&entry.name));
-            self.read_documents(document, caller, signatures, &mut plan).await?;
-            root = Some(entry);
+            found_parts.holds.push(store.hold(&entry.name));
+            self.read_documents(document, caller, signatures, &mut found_parts).await?;
+            manifest = key.repository().filter(|_| reference.root().kind() == Kind::Tag).map(|repository| Key::manifest(repository, entry.digest));
         } else {
-            plan.files.push(Part { key: key.clone(), size: 0, required: true });
+            found_parts.files.push(Part { key: key.clone(), size: 0, required: true });
         }
-        self.fetch_files(plan.files, caller).await?;
+        self.fetch_files(found_parts.files, caller).await?;
 
-        let (cache, key) = (Arc::clone(&self.cache), reference.root().clone());
-        blocking(move || pin(&cache, &key, root.as_deref())).await?
+        let (store, root) = (Arc::clone(store), reference.root().clone());
+let pin = move || {
+// A tag goes to the manifest that was just pulled, which moves it if it was pinned elsewhere.
+let is_stored = match manifest {
+Some(manifest) => store.pin_alias(&root, &manifest)?,
+None => !store.set_pins(std::slice::from_ref(&root), true)?.is_empty(),
+};
+if is_stored { Ok(store.total_size(&root)) } else { Err(CacheError::Vanished(root)) }
+};
+Ok(blocking(pin).await??)
     }
 
     async fn fetch(&self, key: &Key, caller: &Caller) -> Result<Complete, CacheError> {
@@ -65,26 +75,26 @@ impl Seeder {
         root: Complete,
         caller: &Caller,
         signatures: Option<Signatures>,
-        plan: &mut Plan,
-    ) -> Result<(), CacheError> {
-        let mut pending = vec![(root, signatures)];
+        found_parts: &mut Parts,
+    ) -> Result<(), CommandError> {
+let mut pending = vec![(root, signatures)];
         while let Some((document, signatures)) = pending.pop() {
             let name = document.stored_entry()?.name.clone();
             let mut parts = parts_of(&document).await?;
-            parts.retain(|part| plan.seen.insert(part.key.clone()));
+            parts.retain(|part| found_parts.seen.insert(part.key.clone()));
             let (documents, files): (Vec<_>, Vec<_>) =
                 parts.into_iter().partition(|part| part.key.kind().is_document());
-            plan.files.extend(files);
+            found_parts.files.extend(files);
 
             let fetches = stream::iter(documents).map(|part| async move {
-                self.fetch(&part.key, caller).await.map_err(|cause| within(&part.key, cause))
+                within(&part.key, self.fetch(&part.key, caller).await)
             });
             let found: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
             pending.extend(found.into_iter().map(|document| (document, signatures)));
 
             if let (Some(signatures), Some(repository), Some(digest)) = (signatures, name.repository(), name.digest()) {
                 for key in Key::signatures(&repository, digest) {
-                    if plan.seen.insert(key.clone()) {
+                    if found_parts.seen.insert(key.clone()) {
                         // Nobody looks for the signatures of a signature.
                         pending
                             .extend(self.fetch_signature(&key, caller, signatures).await?.map(|found| (found, None)));
@@ -100,15 +110,15 @@ impl Seeder {
         key: &Key,
         caller: &Caller,
         signatures: Signatures,
-    ) -> Result<Option<Complete>, CacheError> {
-        let patience = if signatures == Signatures::Required { SIGNATURE_PATIENCE } else { Duration::ZERO };
-        let give_up_after = caller.give_up_after.unwrap_or(self.cache.settings().give_up_after).min(patience);
-        match self.fetch(key, &Caller { give_up_after: Some(give_up_after), ..caller.clone() }).await {
+    ) -> Result<Option<Complete>, CommandError> {
+let most = if signatures == Signatures::Required { Retries::For(SIGNATURE_PATIENCE) } else { Retries::None };
+let retries = caller.overrides.retries.unwrap_or(Retries::For(self.cache.settings.give_up_after)).min(most);
+match self.fetch(key, &caller.with_retries(retries)).await {
             Ok(found) => Ok(Some(found)),
             Err(cause) if cause.is_not_found() => Ok(None),
             // A registry without referrers may answer them with any kind of refusal, but an outage could hide one.
-            Err(cause @ (CacheError::Unavailable(_) | CacheError::NoRoom(_))) if signatures == Signatures::Required => {
-                Err(within(key, cause))
+            Err(cause @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::NoRoom(_))) if signatures == Signatures::Required => {
+                within(key, Err(cause))
             }
             Err(cause) => {
                 self.reporter.warn(format_args!("cannot look for a signature at {key}: {cause}"));
@@ -117,8 +127,8 @@ impl Seeder {
         }
     }
 
-    async fn fetch_files(&self, files: Vec<Part>, caller: &Caller) -> Result<(), CacheError> {
-        let store = Arc::clone(self.cache.store());
+    async fn fetch_files(&self, files: Vec<Part>, caller: &Caller) -> Result<(), CommandError> {
+let store = Arc::clone(&self.cache.store);
         let absent = files.iter().filter(|part| part.required && store.get(&part.key).is_none());
         let sizes: HashMap<_, _> = absent.map(|part| (part.key.digest(), part.size)).collect();
         let needed = sizes.values().copied().fold(0, u64::saturating_add);
@@ -128,10 +138,9 @@ impl Seeder {
         let several = files.len() > 1;
         let fetches = stream::iter(files).map(|part| async move {
             match self.fetch_file(&part.key, caller).await {
-                Err(cause) if part.required || !cause.is_not_found() => {
-                    Err(if several { within(&part.key, cause) } else { cause })
-                }
-                _ => Ok(()),
+                Err(cause) if !part.required && cause.is_not_found() => Ok(()),
+fetched if several => within(&part.key, fetched),
+fetched => Ok(fetched?),
             }
         });
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
@@ -143,11 +152,11 @@ impl Seeder {
             return Ok(());
         }
         // Deriving decodes all of it, which is the full check too.
-        match self.cache.derived(&entry, caller).await {
+        match self.cache.views.zstd(&entry, caller).await {
             Err(CacheError::NoRoom(cause)) => {
                 self.reporter.warn(format_args!("the views of {key} cannot be stored: {cause}"));
                 let cache = Arc::clone(&self.cache);
-                blocking(move || cache.verify(&entry, !entry.decoded, |_| {})).await?
+                blocking(move || cache.verifier.verify(&entry, !entry.decoded, |_| {})).await?
             }
             derived => derived.map(drop),
         }
@@ -161,11 +170,12 @@ enum Signatures {
     Wanted,
 }
 
-fn within(part: &Key, cause: CacheError) -> CacheError {
-    match cause {
-        CacheError::Offline(_) => cause,
-        _ => CacheError::Internal(format!("{part}: {cause}")),
-    }
+/// Names the part that failed, unless the error already does.
+fn within<T>(part: &Key, result: Result<T, CacheError>) -> Result<T, CommandError> {
+match result {
+Err(CacheError::Offline(_)) => Ok(result?),
+_ => result.context(part),
+}
 }
 
 /// What a stored document cannot do without. Signatures are not among it.
@@ -175,12 +185,9 @@ async fn parts_of(document: &Complete) -> Result<Vec<Part>, CacheError> {
     match (entry.name.kind(), entry.name.repository()) {
         (Kind::Tag, Some(repository)) => Ok(vec![required(Key::manifest(&repository, entry.digest))]),
         (Kind::Manifest | Kind::Referrers, Some(repository)) => {
-            let manifest = Manifest::parse(&document.bytes().await?).map_err(CacheError::Damaged)?;
+            let manifest = Manifest::parse(&document.bytes().await?).map_err(CacheError::damaged)?;
             if let Some(digest) = manifest.unsupported_digest() {
-                return Err(CacheError::BadUpstream(format!(
-                    "it names {}, and only sha256 is supported",
-                    text::quoted(digest)
-                )));
+                return Err(FetchError::Unusable(format!("it names {}, and only sha256 is supported", text::quoted(digest))).into());
             }
             Ok(manifest.parts(&repository))
         }
@@ -190,20 +197,20 @@ async fn parts_of(document: &Complete) -> Result<Vec<Part>, CacheError> {
 }
 
 /// What `key` needs offline and the store lacks, as far as can be told without a network.
-pub(crate) async fn missing_parts(cache: &Cache, key: &Key) -> Vec<Key> {
+pub(crate) async fn missing_parts(store: &Arc<Store>, key: &Key) -> Vec<Key> {
     let (mut pending, mut seen, mut missing) = (vec![key.clone()], HashSet::new(), Vec::new());
     while let Some(key) = pending.pop() {
         if !seen.insert(key.clone()) {
             continue;
         }
-        let Some(entry) = cache.store().get(&key) else {
+        let Some(entry) = store.get(&key) else {
             missing.push(key);
             continue;
         };
         pending.extend(
-            entry.children.iter().filter(|child| child.is_signature() && cache.store().get(child).is_some()).cloned(),
+            entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some()).cloned(),
         );
-        match cache.open(entry).await {
+        match Complete::open(store, entry).await {
             Ok(Some(object)) => match parts_of(&object).await {
                 Ok(parts) => pending.extend(parts.into_iter().filter(|part| part.required).map(|part| part.key)),
                 Err(_) => missing.push(key),
@@ -214,25 +221,4 @@ pub(crate) async fn missing_parts(cache: &Cache, key: &Key) -> Vec<Key> {
     missing
 }
 
-/// `fetched` is the document that was gathered: for a pinned tag that has moved, the manifest that it moves to now.
-fn pin(cache: &Cache, key: &Key, fetched: Option<&Entry>) -> Result<u64, CacheError> {
-    let mut edit = cache.store().edit();
-    if let Some(manifest) = fetched
-        .filter(|fetched| key.kind() == Kind::Tag && edit.get(key).is_none_or(|tag| tag.digest != fetched.digest))
-    {
-        let by_digest = key.repository().map(|repository| Key::manifest(&repository, manifest.digest));
-        let by_digest = by_digest.filter(|name| edit.get(name).is_some()).ok_or_else(removed)?;
-        let mut tag = Record::new(key.clone(), manifest.digest, manifest.size);
-        (tag.media_type, tag.children) = (manifest.media_type.clone(), vec![by_digest]);
-        edit.put(tag);
-    }
-    if !edit.update(key, |record| record.pinned = true) {
-        return Err(removed());
-    }
-    edit.commit()?;
-    Ok(cache.store().total_size(key))
-}
 
-fn removed() -> CacheError {
-    CacheError::Internal("it was removed while it was being seeded; seed it again".to_owned())
-}

@@ -1,0 +1,69 @@
+//! Who is asking, and for how much.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::fetch::{Retries, Via};
+use crate::telemetry::{Client, RequestId};
+use crate::upstream::Upstreams;
+
+/// How long upstream may keep failing before a client with no byte yet is told.
+pub(super) const FAILURE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a client waits for a fresher answer than the stored one.
+pub(super) const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Requester {
+    Client(Client),
+    /// A seed, another command, or the server's own background work.
+    Operator,
+}
+
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) requester: Requester,
+    pub(crate) id: RequestId,
+    pub(crate) via: Via,
+    pub(crate) overrides: Overrides,
+}
+
+/// What a command uses in place of the cache's own settings.
+#[derive(Clone, Default)]
+pub(crate) struct Overrides {
+    pub(crate) upstreams: Option<Arc<Upstreams>>,
+    pub(crate) retries: Option<Retries>,
+    pub(crate) tag_ttl: Option<Duration>,
+}
+
+impl Caller {
+    pub(crate) fn client(client: Client, id: RequestId, via: Via) -> Self {
+        Self { requester: Requester::Client(client), id, via, overrides: Overrides::default() }
+    }
+
+    pub(crate) fn operator(overrides: Overrides) -> Self {
+        Self { requester: Requester::Operator, id: RequestId::random(), via: Via::default(), overrides }
+    }
+
+    pub(crate) fn with_retries(&self, retries: Retries) -> Self {
+        Self { overrides: Overrides { retries: Some(retries), ..self.overrides.clone() }, ..self.clone() }
+    }
+
+    pub(super) fn is_client(&self) -> bool {
+        self.requester != Requester::Operator
+    }
+}
+
+/// How far a fill must have come to be of use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Stream,
+    Length,
+    Stored,
+}
+
+impl Need {
+    /// Whether bytes that are still arriving will do, given what is known of their `size`.
+    pub(super) fn takes_stream(self, size: Option<u64>) -> bool {
+        self == Self::Stream || (self == Self::Length && size.is_some())
+    }
+}

@@ -1,0 +1,81 @@
+//! An object whose every byte has been checked.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::disk::DiskView;
+use super::error::{CacheError, blocking};
+use crate::fetch::FetchError;
+use crate::model::{Digest, LARGEST_DOCUMENT, clamp};
+use crate::store::{Blob, Entry, Store, StoreError};
+
+#[derive(Clone)]
+pub(crate) struct Complete {
+    pub(crate) size: u64,
+    pub(crate) identity: Identity,
+    pub(crate) media_type: Option<Arc<str>>,
+    /// `None` if it is not stored.
+    pub(crate) entry: Option<Arc<Entry>>,
+    pub(super) content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Identity {
+    Digest(Digest),
+    /// The disk inside the xz file with this digest. Its own would take a pass over all of it.
+    DiskIn(Digest),
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    File(Arc<Blob>),
+    Memory(Bytes),
+    Disk(DiskView),
+}
+
+impl Complete {
+    pub(super) fn stored(entry: Arc<Entry>, blob: Arc<Blob>) -> Self {
+        let (size, identity, media_type) = (entry.size, Identity::Digest(entry.digest), entry.media_type.clone());
+        Self { size, identity, media_type, entry: Some(entry), content: Content::File(blob) }
+    }
+
+    /// Counts as a use. `None` if the blob turns out to be lost.
+    pub(crate) async fn open(store: &Arc<Store>, entry: Arc<Entry>) -> Result<Option<Self>, CacheError> {
+        store.touch(&entry);
+        if let Some(blob) = Store::reuse(&entry) {
+            return Ok(Some(Self::stored(entry, blob)));
+        }
+        let store = Arc::clone(store);
+        match blocking(move || store.open_to_serve(&entry).map(|blob| Self::stored(entry, blob))).await? {
+            Ok(complete) => Ok(Some(complete)),
+            Err(StoreError::Lost(_)) => Ok(None),
+            Err(error) => Err(CacheError::Unreadable(Arc::new(error))),
+        }
+    }
+
+    pub(crate) fn in_memory(bytes: impl Into<Bytes>, media_type: Option<Arc<str>>) -> Self {
+        let bytes = bytes.into();
+        let identity = Identity::Digest(Digest::of(&bytes));
+        Self { size: bytes.len() as u64, identity, media_type, entry: None, content: Content::Memory(bytes) }
+    }
+
+    pub(crate) fn modified(&self) -> Option<SystemTime> {
+        self.entry.as_ref().map(|entry| entry.stored_at())
+    }
+
+    pub(crate) fn stored_entry(&self) -> Result<&Arc<Entry>, CacheError> {
+        self.entry.as_ref().ok_or_else(|| CacheError::NoRoom(Arc::new(std::io::Error::other("the quota or the disk is full"))))
+    }
+
+    /// Reads all of a document.
+    pub(crate) async fn bytes(&self) -> Result<Bytes, CacheError> {
+        let size = self.size;
+        match self.content.clone() {
+            Content::Memory(bytes) => Ok(bytes),
+            Content::File(blob) if size <= LARGEST_DOCUMENT => Ok(blocking(move || blob.read(0, clamp(size))).await??),
+            _ => Err(FetchError::DocumentTooLarge.into()),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The plain disk inside a derived zstd file, read at any offset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use tokio::sync::Semaphore;
+
+use super::error::{CacheError, blocking};
+use super::segment::{Segment, SegmentStream};
+use crate::codec::{CodecError, Disk};
+use crate::model::{Digest, clamp};
+use crate::store::{Blob, Store};
+
+/// Each reader of a disk holds one segment. This much is shared out among them.
+const READ_BUDGET: usize = 8 << 20;
+const SMALLEST_READ: usize = 16 << 10;
+const LARGEST_READ: usize = 512 << 10;
+
+/// An open zstd file that the store derived.
+#[derive(Clone)]
+pub(super) struct Derived {
+    pub(super) blob: Arc<Blob>,
+    pub(super) digest: Digest,
+    pub(super) store: Arc<Store>,
+}
+
+impl Derived {
+    /// A damaged file is dropped, so that the next request derives it again.
+    pub(super) fn drop_if_damaged<T>(&self, read: Result<T, CodecError>) -> Result<T, CacheError> {
+        if let Err(CodecError::Damaged(cause)) = &read
+            && !self.store.discard(self.digest, Some(self.blob.file())).is_empty()
+        {
+            tracing::warn!("a derived disk is damaged, and will be derived again: {cause}");
+        }
+        Ok(read?)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct DiskView {
+    pub(super) disk: Arc<Disk>,
+    pub(super) file: Derived,
+}
+
+impl DiskView {
+    /// Reads at least one byte. Blocks.
+    pub(super) fn decode(&self, offset: u64, most: usize) -> Result<Bytes, CacheError> {
+        self.file.drop_if_damaged(self.disk.read(offset, most))
+    }
+
+    pub(super) fn read(self, range: Range<u64>) -> SegmentStream {
+        /// Each decode has a frame in memory, so few run at once.
+        static DECODES: Semaphore = Semaphore::const_new(4);
+        stream::try_unfold((Arc::new(self), range), |(view, range)| async move {
+            if range.is_empty() {
+                return Ok(None);
+            }
+            let mut bytes = if let Some(zeros) = view.disk.zeros(range.start) {
+                zeros
+            } else {
+                let share = (READ_BUDGET / Arc::strong_count(&view.disk)).clamp(SMALLEST_READ, LARGEST_READ);
+                let (view, most) = (Arc::clone(&view), share.min(clamp(range.end - range.start)));
+                let _permit = DECODES.acquire().await;
+                blocking(move || view.decode(range.start, most)).await??
+            };
+            bytes.truncate(clamp(range.end - range.start));
+            let rest = range.start + bytes.len() as u64..range.end;
+            Ok(Some((Segment::Bytes(bytes), (view, rest))))
+        })
+        .boxed()
+    }
+}

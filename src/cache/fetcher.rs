@@ -1,0 +1,227 @@
+//! Starting and following the flights that go upstream.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tracing::Instrument;
+
+use super::bypass::Handoff;
+use super::caller::{Caller, FAILURE_PATIENCE, Need, REFRESH_PATIENCE, Requester};
+use super::error::CacheError;
+use super::flight::{Flight, Flights, Job, Phase, Producer, State};
+use super::growing::Growing;
+use super::ingest::{Conflict, Ingester};
+use super::object::{Object, Served};
+use super::queue::{Permit, Queue};
+use super::{Settings, document, fill};
+use crate::fetch::{Checkpoint, Download, FetchContext, FetchError, Policy, Progress, Retries, RetryState, Via};
+use crate::model::{Digest, Key};
+use crate::telemetry::{Fill, FillResult, Outcome, RetryReason, Telemetry};
+use crate::upstream::{Source, Upstreams};
+
+/// A refresh that hangs keeps the answer stale, since later requests join it.
+const LONGEST_REFRESH: Duration = Duration::from_secs(10);
+
+pub(crate) struct Fetcher {
+    pub(super) settings: Settings,
+    pub(super) upstreams: Arc<Upstreams>,
+    pub(super) telemetry: Arc<Telemetry>,
+    pub(super) ingester: Arc<Ingester>,
+    pub(super) flights: Arc<Flights>,
+    pub(super) queue: Arc<Queue>,
+    pub(super) bypasses: Arc<Semaphore>,
+    /// This process's name among the caches that a request passes.
+    pub(super) id: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Fill,
+    /// There is a stored answer to fall back on, so each upstream is asked just once.
+    Refresh,
+    /// The shared store's build takes the place of the stored one with this digest.
+    Replace(Digest),
+}
+
+impl Fetcher {
+    pub(super) fn upstreams_for<'a>(&'a self, caller: &'a Caller) -> &'a Arc<Upstreams> {
+        caller.overrides.upstreams.as_ref().unwrap_or(&self.upstreams)
+    }
+
+    /// The caller's chain of caches, continued through this one.
+    pub(super) fn via(&self, caller: &Caller) -> Result<Via, FetchError> {
+        if caller.via.includes(self.id) { Err(FetchError::Loop) } else { Ok(caller.via.through(self.id)) }
+    }
+
+    pub(super) fn policy(&self, mut sources: Vec<Source>, caller: &Caller, purpose: Purpose) -> Policy {
+        let Settings { stall_timeout, build_timeout, give_up_after, max_object_size, .. } = self.settings;
+        sources.retain(|source| match purpose {
+            Purpose::Fill => true,
+            Purpose::Refresh => matches!(source, Source::Origin(_)),
+            Purpose::Replace(_) => matches!(source, Source::Shared(_)),
+        });
+        // Offline, a miss is answered at once even if the shared store is failing.
+        let persists = purpose == Purpose::Fill && !self.upstreams_for(caller).is_offline();
+        let retries = if persists { caller.overrides.retries.unwrap_or(Retries::For(give_up_after)) } else { Retries::None };
+        let header_timeout = if purpose == Purpose::Refresh { build_timeout.min(LONGEST_REFRESH) } else { build_timeout };
+        Policy { sources, retries, header_timeout, stall_timeout, max_object_size }
+    }
+
+    /// Joins or starts the fetch of `key`. `None` means that it has just been stored.
+    pub(super) fn join(self: &Arc<Self>, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Option<Flight>, CacheError> {
+        let caller = &Caller { via: self.via(caller)?, ..caller.clone() };
+        let upstreams = self.upstreams_for(caller);
+        if upstreams.is_offline() && upstreams.shared().is_none() {
+            return Err(CacheError::Offline(key.clone()));
+        }
+        let is_done = || purpose == Purpose::Fill && self.ingester.store.get(key).is_some();
+        self.flights.join(Job::Object(key.clone()), caller, is_done, |producer| {
+            let span = tracing::error_span!(parent: None, "fill", path = %key, id = %caller.id);
+            Arc::clone(self).run(key.clone(), caller.clone(), purpose, producer).instrument(span)
+        })
+    }
+
+    /// Waits until the flight has come as far as `need`. `None` means that the store has the answer now.
+    pub(super) async fn follow(&self, mut flight: Flight, key: &Key, caller: &Caller, need: Need) -> Result<Option<Served>, CacheError> {
+        let far_enough = |state: &State| match state.phase {
+            Phase::Waiting => false,
+            Phase::Streaming { size, .. } => need.takes_stream(size),
+            _ => true,
+        };
+        // A seed has nothing better to do than to wait until the fill gives up.
+        let (generation, phase) = flight.wait_until(caller.is_client().then_some(FAILURE_PATIENCE), far_enough).await?;
+        let outcome = flight.outcome;
+        let (object, outcome) = match phase {
+            Phase::Streaming { blob, size, .. } => (Object::Growing(Growing { flight, generation, blob, size }), outcome),
+            Phase::Done(complete) if complete.entry.is_some() => (Object::Complete(complete), outcome),
+            Phase::Done(_) if self.ingester.store.get(key).is_some() => return Ok(None),
+            Phase::Done(complete) => (Object::Complete(complete), Outcome::Bypass),
+            Phase::Unstorable(handoff) => {
+                let mut log = None;
+                let bypass = handoff.start(need, || {
+                    let progress = FillProgress::detached(log.insert(self.start_log(key, caller)));
+                    self.context(key, caller, Purpose::Fill, Arc::new(Mutex::new(caller.via.through(self.id))), progress)
+                });
+                let bypass = bypass.await?;
+                log.inspect(|log| log.finish(FillResult::Bypassed, None));
+                (Object::Bypass(Box::new(bypass)), Outcome::Bypass)
+            }
+            Phase::Failed(error) => return Err(error),
+            Phase::Waiting => return Err(CacheError::Abandoned),
+        };
+        Ok(Some(Served { object, outcome, upstream_wait: Duration::ZERO }))
+    }
+
+    /// Returns a newer answer than the stored one, if upstream gives one soon. The refresh goes on regardless.
+    pub(super) async fn refresh(self: &Arc<Self>, key: &Key, caller: &Caller) -> Option<Served> {
+        let flight = self.join(key, caller, Purpose::Refresh).ok()??;
+        let deadline = flight.started + REFRESH_PATIENCE;
+        tokio::time::timeout_at(deadline.into(), self.follow(flight, key, caller, Need::Stored)).await.ok()?.ok()?
+    }
+
+    /// Replaces the stored build `digest` of `key` with the shared store's. Readers of the old one finish it.
+    pub(crate) async fn take_shared_build(self: &Arc<Self>, key: &Key, digest: Digest) -> Result<(), CacheError> {
+        let flight = self.join(key, &Caller::operator(super::Overrides::default()), Purpose::Replace(digest))?;
+        flight.ok_or(CacheError::Abandoned)?.result().await.map(drop)
+    }
+
+    async fn run(self: Arc<Self>, key: Key, caller: Caller, purpose: Purpose, producer: Producer) -> Result<Phase, CacheError> {
+        let permit = Arc::new(Mutex::new(Some(self.queue.acquire(&caller.requester).await?)));
+        let log = self.start_log(&key, &caller);
+        let progress = FillProgress { log: Arc::clone(&log), state: Some(producer.state.clone()), permit: Arc::downgrade(&permit) };
+        let context = self.context(&key, &caller, purpose, producer.via, progress);
+        let mut ended = if key.kind().is_document() {
+            document::fetch(Arc::clone(&self.ingester), context).await.map(Phase::Done)
+        } else {
+            let conflict = if let Purpose::Replace(digest) = purpose { Conflict::Swap(digest) } else { Conflict::Keep };
+            let detached = FetchContext { progress: Arc::new(FillProgress::detached(&log)), ..context.clone() };
+            let mut download = Download::new(context, Checkpoint::default());
+            fill::fill(&self.ingester, &mut download, &producer.state, conflict).await.map(|filled| match filled {
+                Ok(complete) => Phase::Done(complete),
+                Err(overflow) => {
+                    let download = download.with_context(detached);
+                    Phase::Unstorable(Arc::new(Handoff::new(download, overflow, Arc::clone(&self.bypasses))))
+                }
+            })
+        };
+        if matches!(ended, Err(CacheError::Fetch(FetchError::NoSource))) {
+            ended = Err(CacheError::Offline(key));
+        }
+        let (result, cause) = match &ended {
+            Ok(Phase::Done(complete)) if complete.entry.is_some() => (FillResult::Stored, None),
+            Ok(Phase::Unstorable(handoff)) => (FillResult::Bypassed, Some(&handoff.overflow.cause)),
+            Ok(_) => (FillResult::Bypassed, None),
+            Err(error) => (if error.is_not_found() { FillResult::Refused } else { FillResult::Failed }, Some(error)),
+        };
+        log.finish(result, cause.map(ToString::to_string).as_deref());
+        ended
+    }
+
+    fn start_log(&self, key: &Key, caller: &Caller) -> Arc<Fill> {
+        let client = match &caller.requester {
+            Requester::Client(client) => Some(client.clone()),
+            Requester::Operator => None,
+        };
+        self.telemetry.start_fill(key, client, caller.id)
+    }
+
+    fn context(&self, key: &Key, caller: &Caller, purpose: Purpose, via: Arc<Mutex<Via>>, progress: FillProgress) -> FetchContext {
+        let upstreams = Arc::clone(self.upstreams_for(caller));
+        let policy = self.policy(upstreams.sources(key), caller, purpose);
+        FetchContext { key: key.clone(), page: None, policy, upstreams, via, progress: Arc::new(progress) }
+    }
+}
+
+/// Passes a download's progress to the log and to the flight's followers.
+struct FillProgress {
+    log: Arc<Fill>,
+    state: Option<watch::Sender<State>>,
+    permit: Weak<Mutex<Option<Permit>>>,
+}
+
+impl FillProgress {
+    /// For a download that has no flight.
+    fn detached(log: &Arc<Fill>) -> Self {
+        Self { log: Arc::clone(log), state: None, permit: Weak::new() }
+    }
+}
+
+impl Progress for FillProgress {
+    fn transferred(&self, bytes: usize) {
+        self.log.count_upstream_bytes(bytes);
+    }
+
+    fn advanced(&self, received: u64, size: Option<u64>) {
+        self.log.advance(received, size);
+    }
+
+    fn retrying(&self, reason: RetryReason, offset: u64, kept: u64, cause: &str) {
+        self.log.retry(reason, offset, kept, cause);
+    }
+
+    fn failing(&self, retrying: Option<RetryState>) {
+        if retrying.is_none() {
+            self.log.recovered();
+        }
+        if let Some(state) = &self.state {
+            state.send_modify(|state| state.retrying = retrying);
+        }
+    }
+
+    /// Lets another fill run meanwhile, so that failing URLs cannot hold every permit.
+    fn idle(&self, pause: Duration) -> BoxFuture<'_, Result<(), FetchError>> {
+        Box::pin(async move {
+            let slot = self.permit.upgrade();
+            let released = slot.as_ref().and_then(|slot| slot.lock().take()).map(Permit::release);
+            tokio::time::sleep(pause).await;
+            if let Some((slot, (queue, requester))) = slot.zip(released) {
+                let permit = queue.acquire(&requester).await?;
+                *slot.lock() = Some(permit);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! Whether a manifest's signature is stored in another place than the one that a client is looking in.
+
+use std::sync::Arc;
+
+use super::complete::Complete;
+use crate::model::manifest::Manifest;
+use crate::model::{Key, Kind};
+use crate::store::Store;
+
+pub(super) async fn is_stored_elsewhere(store: &Arc<Store>, key: &Key) -> bool {
+    let Some((repository, subject)) = key.repository().zip(key.signed_digest()) else { return false };
+    let [referrers, fallback_tag, signature_tag] = Key::signatures(repository, subject);
+    if store.get(key).is_some() {
+        return false;
+    } else if store.get(&signature_tag).is_some() {
+        return true;
+    }
+    // These two may list nothing, or only an SBOM.
+    let mut listed: Vec<Key> = [referrers, fallback_tag].iter().filter_map(|place| store.get(place)).flat_map(|place| place.children.clone()).collect();
+    let manifests = |keys: &[Key]| keys.iter().filter(|key| key.kind() == Kind::Manifest).filter_map(|key| store.get(key)).collect::<Vec<_>>();
+    listed.extend(manifests(&listed).iter().flat_map(|index| index.children.clone()));
+    for entry in manifests(&listed) {
+        if let Ok(Some(manifest)) = Complete::open(store, entry).await
+            && let Ok(bytes) = manifest.bytes().await
+            && Manifest::parse(&bytes).is_ok_and(|manifest| manifest.is_signature())
+        {
+            return true;
+        }
+    }
+    false
+}

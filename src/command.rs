@@ -1,0 +1,114 @@
+//! What a command says while it runs and how it fails, wherever it runs: in this process, or in a server.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::cache::CacheError;
+use crate::cache::ingest::{Route, Sender};
+use crate::model::{Key, NameError, text};
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CommandError {
+#[error(transparent)]
+Cache(#[from] CacheError),
+#[error(transparent)]
+Store(#[from] StoreError),
+#[error(transparent)]
+Name(#[from] NameError),
+#[error(transparent)]
+Io(#[from] std::io::Error),
+/// The command's own verdict on its input, with the next step.
+#[error("{0}")]
+Refused(String),
+#[error("{0}: {1}")]
+Context(String, #[source] Box<Self>),
+}
+
+impl CommandError {
+/// Fails with `cause` and the list, unless that is empty.
+pub(crate) fn unless_empty(cause: impl Display, items: impl IntoIterator<Item = impl Display>) -> Result<(), Self> {
+let items: Vec<_> = items.into_iter().collect();
+if items.is_empty() { Ok(()) } else { refuse(format_args!("{cause}{}", text::listed(&items))) }
+}
+}
+
+pub(crate) fn refuse<T>(cause: impl Display) -> Result<T, CommandError> {
+Err(CommandError::Refused(cause.to_string()))
+}
+
+pub(crate) trait Context<T> {
+/// Puts `subject` before an error's message.
+fn context(self, subject: impl Display) -> Result<T, CommandError>;
+}
+
+impl<T, E: Into<CommandError>> Context<T> for Result<T, E> {
+fn context(self, subject: impl Display) -> Result<T, CommandError> {
+self.map_err(|error| CommandError::Context(subject.to_string(), Box::new(error.into())))
+}
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// A line of the command's result.
+    Result(String),
+    Note(String),
+    Warning(String),
+    /// All that is being fetched now.
+    Fetching(Vec<Fetch>),
+    /// The command must answer this, to show that its input did not end only because it was killed.
+    EndOfInput(#[serde(skip)] Option<std::sync::mpsc::Sender<()>>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fetch {
+    pub(crate) name: Key,
+    pub(crate) received: u64,
+    pub(crate) size: Option<u64>,
+    pub(crate) last_failure: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reporter(mpsc::UnboundedSender<Event>);
+
+impl Reporter {
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Event>) {
+        let (sender, events) = mpsc::unbounded_channel();
+        (Self(sender), events)
+    }
+
+    pub(crate) fn send(&self, event: Event) {
+        let _ = self.0.send(event);
+    }
+
+    pub(crate) fn result(&self, line: impl Display) {
+        self.send(Event::Result(line.to_string()));
+    }
+
+    pub(crate) fn note(&self, line: impl Display) {
+        self.send(Event::Note(line.to_string()));
+    }
+
+    pub(crate) fn warn(&self, line: impl Display) {
+        self.send(Event::Warning(line.to_string()));
+    }
+
+    /// The route for bytes that this command sends.
+pub(crate) fn route(&self) -> Route {
+Route::Command(Box::new(self.clone()))
+}
+}
+
+impl Sender for Reporter {
+fn has_left(&self) -> bool {
+self.0.is_closed()
+}
+
+fn confirms_end(&self) -> bool {
+let (sender, confirmation) = std::sync::mpsc::channel();
+self.send(Event::EndOfInput(Some(sender)));
+confirmation.recv().is_ok()
+}
+}
