@@ -3,17 +3,15 @@
 //! CDI reads 512 bytes to detect the format, replays that buffer to its decoder, and then reads decoded bytes into the
 //! same buffer. If the first block ended sooner, that would overwrite input which the decoder has yet to read.
 
-use super::{
-    CodecError,
-    frame::{self, Frame, FrameEncoder},
-    seek_table::SeekableWriter,
-};
+use super::CodecError;
+use super::frame::{self, Frame, FrameEncoder};
+use super::seek_table::SeekableWriter;
 
 const SECTOR: usize = 512;
 
 pub(super) struct FirstSectorWriter<'a> {
     writer: SeekableWriter<'a>,
-    /// The disk's content so far, until it fills a sector.
+    /// The disk's first bytes, held back until they fill a sector. `None` once they are written.
     start: Option<Vec<u8>>,
 }
 

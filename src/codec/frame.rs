@@ -5,23 +5,21 @@ use std::io;
 use bytes::Bytes;
 use zstd::bulk::Compressor;
 
-use super::{
-    CodecError, MIB,
-    zero_frame::{RAW_BLOCK, ZERO_FRAME, ZEROS, block_header, frame_header},
-};
+use super::zero_frame::{RAW_BLOCK, ZERO_FRAME, ZEROS, block_header, frame_header};
+use super::{CodecError, MIB};
 
-/// The most that a frame holds. It is the factory's xz block size, so a block becomes exactly one frame.
+/// A frame's maximum decompressed size. It is the factory's xz block size, so a block becomes exactly one frame.
 pub(super) const FRAME_SIZE: usize = MIB;
-/// Above zstd's worst case for `FRAME_SIZE` bytes.
+/// A frame's maximum compressed length: above zstd's worst case for `FRAME_SIZE` bytes.
 pub(super) const MAX_FRAME_LENGTH: usize = FRAME_SIZE + FRAME_SIZE / 128;
-/// zstd's tables at `LEVEL`, and the frame being written.
+/// Memory for zstd's tables at `LEVEL`, and for the frame being written.
 pub(super) const ENCODER_MEMORY: usize = 4 * MIB + MAX_FRAME_LENGTH;
-/// Keeps programs and text within about 1% of the size that the factory's `xz -0` gives them. Level 3 is 8% over.
+/// At this level, programs and text come within about 1% of their size under the factory's `xz -0`. Level 3 is 8% over.
 const LEVEL: i32 = 6;
 
 pub(super) struct Frame {
     pub bytes: Bytes,
-    /// Decompressed.
+    /// Decompressed size.
     pub size: usize,
 }
 
@@ -31,7 +29,7 @@ pub(super) struct FrameEncoder {
 }
 
 impl FrameEncoder {
-    /// The result depends on `content` alone.
+    /// Compresses `content`. The result does not depend on earlier calls, so any thread gives the same bytes.
     pub(super) fn encode(&mut self, content: &[u8]) -> Result<Frame, CodecError> {
         let bytes = if content == *ZEROS {
             Bytes::from_static(&ZERO_FRAME)
@@ -41,7 +39,7 @@ impl FrameEncoder {
         Ok(Frame { bytes, size: content.len() })
     }
 
-    /// A frame of one uncompressed block, which is therefore longer than `content`.
+    /// Returns a frame of one uncompressed block, which is therefore longer than `content`.
     pub(super) fn store(&mut self, content: &[u8]) -> Result<Frame, CodecError> {
         // libzstd does not export its hash, but ends every frame of this content with the same checksum.
         let compressed = self.compress(content).map_err(CodecError::Write)?;
@@ -58,7 +56,7 @@ impl FrameEncoder {
     }
 }
 
-/// Replaces `content` with what `frame` holds, if that is `size` bytes and passes the frame's checksum.
+/// Decompresses `frame` into `content`. Fails unless the result is `size` bytes and passes the frame's checksum.
 pub(super) fn decode(frame: &[u8], size: usize, content: &mut Vec<u8>) -> io::Result<()> {
     const CHECKSUM_FLAG: u8 = 1 << 2;
     if frame.get(4).is_none_or(|descriptor| descriptor & CHECKSUM_FLAG == 0) {

@@ -1,4 +1,4 @@
-//! The few decoded frames that the whole process keeps, so that small reads do not each decode a frame.
+//! A small process-wide LRU cache of decoded frames, so that small reads do not each decode a frame.
 //!
 //! A frame is decoded in its slot, under the slot's lock. Readers of one frame therefore share one decode, and
 //! memory does not grow with the number of readers.
@@ -21,8 +21,8 @@ struct Slot {
 }
 
 static CACHE: [Mutex<Slot>; SLOTS] = [const { Mutex::new(Slot { holds: None, content: Vec::new() }) }; SLOTS];
-/// The frame that each slot was last promised to, least recently used first.
-static PROMISES: Mutex<Vec<(FrameId, usize)>> = Mutex::new(Vec::new());
+/// The frame assigned to each slot, least recently used first. A slot may not have decoded its frame yet.
+static LRU: Mutex<Vec<(FrameId, usize)>> = Mutex::new(Vec::new());
 
 /// Calls `view` on a frame's content, after `decode` has produced it if it is not cached.
 pub(super) fn with_frame<R>(
@@ -40,12 +40,12 @@ pub(super) fn with_frame<R>(
 }
 
 fn choose_slot(id: FrameId) -> usize {
-    let mut promises = PROMISES.lock();
-    let slot = match promises.iter().position(|(promised, _)| *promised == id) {
-        Some(position) => promises.remove(position).1,
-        None if promises.len() < SLOTS => promises.len(),
-        None => promises.remove(0).1,
+    let mut lru = LRU.lock();
+    let slot = match lru.iter().position(|(assigned, _)| *assigned == id) {
+        Some(position) => lru.remove(position).1,
+        None if lru.len() < SLOTS => lru.len(),
+        None => lru.remove(0).1,
     };
-    promises.push((id, slot));
+    lru.push((id, slot));
     slot
 }

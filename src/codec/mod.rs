@@ -1,12 +1,12 @@
 //! Checks xz files, derives seekable zstd from them, and reads that back at any offset.
 //!
-//! Everything here blocks, and reads by position because descriptors are shared.
+//! These functions block. They use `pread`, because threads share a descriptor and so cannot share its position.
 
+mod block_map;
 mod disk;
 mod first_sector;
 mod frame;
 mod frame_cache;
-mod plan;
 mod seek_table;
 mod transcode;
 mod workers;
@@ -17,7 +17,8 @@ mod zero_frame;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::File, io};
+use std::fs::File;
+use std::io;
 
 pub(crate) use disk::Disk;
 pub(crate) use transcode::{derive, verify};
@@ -25,7 +26,7 @@ use xz_index::IndexError;
 
 const MIB: usize = 1 << 20;
 
-/// Raise this when what [`derive`] wrote earlier must no longer be served.
+/// The format version of [`derive`]'s output. Raise it when files derived earlier must no longer be served.
 pub(crate) const VIEW_VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +67,7 @@ impl From<IndexError> for CodecError {
 /// The limits of one full decode.
 pub(crate) struct Job<'a> {
     pub max_disk_size: u64,
-    /// The most threads that decode. Fewer do when the memory limit requires it.
+    /// Maximum number of decoder threads. The memory limit may allow fewer.
     pub threads: usize,
     pub cancelled: &'a (dyn Fn() -> bool + Sync),
 }

@@ -1,26 +1,22 @@
 //! The table that ends a file in zstd's seekable format, and says where each frame is.
 //!
 //! The format gives the table no checksum, and one wrong size would shift every later byte of the disk. So the last
-//! frame that it lists is a skippable one, the seal, which holds the CRC-32 of the entries before its own.
+//! frame that it lists is a skippable one, the CRC frame, which holds the CRC-32 of the entries before its own.
 
-use std::{
-    fs::File,
-    io::{self, BufReader, Read, Write},
-};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 
-use super::{
-    CodecError,
-    frame::{FRAME_SIZE, Frame, MAX_FRAME_LENGTH},
-    xz_index::Section,
-};
+use super::CodecError;
+use super::frame::{FRAME_SIZE, Frame, MAX_FRAME_LENGTH};
+use super::xz_index::Section;
 
-/// Bounds a table in memory. In full frames it is 512 GiB.
+/// Bounds a table's size in memory. This many full frames hold 512 GiB.
 pub(super) const MAX_FRAMES: usize = 1 << 19;
 /// The length of an entry: a frame's length in the file, and its size decompressed.
 pub(super) const ENTRY: usize = 8;
 
-const SEAL_MAGIC: u32 = 0x184d_2a5c;
-const SEAL_LENGTH: u32 = 12;
+const CRC_FRAME_MAGIC: u32 = 0x184d_2a5c;
+const CRC_FRAME_LENGTH: u32 = 12;
 const TABLE_MAGIC: u32 = 0x184d_2a5e;
 const FOOTER_MAGIC: u32 = 0x8f92_eab1;
 const FOOTER: usize = 9;
@@ -37,48 +33,47 @@ impl<'a> SeekableWriter<'a> {
     }
 
     pub(super) fn push(&mut self, frame: &Frame) -> Result<(), CodecError> {
-        self.entries.extend([word(frame.bytes.len())?, word(frame.size)?].map(u32::to_le_bytes).as_flattened());
+        self.entries.extend([to_u32(frame.bytes.len())?, to_u32(frame.size)?].map(u32::to_le_bytes).as_flattened());
         self.out.write_all(&frame.bytes).map_err(CodecError::Write)
     }
 
     pub(super) fn finish(mut self) -> Result<(), CodecError> {
-        let (before, after) = surround(self.entries.len() / ENTRY, crc32fast::hash(&self.entries))?;
-        [before, self.entries, after]
-            .iter()
-            .try_for_each(|part| self.out.write_all(part))
-            .and_then(|()| self.out.flush())
-            .map_err(CodecError::Write)
+        let (before, after) = envelope(self.entries.len() / ENTRY, crc32fast::hash(&self.entries))?;
+        for part in [before, self.entries, after] {
+            self.out.write_all(&part).map_err(CodecError::Write)?;
+        }
+        self.out.flush().map_err(CodecError::Write)
     }
 }
 
-/// What comes before the entries of `frames` frames (the seal and the table's header), and what comes after them
-/// (the seal's entry and the footer).
-fn surround(frames: usize, crc: u32) -> Result<(Vec<u8>, Vec<u8>), CodecError> {
+/// Returns the bytes that precede the entries of `frames` frames (the CRC frame and the table's header), and the bytes
+/// that follow them (the CRC frame's entry and the footer).
+fn envelope(frames: usize, crc: u32) -> Result<(Vec<u8>, Vec<u8>), CodecError> {
     let listed = frames + 1;
-    let before = [SEAL_MAGIC, 4, crc, TABLE_MAGIC, word(listed * ENTRY + FOOTER)?].map(u32::to_le_bytes).concat();
-    let mut after = [SEAL_LENGTH, 0, word(listed)?].map(u32::to_le_bytes).concat();
+    let before =
+        [CRC_FRAME_MAGIC, 4, crc, TABLE_MAGIC, to_u32(listed * ENTRY + FOOTER)?].map(u32::to_le_bytes).concat();
+    let mut after = [CRC_FRAME_LENGTH, 0, to_u32(listed)?].map(u32::to_le_bytes).concat();
     after.push(0);
     after.extend(FOOTER_MAGIC.to_le_bytes());
     Ok((before, after))
 }
 
-fn word(value: usize) -> Result<u32, CodecError> {
+fn to_u32(value: usize) -> Result<u32, CodecError> {
     u32::try_from(value).map_err(|_| CodecError::TooLarge("a size is over the seek table's limit of 4 GiB".into()))
 }
 
-/// Where one frame is.
 #[derive(Clone, Copy)]
-pub(super) struct Extent {
+pub(super) struct FrameLocation {
     pub file_offset: u64,
     pub disk_offset: u64,
-    /// In the file.
+    /// Compressed length, in the file.
     pub length: usize,
-    /// Decompressed.
+    /// Decompressed size, in the disk.
     pub size: usize,
 }
 
 pub(super) struct SeekTable {
-    /// Each frame's offsets in the file and in the disk, and then those of the end.
+    /// Each frame's offset in the file and in the disk. A last pair marks where the last frame ends.
     starts: Vec<(u64, u64)>,
 }
 
@@ -86,9 +81,9 @@ impl SeekTable {
     pub(super) fn read(zstd: &File, file_size: u64) -> Result<Self, CodecError> {
         let damaged = || CodecError::Damaged("the zstd file's seek table is missing or corrupt".into());
         let footer_start = file_size.checked_sub(FOOTER as u64).ok_or_else(damaged)?;
-        let listed = read_word(&mut Section(zstd, footer_start..file_size))? as usize;
+        let listed = read_u32(&mut Section(zstd, footer_start..file_size))? as usize;
         let frames = listed.checked_sub(1).filter(|&frames| frames <= MAX_FRAMES).ok_or_else(damaged)?;
-        let (mut before, mut after) = surround(frames, 0)?;
+        let (mut before, mut after) = envelope(frames, 0)?;
         let start = file_size.checked_sub((before.len() + frames * ENTRY + after.len()) as u64).ok_or_else(damaged)?;
 
         let mut input = BufReader::new(Section(zstd, start..file_size));
@@ -97,7 +92,7 @@ impl SeekTable {
         let mut starts = Vec::with_capacity(frames + 1);
         let mut next = (0, 0);
         for _ in 0..frames {
-            let (length, size) = (read_word(&mut input)?, read_word(&mut input)?);
+            let (length, size) = (read_u32(&mut input)?, read_u32(&mut input)?);
             if length as usize > MAX_FRAME_LENGTH || size as usize > FRAME_SIZE {
                 return Err(damaged());
             }
@@ -107,7 +102,7 @@ impl SeekTable {
         }
         starts.push(next);
         input.read_exact(&mut after).map_err(CodecError::reading)?;
-        if next.0 != start || (before, after) != surround(frames, crc.finalize())? {
+        if next.0 != start || (before, after) != envelope(frames, crc.finalize())? {
             return Err(damaged());
         }
         Ok(Self { starts })
@@ -121,15 +116,15 @@ impl SeekTable {
         self.starts[self.frames()].1
     }
 
-    /// The number of the frame that holds the disk's byte at `offset`.
+    /// Returns the index of the frame that holds the disk's byte at `offset`.
     pub(super) fn find(&self, offset: u64) -> Option<usize> {
         (offset < self.disk_size()).then(|| self.starts.partition_point(|start| start.1 <= offset) - 1)
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "each difference was read as 32 bits")]
-    pub(super) fn extent(&self, frame: usize) -> Extent {
+    pub(super) fn location(&self, frame: usize) -> FrameLocation {
         let ((file_offset, disk_offset), end) = (self.starts[frame], self.starts[frame + 1]);
-        Extent {
+        FrameLocation {
             file_offset,
             disk_offset,
             length: (end.0 - file_offset) as usize,
@@ -138,7 +133,7 @@ impl SeekTable {
     }
 }
 
-fn read_word(input: &mut impl Read) -> Result<u32, CodecError> {
+fn read_u32(input: &mut impl Read) -> Result<u32, CodecError> {
     let mut bytes = [0; 4];
     input.read_exact(&mut bytes).map_err(CodecError::reading)?;
     Ok(u32::from_le_bytes(bytes))

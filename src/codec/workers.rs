@@ -1,28 +1,25 @@
 //! Runs tasks on several threads, and hands back what they emit in the tasks' order.
 
-use std::{
-    io,
-    sync::mpsc::{Receiver, sync_channel},
-    thread,
-};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::{io, thread};
 
 use super::CodecError;
 
 /// Passes one output to the consumer. Fails once the consumer has left, which is how a worker learns to stop.
 pub(super) type Emit<'a, T> = &'a dyn Fn(T) -> Result<(), CodecError>;
 
-/// `None` ends a task.
+/// An output, or `None` to mark the end of a task.
 type Message<T> = Result<Option<T>, CodecError>;
 
 #[derive(Clone, Copy)]
-pub(super) struct Workers {
+pub(super) struct WorkerPool {
     pub threads: usize,
     /// How many outputs each thread may queue.
     pub backlog: usize,
 }
 
-impl Workers {
-    /// Deals `tasks` out in turn to workers made by `new_worker`, while `consume` runs on this thread.
+impl WorkerPool {
+    /// Hands `tasks` round-robin to workers made by `new_worker`, while `consume` runs on this thread.
     pub(super) fn run<Task: Sync, T: Send, Worker, R>(
         self,
         tasks: &[Task],
@@ -65,7 +62,7 @@ pub(super) struct Outputs<T> {
 }
 
 impl<T> Outputs<T> {
-    /// The current task's next output. `None` says that the task succeeded, and moves on to the next.
+    /// Returns the current task's next output, or `None` once it has succeeded. The next call reads the next task.
     pub(super) fn next_of_task(&mut self) -> Result<Option<T>, CodecError> {
         let output = self.queues[self.task % self.queues.len()].recv().map_err(|_| CodecError::Cancelled)??;
         self.task += usize::from(output.is_none());

@@ -1,28 +1,26 @@
-//! The xz container: finds the blocks from the indexes, and frames some of them as a stream of their own.
+//! The xz container: finds the blocks from the indexes, and wraps a group of them as a stream of its own.
 //!
 //! This file imports nothing from the crate, so that a fuzz target can include it by path.
 
-use std::{
-    fs::File,
-    io::{self, BufReader, Read},
-    ops::Range,
-    os::unix::fs::FileExt,
-};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 const HEADER_MAGIC: &[u8; 6] = b"\xfd7zXZ\0";
 const FOOTER_MAGIC: &[u8; 2] = b"YZ";
 /// The length of a stream header, and of a footer.
-const EDGE: u64 = 12;
-/// The format's least: a block header alone is longer.
+const HEADER_LENGTH: u64 = 12;
+/// The smallest unpadded block size that the format allows.
 const MIN_BLOCK: u64 = 5;
 /// Each stream costs several reads, so their number bounds the time of a walk.
 const MAX_STREAMS: u32 = 1 << 18;
-/// Smaller blocks are gathered until they hold this much, so that tiny blocks do not make tiny frames.
-const PIECE_SIZE: u64 = 1 << 20;
-/// Bounds the index that is built in memory for one piece.
-const MAX_PIECE_BLOCKS: u16 = 4096;
+/// Small blocks are grouped until they hold this much, so that tiny blocks do not make tiny frames.
+const GROUP_SIZE: u64 = 1 << 20;
+/// Bounds the index that is built in memory for one group.
+const MAX_GROUP_BLOCKS: u16 = 4096;
 
-/// The messages continue "the xz file".
+/// Each message completes a sentence that begins "the xz file".
 #[derive(Debug)]
 pub(crate) enum IndexError {
     Damaged(&'static str),
@@ -62,20 +60,20 @@ impl<S: ReadAt + ?Sized> Read for Section<'_, S> {
 
 /// One block, or a run of small blocks of one stream, which can be decoded without the rest of the file.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Piece {
+pub(crate) struct BlockGroup {
     /// Where the blocks are in the file.
     pub blocks: Range<u64>,
     /// Where their index records are.
     pub records: Range<u64>,
-    /// Decompressed.
+    /// Decompressed size.
     pub size: u64,
     pub count: u16,
     /// The stream's check type.
     pub check: u8,
 }
 
-impl Piece {
-    /// The piece as a whole stream, since liblzma's bindings decode nothing smaller.
+impl BlockGroup {
+    /// Wraps the group as a whole stream, since liblzma's bindings decode nothing smaller.
     ///
     /// The records are the file's own, so the decoder also checks them against the blocks.
     pub(crate) fn as_stream<'a, S: ReadAt + ?Sized>(&self, source: &'a S) -> io::Result<impl Read + use<'a, S>> {
@@ -97,22 +95,22 @@ impl Piece {
     }
 }
 
-/// Checks every stream, last first, passes each piece to `visit`, and returns the decompressed size.
+/// Checks every stream, last first, passes each group to `visit`, and returns the decompressed size.
 pub(crate) fn walk<S: ReadAt + ?Sized, E: From<IndexError>>(
     source: &S,
     size: u64,
-    mut visit: impl FnMut(Piece) -> Result<(), E>,
+    mut visit: impl FnMut(BlockGroup) -> Result<(), E>,
 ) -> Result<u64, E> {
     let (mut end, mut total) = (size, 0);
     for _ in 0..MAX_STREAMS {
         let footer = Footer::before(source, end)?;
         let index = footer.index().ok_or(IndexError::Damaged("has an index that is longer than the file"))?;
-        // The first pass finds where the blocks start, and vouches for the records before any is passed on.
+        // The first pass finds where the blocks start, and checks the index before any record is passed on.
         let sums = read_index(source, index.clone(), |_| Ok::<_, IndexError>(()))?;
         end = sums.stream_start(&index).ok_or(IndexError::Damaged("is shorter than the blocks its index lists"))?;
         check_header(source, end, footer.check)?;
         total = add(total, sums.size)?;
-        gather_pieces(source, index, end + EDGE, footer.check, &mut visit)?;
+        gather_groups(source, index, end + HEADER_LENGTH, footer.check, &mut visit)?;
         if end == 0 {
             return Ok(total);
         }
@@ -128,27 +126,31 @@ pub(crate) fn check_tail(tail: &[u8]) -> Result<(), IndexError> {
     sums.stream_start(&index).map_or(Ok(()), |start| check_header(tail, start, footer.check))
 }
 
-fn gather_pieces<S: ReadAt + ?Sized, E: From<IndexError>>(
+fn gather_groups<S: ReadAt + ?Sized, E: From<IndexError>>(
     source: &S,
     index: Range<u64>,
     mut offset: u64,
     check: u8,
-    visit: &mut impl FnMut(Piece) -> Result<(), E>,
+    visit: &mut impl FnMut(BlockGroup) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut open: Option<Piece> = None;
+    let mut open: Option<BlockGroup> = None;
     read_index(source, index, |record| {
         let is_complete =
-            |piece: &mut Piece| piece.size.max(record.size) >= PIECE_SIZE || piece.count == MAX_PIECE_BLOCKS;
-        if let Some(piece) = open.take_if(is_complete) {
-            visit(piece)?;
+            |group: &mut BlockGroup| group.size.max(record.size) >= GROUP_SIZE || group.count == MAX_GROUP_BLOCKS;
+        if let Some(group) = open.take_if(is_complete) {
+            visit(group)?;
         }
-        let piece =
-            open.get_or_insert(Piece { blocks: offset..offset, records: record.at.clone(), check, ..Piece::default() });
+        let group = open.get_or_insert(BlockGroup {
+            blocks: offset..offset,
+            records: record.at.clone(),
+            check,
+            ..BlockGroup::default()
+        });
         offset = add(offset, record.length)?;
-        piece.blocks.end = offset;
-        piece.records.end = record.at.end;
-        piece.size += record.size;
-        piece.count += 1;
+        group.blocks.end = offset;
+        group.records.end = record.at.end;
+        group.size += record.size;
+        group.count += 1;
         Ok::<_, E>(())
     })?;
     open.map_or(Ok(()), visit)
@@ -164,8 +166,8 @@ impl Footer {
     /// Reads the footer that ends at `end`, or where the stream padding before `end` begins.
     fn before<S: ReadAt + ?Sized>(source: &S, end: u64) -> Result<Self, IndexError> {
         const MISSING: IndexError = IndexError::Damaged("lacks a stream footer, so it is cut short or is not xz");
-        let start = skip_padding(source, end)?.checked_sub(EDGE).ok_or(MISSING)?;
-        let bytes = read_edge(source, start)?;
+        let start = skip_padding(source, end)?.checked_sub(HEADER_LENGTH).ok_or(MISSING)?;
+        let bytes = read_header_or_footer(source, start)?;
         if !bytes.ends_with(FOOTER_MAGIC) {
             return Err(MISSING);
         }
@@ -199,7 +201,7 @@ fn skip_padding<S: ReadAt + ?Sized>(source: &S, mut end: u64) -> Result<u64, Ind
 }
 
 fn check_header<S: ReadAt + ?Sized>(source: &S, start: u64, check: u8) -> Result<(), IndexError> {
-    let bytes = read_edge(source, start)?;
+    let bytes = read_header_or_footer(source, start)?;
     if !bytes.starts_with(HEADER_MAGIC) {
         return Err(IndexError::Damaged("lacks a stream header where its index places one"));
     }
@@ -209,16 +211,16 @@ fn check_header<S: ReadAt + ?Sized>(source: &S, start: u64, check: u8) -> Result
     Ok(())
 }
 
-fn read_edge<S: ReadAt + ?Sized>(source: &S, start: u64) -> Result<[u8; 12], IndexError> {
+fn read_header_or_footer<S: ReadAt + ?Sized>(source: &S, start: u64) -> Result<[u8; 12], IndexError> {
     let mut bytes = [0; 12];
     source.fill(&mut bytes, start).map_err(IndexError::Read)?;
     Ok(bytes)
 }
 
-struct Record {
-    /// Where the record itself is.
+struct IndexRecord {
+    /// Where the record itself is in the file.
     at: Range<u64>,
-    /// Of the block in the file, with its padding.
+    /// The block's length in the file, with its padding.
     length: u64,
     size: u64,
 }
@@ -231,7 +233,7 @@ struct Sums {
 
 impl Sums {
     fn stream_start(&self, index: &Range<u64>) -> Option<u64> {
-        index.start.checked_sub(self.length)?.checked_sub(EDGE)
+        index.start.checked_sub(self.length)?.checked_sub(HEADER_LENGTH)
     }
 }
 
@@ -240,22 +242,22 @@ const MALFORMED: IndexError = IndexError::Damaged("has a malformed index");
 fn read_index<S: ReadAt + ?Sized, E: From<IndexError>>(
     source: &S,
     index: Range<u64>,
-    mut visit: impl FnMut(Record) -> Result<(), E>,
+    mut visit: impl FnMut(IndexRecord) -> Result<(), E>,
 ) -> Result<Sums, E> {
     let body = index.start..index.end - 4;
     let mut reader =
         IndexReader { bytes: BufReader::new(Section(source, body.clone())), rest: body, crc: crc32fast::Hasher::new() };
     let mut sums = Sums::default();
     reader.zero()?;
-    for _ in 0..reader.number()? {
+    for _ in 0..reader.varint()? {
         let start = reader.rest.start;
-        let (unpadded, size) = (reader.number()?, reader.number()?);
+        let (unpadded, size) = (reader.varint()?, reader.varint()?);
         if unpadded < MIN_BLOCK {
             return Err(MALFORMED.into());
         }
         let length = unpadded.next_multiple_of(4);
         sums = Sums { length: add(sums.length, length)?, size: add(sums.size, size)? };
-        visit(Record { at: start..reader.rest.start, length, size })?;
+        visit(IndexRecord { at: start..reader.rest.start, length, size })?;
     }
     if reader.rest.end - reader.rest.start > 3 {
         return Err(MALFORMED.into());
@@ -290,8 +292,8 @@ impl<R: Read> IndexReader<R> {
         if self.byte()? == 0 { Ok(()) } else { Err(MALFORMED) }
     }
 
-    /// Up to 63 bits, seven to a byte, in the shortest form only.
-    fn number(&mut self) -> Result<u64, IndexError> {
+    /// Reads a variable-length integer: up to 63 bits, seven to a byte, in the shortest form only.
+    fn varint(&mut self) -> Result<u64, IndexError> {
         let mut value = 0;
         for shift in (0..63).step_by(7) {
             let byte = self.byte()?;
@@ -306,7 +308,7 @@ impl<R: Read> IndexReader<R> {
     }
 }
 
-/// The format keeps every size and sum below 2^63.
+/// Adds two sizes. The format requires every size and sum to be below 2^63.
 fn add(a: u64, b: u64) -> Result<u64, IndexError> {
     a.checked_add(b).filter(|sum| sum >> 63 == 0).ok_or(IndexError::Damaged("has an index whose sizes overflow"))
 }

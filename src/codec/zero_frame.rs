@@ -8,12 +8,12 @@ use std::sync::LazyLock;
 
 use super::frame::FRAME_SIZE;
 
-/// Never written, so its pages cost no memory.
+/// A frame's worth of zeros. Nothing writes to it, so its pages cost no memory.
 pub(super) static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; FRAME_SIZE]);
 pub(super) static ZERO_FRAME: LazyLock<Vec<u8>> = LazyLock::new(build);
 
 const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-/// One segment, a content size of four bytes, and a checksum.
+/// The frame header descriptor: one segment, a content size of four bytes, and a checksum.
 const DESCRIPTOR: u8 = 0b1010_0100;
 /// The low half of the XXH64 of `ZEROS`.
 const CHECKSUM: u32 = 0xe116_3ef1;
@@ -48,7 +48,7 @@ pub(super) fn block_header(kind: usize, size: usize, is_last: bool) -> [u8; 3] {
     [low, middle, high]
 }
 
-/// A block of one match, whose offset and length are both `length`: at least 131, at most `MAX_BLOCK`.
+/// Returns a block of one match, whose offset and length are both `length`: at least 131, at most `MAX_BLOCK`.
 fn repeat_last(length: usize) -> Vec<u8> {
     const NO_LITERALS: u8 = 0;
     const ONE_SEQUENCE: u8 = 1;

@@ -1,7 +1,7 @@
 //! What can be told without decoding.
 
 use super::*;
-use crate::codec::plan::Plan;
+use crate::codec::block_map::BlockMap;
 
 #[test]
 fn every_bit_outside_the_blocks_is_checked() {
@@ -59,8 +59,8 @@ fn sizes_that_overflow_are_damage() {
 fn larger_blocks_get_fewer_threads() {
     let threads = |block_size: u64| {
         let (xz, size) = file(&assemble(1, &[1; 16], &[(8, block_size); 2]));
-        let plan = Plan::new(&xz, size, &job(8)).expect("a plan");
-        plan.fit_threads(&job(8), 0, 0).expect("room for one").0
+        let map = BlockMap::new(&xz, size, &job(8)).expect("a block map");
+        map.fit_threads(&job(8), 0, 0).expect("room for one").0
     };
     assert_eq!([1 << 20, 24 << 20, 192 << 20].map(threads), [8, 3, 1]);
 }

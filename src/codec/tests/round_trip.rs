@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
-use crate::codec::{plan::Plan, zero_frame::ZERO_FRAME};
+use crate::codec::{block_map::BlockMap, zero_frame::ZERO_FRAME};
 
 #[track_caller]
 fn assert_round_trip(xz: &[u8], content: &[u8]) -> Disk {
@@ -122,8 +122,8 @@ fn a_disk_past_4_gib_decodes_each_distinct_block_once() {
     let xz = assemble(1, &[zeros.repeat(4200), end].concat(), &records);
 
     let (source, size) = file(&xz);
-    let plan = Plan::new(&source, size, &job(1)).expect("a plan");
-    assert_eq!(plan.originals, [vec![0; 4200], vec![4200]].concat());
+    let map = BlockMap::new(&source, size, &job(1)).expect("a block map");
+    assert_eq!(map.originals, [vec![0; 4200], vec![4200]].concat());
 
     let disk = open(&derived(&xz, &job(2)).expect("a zstd file")).expect("a seek table");
     let end = 4200 * MIB as u64;

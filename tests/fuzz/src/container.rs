@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::xz_index::{IndexError, Piece, check_tail, walk};
+use crate::xz_index::{IndexError, BlockGroup, check_tail, walk};
 
 /// Each block's length and decompressed size, changes made to the index before it is summed, and how much padding follows.
 pub type Stream = (Vec<(u8, u64)>, Vec<Edit>, u8);
@@ -13,16 +13,16 @@ const CHECK_CRC32: [u8; 2] = [0, 1];
 
 pub fn xz(file: &[u8]) {
     let tail_verdict = check_tail(file);
-    let Ok((size, pieces)) = pieces_of(file) else { return };
+    let Ok((size, groups)) = groups_of(file) else { return };
     tail_verdict.expect("a sound file has a sound tail");
     let unpadded = file.iter().rposition(|byte| *byte != 0).expect("a footer") + 1;
     check_tail(&file[(unpadded - 12) / 2..]).expect("however much of it is looked at");
-    assert_eq!(pieces.iter().map(|piece| piece.size).sum::<u64>(), size);
-    for piece in pieces {
-        assert!(piece.blocks.end < piece.records.start && piece.records.end < file.len() as u64, "{piece:?}");
+    assert_eq!(groups.iter().map(|group| group.size).sum::<u64>(), size);
+    for group in groups {
+        assert!(group.blocks.end < group.records.start && group.records.end < file.len() as u64, "{group:?}");
         let mut alone = Vec::new();
-        piece.as_stream(file).and_then(|mut stream| stream.read_to_end(&mut alone)).expect("a piece can be read");
-        assert_eq!(pieces_of(&alone).expect("a piece makes a sound stream").0, piece.size);
+        group.as_stream(file).and_then(|mut stream| stream.read_to_end(&mut alone)).expect("a group can be read");
+        assert_eq!(groups_of(&alone).expect("a group makes a sound stream").0, group.size);
     }
 }
 
@@ -32,20 +32,20 @@ pub fn xz_built(streams: &[Stream], edits: &[Edit]) {
         let blocks = streams.iter().flat_map(|(blocks, ..)| blocks);
         let size: u128 = blocks.clone().map(|(_, size)| u128::from(*size)).sum();
         let is_sound = size < 1 << 63 && blocks.clone().all(|(length, _)| *length >= 5);
-        assert_eq!(pieces_of(&file).ok().map(|(size, _)| u128::from(size)), is_sound.then_some(size));
+        assert_eq!(groups_of(&file).ok().map(|(size, _)| u128::from(size)), is_sound.then_some(size));
     }
     xz(&file);
     apply(edits, &mut file);
     xz(&file);
 }
 
-fn pieces_of(file: &[u8]) -> Result<(u64, Vec<Piece>), IndexError> {
-    let mut pieces = Vec::new();
-    let size = walk(file, file.len() as u64, |piece| {
-        pieces.push(piece);
+fn groups_of(file: &[u8]) -> Result<(u64, Vec<BlockGroup>), IndexError> {
+    let mut groups = Vec::new();
+    let size = walk(file, file.len() as u64, |group| {
+        groups.push(group);
         Ok::<_, IndexError>(())
     })?;
-    Ok((size, pieces))
+    Ok((size, groups))
 }
 
 fn build((blocks, edits, padding): &Stream) -> Vec<u8> {
