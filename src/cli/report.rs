@@ -1,7 +1,7 @@
 //! `report`: where each client's time went, read from the access log.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -15,8 +15,6 @@ Examples:
   kubectl logs deploy/talos-image-cache --timestamps | talos-image-cache report
   journalctl -u talos-image-cache | talos-image-cache report --client 10.244.1.47
   talos-image-cache report --json access.log | jq '.transfers[] | select(.bottleneck == \"upstream\")'";
-
-const BUFFER: usize = 64 * 1024;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -53,8 +51,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     };
 
     let format = if json { Format::Json } else { Format::Terminal { top: top.get() } };
-    let mut out = BufWriter::with_capacity(BUFFER, io::stdout().lock());
-    match report::write(BufReader::with_capacity(BUFFER, log), &client, format, &mut out) {
+    let mut out = BufWriter::with_capacity(report::BUFFER, io::stdout().lock());
+    match report::write(log, &client, format, &mut out) {
         Ok(()) => Ok(out.flush()?),
         Err(report::Error::Read(error)) => Err(unreadable(error)),
         Err(report::Error::Write(error)) => Err(error.into()),
@@ -65,7 +63,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         Err(report::Error::NoUsableLine { lines }) => Err(Failure::failed(format_args!(
             "{name} has no usable line ({lines} read); expected the uncompressed stdout of `serve` in the text, \
              legacy or json format, with lines like\n  \
-             08:18:24 10.244.1.47 transfer-finished status=complete path=/image/... sent=200278016 duration=24.102s"
+             08:18:24 10.244.1.47 transfer-finished status=complete path=/image/... sent=200278016 duration=24.102s\n\
+             If the log is UTF-16 with no byte order mark, save it as UTF-8"
         ))),
     }
 }

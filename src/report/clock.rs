@@ -10,11 +10,11 @@ const HOUR: Millis = 3_600_000;
 const DAY: Millis = 24 * HOUR;
 
 /// One server's lines are nearly in order, so a step back by more than this is a step into the next day.
-const DISORDER: Millis = HOUR;
+const MAX_STEP_BACK: Millis = HOUR;
 
 #[derive(Clone, Copy)]
 pub(super) enum Stamp {
-    /// Since the Unix epoch.
+    /// Milliseconds since the Unix epoch.
     Dated(Millis),
     Undated {
         time_of_day: Millis,
@@ -22,6 +22,7 @@ pub(super) enum Stamp {
     },
 }
 
+/// What a log collector's prefix reveals about the date of a line that has none.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hint {
     /// The collector's own time for the line, since the Unix epoch.
@@ -32,12 +33,12 @@ pub(super) enum Hint {
     Source(u64),
 }
 
-/// The axis begins at the midnight before the first line.
+/// Converts timestamps to milliseconds since the midnight before the first line.
 #[derive(Default)]
 pub(super) struct Clock {
     last: Option<Millis>,
     last_hint: Option<Hint>,
-    /// The axis's zero since the Unix epoch, once a line has had a date.
+    /// That midnight in Unix time, once a line has had a date.
     origin: Option<Millis>,
 }
 
@@ -54,7 +55,7 @@ impl Clock {
                 }
                 // `kubectl logs` prints one pod's whole log after another's.
                 (Some(last), Some(before), _) if before != hint => nearest(time_of_day, last),
-                (Some(last), ..) => first_from(time_of_day, last - DISORDER),
+                (Some(last), ..) => first_from(time_of_day, last - MAX_STEP_BACK),
             },
         };
         self.last = Some(at);
@@ -67,12 +68,12 @@ impl Clock {
         time - *self.origin.get_or_insert(time - at)
     }
 
-    /// RFC 3339, or only the time of day while no line has had a date.
+    /// Formats `at` as RFC 3339, or only the time of day while no line has had a date.
     pub(super) fn show(&self, at: Millis) -> String {
         self.timestamp(at).map_or_else(|| time_of_day(at), |time| time.to_string())
     }
 
-    /// The time of day, after the date or else the number of midnights passed.
+    /// Formats the date and time. Without a date, the number of midnights passed follows the time.
     pub(super) fn show_day_and_time(&self, at: Millis) -> String {
         let at = to_the_second(at);
         match (self.timestamp(at), at.div_euclid(DAY)) {

@@ -1,21 +1,22 @@
 //! What a line of the log says, whichever format it was in. Its text is safe to print.
 
-use std::borrow::Cow;
 use std::time::Duration;
+
+use strum::{EnumString, IntoStaticStr};
 
 use super::clock::Stamp;
 use crate::telemetry::Bottleneck;
 
-pub(super) struct Entry<'a> {
+pub(super) struct LogEntry {
     pub(super) stamp: Stamp,
-    pub(super) client: Cow<'a, str>,
-    pub(super) path: Cow<'a, str>,
+    pub(super) client: String,
+    pub(super) path: String,
     /// Ties a transfer's progress to its end. `legacy` lines have none.
-    pub(super) id: Option<Cow<'a, str>>,
-    pub(super) event: Event,
+    pub(super) id: Option<String>,
+    pub(super) event: LogEvent,
 }
 
-pub(super) enum Event {
+pub(super) enum LogEvent {
     Request(Request),
     Transfer(Transfer),
     FillStarted,
@@ -28,18 +29,18 @@ pub(super) enum Event {
 pub(super) struct Request {
     pub(super) is_get: bool,
     pub(super) code: u16,
-    pub(super) cache: Outcome,
+    pub(super) cache: CacheStatus,
     pub(super) ttfb: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {
-    pub(super) status: Status,
-    pub(super) range: Range,
+    pub(super) status: Completion,
+    pub(super) range: LoggedRange,
     pub(super) requested: Option<u64>,
     pub(super) sent: u64,
     pub(super) duration: Duration,
-    pub(super) cache: Outcome,
+    pub(super) cache: CacheStatus,
     pub(super) waits: Option<Waits>,
 }
 
@@ -50,9 +51,9 @@ impl Transfer {
 
     pub(super) fn object_size(&self) -> Option<u64> {
         match self.range {
-            Range::Full => self.requested,
-            Range::Part { size, .. } => size,
-            Range::Unknown => None,
+            LoggedRange::Full => self.requested,
+            LoggedRange::Part { size, .. } => size,
+            LoggedRange::Unknown => None,
         }
     }
 }
@@ -63,32 +64,23 @@ pub(super) struct Waits {
     pub(super) client: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Status {
+#[derive(Clone, Copy, PartialEq, Eq, IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "lowercase")]
+pub(super) enum Completion {
     Complete,
     Interrupted,
-    /// The log has its progress but not its end.
+    /// The log has the transfer's progress lines but not its end.
     Unfinished,
 }
 
-impl Status {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Complete => "complete",
-            Self::Interrupted => "interrupted",
-            Self::Unfinished => "unfinished",
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
-pub(super) enum Range {
+pub(super) enum LoggedRange {
     Full,
     Part { first: u64, last: u64, size: Option<u64> },
     Unknown,
 }
 
-impl Range {
+impl LoggedRange {
     pub(super) fn is_probe(self) -> bool {
         matches!(self, Self::Part { first: 0, last: 0, .. })
     }
@@ -101,7 +93,7 @@ impl Range {
         }
     }
 
-    /// Whether it runs to the object's last byte, as a download does and a random read does not.
+    /// Whether the range runs to the object's last byte, as a download does and a random read does not.
     pub(super) fn reaches_end(self) -> bool {
         match self {
             Self::Full => true,
@@ -112,32 +104,16 @@ impl Range {
 }
 
 /// The value of `cache=`, from the most favourable to the least.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outcome {
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "UPPERCASE")]
+pub(super) enum CacheStatus {
+    #[default]
     Hit,
     Stale,
     Join,
     Miss,
     Bypass,
     None,
+    #[strum(serialize = "unknown")]
     Unknown,
-}
-
-impl Outcome {
-    pub(super) fn parse(text: &str) -> Self {
-        let known = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass, Self::None];
-        known.into_iter().find(|outcome| outcome.name() == text).unwrap_or(Self::Unknown)
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Hit => "HIT",
-            Self::Miss => "MISS",
-            Self::Join => "JOIN",
-            Self::Stale => "STALE",
-            Self::Bypass => "BYPASS",
-            Self::None => "NONE",
-            Self::Unknown => "unknown",
-        }
-    }
 }

@@ -2,16 +2,11 @@
 
 use std::ops::Range;
 
-/// At most `LIMIT` ranges, in order and apart. One more closes the narrowest gap, and the set is no longer exact.
+/// Up to `LIMIT` sorted, disjoint ranges. Beyond that the two closest are merged, and the set is no longer exact.
+#[derive(Default)]
 pub(super) struct Intervals<const LIMIT: usize> {
     ranges: Vec<Range<i64>>,
-    exact: bool,
-}
-
-impl<const LIMIT: usize> Default for Intervals<LIMIT> {
-    fn default() -> Self {
-        Self { ranges: Vec::new(), exact: true }
-    }
+    approximate: bool,
 }
 
 impl<const LIMIT: usize> Intervals<LIMIT> {
@@ -35,12 +30,12 @@ impl<const LIMIT: usize> Intervals<LIMIT> {
         let gap_before = |index: &usize| self.ranges[*index].start.abs_diff(self.ranges[index - 1].end);
         if let Some(index) = (1..self.ranges.len()).min_by_key(gap_before) {
             self.ranges[index - 1].end = self.ranges.remove(index).end;
-            self.exact = false;
+            self.approximate = true;
         }
     }
 
     pub(super) fn is_exact(&self) -> bool {
-        self.exact
+        !self.approximate
     }
 
     pub(super) fn ranges(&self) -> &[Range<i64>] {

@@ -1,4 +1,4 @@
-//! The report as JSON. Transfers are written as they are read, so none is kept. What the log cannot tell is null.
+//! The report as JSON. Transfers are written as they are read, so none is kept. Unknown values are null.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,27 +6,27 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::category::Category;
 use super::clock::{self, Clock};
-use super::entry::{Entry, Status, Transfer};
-use super::fetch::Fetch;
-use super::kind::Kind;
+use super::entry::{LogEntry, Transfer};
+use super::row::Row;
 use super::timeline::Timeline;
 use super::totals::Totals;
-use super::units::rate;
+use super::units::{rate, seconds};
 use crate::telemetry::Bottleneck;
 
 const OPENING: &[u8] = b"{\"transfers\":[";
 
 #[derive(Default)]
-pub(super) struct Document {
+pub(super) struct Writer {
     is_open: bool,
 }
 
-impl Document {
+impl Writer {
     pub(super) fn write_transfer(
         &mut self,
         out: &mut impl Write,
-        entry: &Entry<'_>,
+        entry: &LogEntry,
         transfer: &Transfer,
         time: &str,
     ) -> io::Result<()> {
@@ -36,14 +36,14 @@ impl Document {
             time,
             client: &entry.client,
             path: &entry.path,
-            kind: Kind::of_transfer(&entry.path, transfer).name(),
-            status: transfer.status.name(),
+            kind: Category::of_transfer(&entry.path, transfer).into_str(),
+            status: transfer.status.into_str(),
             offset: transfer.range.offset(),
             requested: transfer.requested,
             sent: transfer.sent,
             duration: seconds(transfer.duration),
             rate: rate(transfer.sent, transfer.duration),
-            cache: transfer.cache.name(),
+            cache: transfer.cache.into_str(),
             upstream_wait: transfer.waits.map(|waits| seconds(waits.upstream)),
             client_wait: transfer.waits.map(|waits| seconds(waits.client)),
             bottleneck: transfer.bottleneck(),
@@ -66,10 +66,8 @@ impl Document {
             if position > 0 {
                 out.write_all(b",")?;
             }
-            write_on_new_line(
-                out,
-                &ClientRecord { sums: client_sums(timeline, clock), timeline: Rows(&timeline.rows, clock) },
-            )?;
+            let record = ClientRecord { sums: client_sums(timeline, clock), timeline: Rows(&timeline.rows, clock) };
+            write_on_new_line(out, &record)?;
         }
         out.write_all(b"\n],\"summary\":")?;
         write_on_new_line(out, &summary(totals))?;
@@ -80,11 +78,6 @@ impl Document {
 fn write_on_new_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     out.write_all(b"\n")?;
     Ok(serde_json::to_writer(out, value)?)
-}
-
-/// Rounded, so that 1.118 does not come out as 1.1179999999999999.
-fn seconds(time: std::time::Duration) -> f64 {
-    (time.as_secs_f64() * 1e6).round() / 1e6
 }
 
 #[derive(Serialize)]
@@ -112,12 +105,12 @@ struct ClientRecord<'a> {
     timeline: Rows<'a>,
 }
 
-/// Builds one row's JSON at a time.
-struct Rows<'a>(&'a [Fetch], &'a Clock);
+/// Serializes one row at a time, so that a long timeline is never in memory as JSON.
+struct Rows<'a>(&'a [Row], &'a Clock);
 
 impl Serialize for Rows<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|fetch| row(fetch, self.1)))
+        serializer.collect_seq(self.0.iter().map(|row| row_json(row, self.1)))
     }
 }
 
@@ -133,12 +126,12 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
         "end": clock.show(timeline.active.end()),
         "elapsed": seconds(timeline.elapsed()),
         "busy": seconds(timeline.busy()),
-        "requests": timeline.requests,
-        "errors": timeline.errors,
-        "transfers": timeline.transfers,
-        "interrupted": timeline.interrupted,
-        "sent": timeline.sent,
-        "rate": rate(timeline.sent, timeline.busy()),
+        "requests": timeline.traffic.requests,
+        "errors": timeline.traffic.errors,
+        "transfers": timeline.traffic.transfers,
+        "interrupted": timeline.traffic.interrupted,
+        "sent": timeline.traffic.sent,
+        "rate": rate(timeline.traffic.sent, timeline.busy()),
         "restarts": retries.map(|retries| retries.restarts),
         "resumes": retries.map(|retries| retries.resumes),
         "repeats": retries.map(|retries| retries.repeats),
@@ -154,36 +147,36 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
     })
 }
 
-fn row(fetch: &Fetch, clock: &Clock) -> Value {
-    let retries = fetch.retries();
-    let sent = fetch.code.is_none().then_some(fetch.sent);
+fn row_json(row: &Row, clock: &Clock) -> Value {
+    let retries = row.retries();
+    let sent = row.code.is_none().then_some(row.sent);
     json!({
-        "kind": fetch.kind.name(),
-        "path": fetch.path,
-        "start": clock.show(fetch.active.start()),
-        "end": clock.show(fetch.active.end()),
-        "busy": seconds(fetch.busy()),
-        "count": fetch.count,
-        "code": fetch.code,
-        "status": fetch.status().map(Status::name),
-        "size": fetch.size,
+        "kind": row.category.into_str(),
+        "path": row.path,
+        "start": clock.show(row.active.start()),
+        "end": clock.show(row.active.end()),
+        "busy": seconds(row.busy()),
+        "count": row.count,
+        "code": row.code,
+        "status": row.status().map(|status| status.into_str()),
+        "size": row.size,
         "sent": sent,
-        "rate": sent.and_then(|sent| rate(sent, fetch.busy())),
-        "cache": fetch.cache.name(),
+        "rate": sent.and_then(|sent| rate(sent, row.busy())),
+        "cache": row.cache.into_str(),
         "restarts": retries.restarts,
         "resumes": retries.resumes,
         "repeats": retries.repeats,
         "sent_twice": retries.sent_twice,
-        "bottleneck": fetch.time.bottleneck(),
+        "bottleneck": row.time.bottleneck(),
     })
 }
 
 fn summary(totals: &Totals) -> Value {
-    let outcomes: BTreeMap<_, _> = totals.outcomes.iter().map(|(outcome, count)| (outcome.name(), count)).collect();
-    let samples = totals.samples.iter().map(|((kind, cache), sample)| {
+    let outcomes: BTreeMap<_, _> = totals.outcomes.iter().map(|(outcome, count)| (outcome.into_str(), count)).collect();
+    let samples = totals.samples.iter().map(|((category, cache), sample)| {
         json!({
-            "kind": kind.name(),
-            "cache": cache.name(),
+            "kind": category.into_str(),
+            "cache": cache.into_str(),
             "count": sample.count,
             "sent": sample.sent,
             "rate": rate(sample.sent, sample.time),
@@ -196,12 +189,12 @@ fn summary(totals: &Totals) -> Value {
         "lines": totals.lines,
         "skipped_lines": totals.skipped_lines,
         "lines_left_out": totals.lines_left_out,
-        "requests": totals.requests,
-        "errors": totals.errors,
-        "transfers": totals.transfers,
-        "interrupted": totals.interrupted,
+        "requests": totals.traffic.requests,
+        "errors": totals.traffic.errors,
+        "transfers": totals.traffic.transfers,
+        "interrupted": totals.traffic.interrupted,
         "unfinished": totals.unfinished,
-        "sent": totals.sent,
+        "sent": totals.traffic.sent,
         "fills": totals.fills,
         "failed_fills": totals.failed_fills,
         "fill_retries": totals.fill_retries,

@@ -1,28 +1,31 @@
 //! Reads the access log back and shows where each client's time went, in one pass and bounded memory.
 //!
-//! `lines` and `parse` turn bytes into entries and `clock` dates them. `ledger` adds them up: a `fetch` for each thing
-//! that a client asked for, and `totals` for the whole log. `timeline` sums up a client; `terminal` and `json` show it.
+//! `lines` and `parse` turn bytes into entries, and `clock` dates them. `aggregator` adds each entry to the `totals`,
+//! to its client's `timeline`, and to that timeline's `row` for the object. `terminal` and `json` print the result.
 
+mod aggregator;
+mod category;
 mod clock;
 mod entry;
-mod fetch;
 mod intervals;
 mod json;
-mod kind;
-mod ledger;
 mod lines;
 mod parse;
+mod row;
 mod terminal;
 mod timeline;
 mod totals;
 pub(crate) mod units;
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufReader, Read, Write};
 
+use aggregator::Aggregator;
 use clock::Clock;
-use entry::{Event, Status};
-use ledger::Ledger;
-use lines::Lines;
+use entry::{Completion, LogEvent};
+
+use crate::model::text::without_bom;
+
+pub(crate) const BUFFER: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -41,37 +44,38 @@ pub(crate) enum Error {
 }
 
 /// Reports on `log`, or on just the clients in `only` if it names any. Writes nothing unless some line is usable.
-pub(crate) fn write(log: impl BufRead, only: &[String], format: Format, out: &mut impl Write) -> Result<(), Error> {
-    let (mut lines, mut clock, mut ledger) = (Lines::new(log), Clock::default(), Ledger::default());
-    let mut document = json::Document::default();
+pub(crate) fn write(log: impl Read, only: &[String], format: Format, out: &mut impl Write) -> Result<(), Error> {
+    let (mut log, mut line) = (BufReader::with_capacity(BUFFER, without_bom(log)), Vec::new());
+    let (mut clock, mut aggregator) = (Clock::default(), Aggregator::default());
+    let mut json_writer = json::Writer::default();
     let mut any_wanted = false;
-    while let Some(line) = lines.next().map_err(Error::Read)? {
-        ledger.totals.lines += 1;
+    while let Some(line) = lines::read(&mut log, &mut line).map_err(Error::Read)? {
+        aggregator.totals.lines += 1;
         let Some(entry) = parse::entry(&line) else {
-            ledger.totals.skipped_lines += 1;
+            aggregator.totals.skipped_lines += 1;
             continue;
         };
         let at = clock.place(entry.stamp);
-        if !only.is_empty() && !only.iter().any(|client| *client == entry.client) {
+        if !only.is_empty() && !only.contains(&entry.client) {
             continue;
         }
         any_wanted = true;
-        if let (Format::Json, Event::Transfer(transfer)) = (format, &entry.event)
-            && transfer.status != Status::Unfinished
+        if let (Format::Json, LogEvent::Transfer(transfer)) = (format, &entry.event)
+            && transfer.status != Completion::Unfinished
         {
-            document.write_transfer(out, &entry, transfer, &clock.show(at)).map_err(Error::Write)?;
+            json_writer.write_transfer(out, &entry, transfer, &clock.show(at)).map_err(Error::Write)?;
         }
-        ledger.record(&entry, at);
+        aggregator.record(&entry, at);
     }
-    if ledger.totals.lines == ledger.totals.skipped_lines {
-        return Err(Error::NoUsableLine { lines: ledger.totals.lines });
+    if aggregator.totals.lines == aggregator.totals.skipped_lines {
+        return Err(Error::NoUsableLine { lines: aggregator.totals.lines });
     }
     if !any_wanted {
         return Err(Error::NoSuchClient);
     }
-    let (timelines, totals) = ledger.close();
+    let (timelines, totals) = aggregator.finish();
     match format {
-        Format::Json => document.finish(out, &timelines, &totals, &clock),
+        Format::Json => json_writer.finish(out, &timelines, &totals, &clock),
         Format::Terminal { top } => terminal::write(out, &timelines, top, &totals, &clock),
     }
     .map_err(Error::Write)

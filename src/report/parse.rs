@@ -3,41 +3,34 @@
 mod fields;
 mod stamps;
 
-use std::borrow::Cow;
-
 use super::clock::Stamp;
-use super::entry::Entry;
+use super::entry::LogEntry;
 use fields::Fields;
 
 /// No collector's prefix has more words than this, so the search can give up on a long foreign line.
 const LONGEST_PREFIX: usize = 16;
 
-pub(super) fn entry(line: &str) -> Option<Entry<'_>> {
-    // A JSON line comes first, because the strings in it may look like the other formats.
-    let is_json = line.ends_with('}').then(|| line.find("{\"").or_else(|| line.find('{'))).flatten();
-    match is_json.and_then(|start| serde_json::from_str::<Fields<'_>>(&line[start..]).ok()) {
-        Some(fields) => json_entry(fields),
-        None => plain_entry(line),
+pub(super) fn entry(line: &str) -> Option<LogEntry> {
+    // JSON is tried first, because the strings in it may look like the other formats.
+    if line.ends_with('}')
+        && let Some(start) = line.find("{\"").or_else(|| line.find('{'))
+        && let Ok(fields) = serde_json::from_str(&line[start..])
+    {
+        return json_entry(fields);
     }
+    plain_entry(line)
 }
 
-fn json_entry(fields: Fields<'_>) -> Option<Entry<'_>> {
+fn json_entry(fields: Fields<'_>) -> Option<LogEntry> {
     if fields.event.is_some() {
         let time = stamps::rfc3339(fields.time.as_ref()?)?;
         return fields.into_entry(Stamp::Dated(time));
     }
     // Each level of wrapping doubles the backslashes, so a bounded line bounds this recursion.
-    let inner = entry(fields.message.as_ref()?.trim_end())?;
-    Some(Entry {
-        stamp: inner.stamp,
-        client: Cow::Owned(inner.client.into_owned()),
-        path: Cow::Owned(inner.path.into_owned()),
-        id: inner.id.map(|id| Cow::Owned(id.into_owned())),
-        event: inner.event,
-    })
+    entry(fields.message?.trim_end())
 }
 
-fn plain_entry(line: &str) -> Option<Entry<'_>> {
+fn plain_entry(line: &str) -> Option<LogEntry> {
     let mut rest = line;
     for _ in 0..=LONGEST_PREFIX {
         let (word, after) = first_word(rest)?;
@@ -50,8 +43,8 @@ fn plain_entry(line: &str) -> Option<Entry<'_>> {
     None
 }
 
-/// `HH:MM:SS CLIENT EVENT`
-fn text_entry<'a>(prefix: &str, time: &str, rest: &'a str) -> Option<Entry<'a>> {
+/// Parses the `text` format: `HH:MM:SS CLIENT EVENT`
+fn text_entry(prefix: &str, time: &str, rest: &str) -> Option<LogEntry> {
     // A BOM, a colour code or grep's `FILE:` may be joined to the front.
     let time_of_day = stamps::time_of_day(time.get(time.len().checked_sub("HH:MM:SS".len())?..)?)?;
     let (client, event) = first_word(rest)?;
@@ -60,15 +53,15 @@ fn text_entry<'a>(prefix: &str, time: &str, rest: &'a str) -> Option<Entry<'a>> 
     fields.into_entry(Stamp::Undated { time_of_day, hint: stamps::hint(prefix) })
 }
 
-/// `CLIENT - - [DD/Mon/YYYY HH:MM:SS] EVENT`
-fn legacy_entry<'a>(client: &'a str, rest: &'a str) -> Option<Entry<'a>> {
+/// Parses the `legacy` format: `CLIENT - - [DD/Mon/YYYY HH:MM:SS] EVENT`
+fn legacy_entry(client: &str, rest: &str) -> Option<LogEntry> {
     let (time, event) = rest.strip_prefix("- - [")?.split_once("] ")?;
     let client = client.rsplit_once("\u{1b}[0m").map_or(client, |(_, after_colour)| after_colour);
     let client = client.trim_start_matches(['\u{feff}', char::REPLACEMENT_CHARACTER]);
     event_fields(client, event)?.into_entry(Stamp::Dated(stamps::legacy(time)?))
 }
 
-/// `"METHOD PATH VERSION" STATUS KEY=VALUE...` or `NAME KEY=VALUE...`
+/// Parses `"METHOD PATH VERSION" STATUS KEY=VALUE...` or `NAME KEY=VALUE...`
 fn event_fields<'a>(client: &'a str, event: &'a str) -> Option<Fields<'a>> {
     let (name, rest) = first_word(event)?;
     let mut fields = Fields { client: Some(client.into()), ..Fields::default() };

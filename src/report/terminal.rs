@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use super::category::Category;
 use super::clock::{self, Clock, Millis};
-use super::entry::{Outcome, Status};
-use super::fetch::{Fetch, Retries};
-use super::kind::Kind;
+use super::entry::{CacheStatus, Completion};
+use super::row::{Retries, Row};
 use super::timeline::{Timeline, Visit};
-use super::totals::Totals;
+use super::totals::{Totals, Traffic};
 use super::units::{self, count, show_rate, size};
 
 const BAR_WIDTH: u8 = 20;
 
-/// As much of a digest or schematic as tells it from others.
+/// Number of hex digits shown of a digest or schematic ID, enough to tell it from others.
 const SHORT_HASH: usize = 8;
 
 pub(super) fn write(
@@ -49,9 +49,12 @@ fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io:
     let (start, elapsed) = (clock.show_day_and_time(timeline.active.start()), units::time(timeline.elapsed()));
     writeln!(out, "{}  from {start} for {elapsed}  bottleneck: {}", timeline.client, time.bottleneck())?;
 
-    let mut facts = vec![format!("{} in {}", size(timeline.sent), count(timeline.transfers, "transfer"))];
+    let mut facts =
+        vec![format!("{} in {}", size(timeline.traffic.sent), count(timeline.traffic.transfers, "transfer"))];
     facts.extend(timeline.retries().map_or_else(|| vec!["restarts unknown".to_owned()], retry_notes));
-    facts.extend((timeline.errors > 0).then(|| count(timeline.errors, "error")));
+    if timeline.traffic.errors > 0 {
+        facts.push(count(timeline.traffic.errors, "error"));
+    }
     let idle = timeline.gaps().map(|gap| clock::between(gap.start, gap.end)).sum();
     let shares =
         [("upstream", time.upstream), ("client", time.client), ("cache", time.cache), ("unknown", time.unknown)];
@@ -65,7 +68,7 @@ fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io:
 
     for (position, visit) in timeline.visits().iter().enumerate() {
         if position == 0 {
-            write_row(out, ["START", "WHAT", "", "TIME", "SENT", "RATE", "CACHE", "BOTTLENECK", "OBJECT"])?;
+            write_cells(out, ["START", "WHAT", "", "TIME", "SENT", "RATE", "CACHE", "BOTTLENECK", "OBJECT"])?;
         } else {
             writeln!(out, "  again at {}", clock.show_day_and_time(visit.span.start))?;
         }
@@ -76,11 +79,11 @@ fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io:
 
 fn write_visit(out: &mut impl Write, timeline: &Timeline, visit: &Visit<'_>) -> io::Result<()> {
     let mut gaps = timeline.gaps().filter(|gap| gap.start >= visit.span.start && gap.end <= visit.span.end).peekable();
-    for fetch in visit.rows {
-        while let Some(gap) = gaps.next_if(|gap| gap.start < fetch.active.start()) {
+    for row in visit.rows {
+        while let Some(gap) = gaps.next_if(|gap| gap.start < row.active.start()) {
             write_gap(out, &gap, &visit.span)?;
         }
-        write_fetch(out, fetch, &visit.span)?;
+        write_row(out, row, &visit.span)?;
     }
     gaps.try_for_each(|gap| write_gap(out, &gap, &visit.span))
 }
@@ -88,39 +91,39 @@ fn write_visit(out: &mut impl Write, timeline: &Timeline, visit: &Visit<'_>) -> 
 fn write_gap(out: &mut impl Write, gap: &Range<Millis>, scale: &Range<Millis>) -> io::Result<()> {
     let bar = bar(std::slice::from_ref(gap), scale, '·');
     let time = units::time(clock::between(gap.start, gap.end));
-    write_row(out, [&clock::time_of_day(gap.start), "gap", &bar, &time, "", "", "", "", ""])
+    write_cells(out, [&clock::time_of_day(gap.start), "gap", &bar, &time, "", "", "", "", ""])
 }
 
-fn write_fetch(out: &mut impl Write, fetch: &Fetch, scale: &Range<Millis>) -> io::Result<()> {
-    let has_body = fetch.code.is_none();
+fn write_row(out: &mut impl Write, row: &Row, scale: &Range<Millis>) -> io::Result<()> {
+    let has_body = row.code.is_none();
     // A `legacy` request line has neither an outcome nor a time.
-    let is_timed = has_body || fetch.cache != Outcome::Unknown;
-    write_row(
+    let is_timed = has_body || row.cache != CacheStatus::Unknown;
+    write_cells(
         out,
         [
-            &clock::time_of_day(fetch.active.start()),
-            fetch.kind.name(),
-            &bar(fetch.active.ranges(), scale, '█'),
-            &if is_timed { units::time(fetch.busy()) } else { "unknown".to_owned() },
-            &fetch.code.map_or_else(|| size(fetch.sent), |code| format!("HTTP {code}")),
-            &if has_body && fetch.kind != Kind::Probe { show_rate(fetch.sent, fetch.busy()) } else { String::new() },
-            fetch.cache.name(),
-            &fetch.time.bottleneck().to_string(),
-            &short_path(&fetch.path),
+            &clock::time_of_day(row.active.start()),
+            row.category.into_str(),
+            &bar(row.active.ranges(), scale, '█'),
+            &if is_timed { units::time(row.busy()) } else { "unknown".to_owned() },
+            &row.code.map_or_else(|| size(row.sent), |code| format!("HTTP {code}")),
+            &if has_body && row.category != Category::Probe { show_rate(row.sent, row.busy()) } else { String::new() },
+            row.cache.into_str(),
+            &row.time.bottleneck().to_string(),
+            &short_path(&row.path),
         ],
     )?;
-    let mut notes = retry_notes(fetch.retries());
-    if fetch.count > 1 {
-        notes.insert(0, count(fetch.count, if has_body { "transfer" } else { "request" }));
+    let mut notes = retry_notes(row.retries());
+    if row.count > 1 {
+        notes.insert(0, count(row.count, if has_body { "transfer" } else { "request" }));
     }
-    if let Some(status @ (Status::Interrupted | Status::Unfinished)) = fetch.status() {
-        let whole = fetch.size.map_or_else(|| "of unknown size".to_owned(), size);
-        notes.push(format!("left {} (the whole is {whole})", status.name()));
+    if let Some(status @ (Completion::Interrupted | Completion::Unfinished)) = row.status() {
+        let whole = row.size.map_or_else(|| "of unknown size".to_owned(), size);
+        notes.push(format!("left {} (the whole is {whole})", status.into_str()));
     }
     if notes.is_empty() { Ok(()) } else { writeln!(out, "            └ {}", notes.join(", ")) }
 }
 
-fn write_row(out: &mut impl Write, cells: [&str; 9]) -> io::Result<()> {
+fn write_cells(out: &mut impl Write, cells: [&str; 9]) -> io::Result<()> {
     let [start, what, bar, time, sent, rate, cache, bottleneck, object] = cells;
     let width = usize::from(BAR_WIDTH);
     let row = format!(
@@ -168,20 +171,20 @@ fn write_samples(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
         writeln!(out, "{}", line.trim_end())
     };
     write_line(["WHAT", "CACHE", "SAMPLE", "MEAN", "FASTEST", "SLOWEST", "RATE"])?;
-    for ((kind, cache), sample) in &totals.samples {
+    for ((category, cache), sample) in &totals.samples {
         let [mean, fastest, slowest] = [sample.mean(), sample.fastest, sample.slowest].map(units::time);
-        let rate = if *kind == Kind::Probe { String::new() } else { show_rate(sample.sent, sample.time) };
-        write_line([kind.name(), cache.name(), &format!("n={}", sample.count), &mean, &fastest, &slowest, &rate])?;
+        let rate = if *category == Category::Probe { String::new() } else { show_rate(sample.sent, sample.time) };
+        let number = format!("n={}", sample.count);
+        write_line([category.into_str(), cache.into_str(), &number, &mean, &fastest, &slowest, &rate])?;
     }
     writeln!(out)
 }
 
 fn write_totals(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
-    let outcomes = totals.outcomes.iter().map(|(outcome, number)| format!("{number} {}", outcome.name()));
-    let Totals {
-        transfers, interrupted, unfinished, requests, errors, fills, failed_fills, lines, skipped_lines, ..
-    } = totals;
-    let (outcomes, sent) = (in_brackets(outcomes), size(totals.sent));
+    let outcomes = totals.outcomes.iter().map(|(outcome, number)| format!("{number} {}", outcome.into_str()));
+    let Totals { unfinished, fills, failed_fills, lines, skipped_lines, .. } = totals;
+    let Traffic { requests, errors, transfers, interrupted, sent } = totals.traffic;
+    let (outcomes, sent) = (in_brackets(outcomes), size(sent));
     writeln!(
         out,
         "Transfers: {transfers}{outcomes}, {interrupted} interrupted, {sent} sent; {unfinished} more unfinished"

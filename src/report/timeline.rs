@@ -4,66 +4,41 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::clock::{self, Millis};
-use super::entry::{Request, Status, Transfer};
-use super::fetch::{Fetch, RESOLUTION, Retries, Time};
+use super::entry::Transfer;
 use super::intervals::Intervals;
+use super::row::{RESOLUTION, Retries, Row, TimeSplit};
+use super::totals::Traffic;
 
-/// After so long a silence an address is on another boot, or is another pod. Importers back off for 5 minutes at most.
+/// A silence this long means that the address has booted again or is another pod. Importers back off 5 minutes at most.
 pub(super) const NEW_VISIT: Millis = 30 * 60 * 1000;
 
+#[derive(Default)]
 pub(super) struct Timeline {
     pub(super) client: Box<str>,
-    pub(super) rows: Vec<Fetch>,
-    /// When something was in flight.
+    pub(super) rows: Vec<Row>,
+    /// The periods in which a request was in flight.
     pub(super) active: Intervals<64>,
-    pub(super) requests: u64,
-    pub(super) errors: u64,
-    pub(super) transfers: u64,
-    pub(super) interrupted: u64,
-    pub(super) sent: u64,
-    pub(super) time: Time,
-    /// False when some transfers found no room in `rows`.
-    pub(super) has_every_transfer: bool,
+    pub(super) traffic: Traffic,
+    pub(super) time: TimeSplit,
+    /// Whether the limit on rows left some transfers out of `rows`.
+    pub(super) is_truncated: bool,
 }
 
 /// Rows with no long silence between them.
 pub(super) struct Visit<'a> {
     pub(super) span: Range<Millis>,
-    pub(super) rows: &'a [Fetch],
+    pub(super) rows: &'a [Row],
 }
 
 impl Timeline {
-    pub(super) fn new(client: &str) -> Self {
-        Self {
-            client: client.into(),
-            rows: Vec::new(),
-            active: Intervals::default(),
-            requests: 0,
-            errors: 0,
-            transfers: 0,
-            interrupted: 0,
-            sent: 0,
-            time: Time::default(),
-            has_every_transfer: true,
-        }
-    }
-
-    pub(super) fn add_request(&mut self, request: &Request, span: Range<Millis>) {
-        self.requests += 1;
-        self.errors += u64::from(request.code >= 400);
-        self.active.insert(span);
-    }
-
     pub(super) fn add_transfer(&mut self, transfer: &Transfer, span: Range<Millis>) {
-        self.transfers += 1;
-        self.interrupted += u64::from(transfer.status == Status::Interrupted);
-        self.sent = self.sent.saturating_add(transfer.sent);
-        self.time += Time::of(transfer.duration, transfer.waits);
+        self.traffic.add_transfer(transfer);
+        self.time += TimeSplit::of(transfer.duration, transfer.waits);
         self.active.insert(span);
     }
 
     /// The transfers' time, and the waits for answers that had no transfer.
-    pub(super) fn all_time(&self) -> Time {
+    pub(super) fn all_time(&self) -> TimeSplit {
         let mut time = self.time;
         self.rows.iter().filter(|row| row.code.is_some()).for_each(|row| time += row.time);
         time
@@ -72,7 +47,7 @@ impl Timeline {
     pub(super) fn retries(&self) -> Option<Retries> {
         let mut retries = Retries::default();
         self.rows.iter().for_each(|row| retries += row.retries());
-        self.has_every_transfer.then_some(retries)
+        if self.is_truncated { None } else { Some(retries) }
     }
 
     pub(super) fn elapsed(&self) -> Duration {
@@ -83,13 +58,13 @@ impl Timeline {
         self.all_time().without_overlap(self.active.covered())
     }
 
-    /// The times with nothing in flight that are too long to be the log's rounding.
+    /// The idle periods, apart from those short enough to come from the log's rounding.
     pub(super) fn gaps(&self) -> impl Iterator<Item = Range<Millis>> {
         let between = self.active.ranges().windows(2).map(|pair| pair[0].end..pair[1].start);
         between.filter(|gap| gap.end - gap.start >= 2 * RESOLUTION)
     }
 
-    /// Needs the rows in the order they begin.
+    /// Splits the rows, which must be sorted by start time, at each long silence.
     pub(super) fn visits(&self) -> Vec<Visit<'_>> {
         let mut visits: Vec<Visit<'_>> = Vec::new();
         for (index, row) in self.rows.iter().enumerate() {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::entry::{Outcome, Request, Status, Transfer};
-use super::kind::Kind;
+use super::category::Category;
+use super::entry::{CacheStatus, Completion, Request, Transfer};
 
 #[derive(Default)]
 pub(super) struct Totals {
@@ -13,19 +13,25 @@ pub(super) struct Totals {
     pub(super) skipped_lines: u64,
     /// Usable lines for which the timelines had no room.
     pub(super) lines_left_out: u64,
+    pub(super) traffic: Traffic,
+    pub(super) unfinished: u64,
+    pub(super) fills: u64,
+    pub(super) failed_fills: u64,
+    pub(super) fill_retries: BTreeMap<&'static str, u64>,
+    /// Number of finished transfers with each cache status.
+    pub(super) outcomes: BTreeMap<CacheStatus, u64>,
+    /// Probes and complete downloads of whole objects. Partial and broken transfers are not comparable.
+    pub(super) samples: BTreeMap<(Category, CacheStatus), Sample>,
+}
+
+/// The counters that are kept both for the whole log and for each client.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traffic {
     pub(super) requests: u64,
     pub(super) errors: u64,
     pub(super) transfers: u64,
     pub(super) interrupted: u64,
-    pub(super) unfinished: u64,
     pub(super) sent: u64,
-    pub(super) fills: u64,
-    pub(super) failed_fills: u64,
-    pub(super) fill_retries: BTreeMap<&'static str, u64>,
-    /// Finished transfers of every sort.
-    pub(super) outcomes: BTreeMap<Outcome, u64>,
-    /// Probes and complete downloads of whole objects. A part or a broken transfer would not compare.
-    pub(super) samples: BTreeMap<(Kind, Outcome), Sample>,
 }
 
 pub(super) struct Sample {
@@ -36,20 +42,26 @@ pub(super) struct Sample {
     pub(super) slowest: Duration,
 }
 
-impl Totals {
+impl Traffic {
     pub(super) fn add_request(&mut self, request: &Request) {
         self.requests += 1;
         self.errors += u64::from(request.code >= 400);
     }
 
-    pub(super) fn add_transfer(&mut self, kind: Kind, transfer: &Transfer) {
+    pub(super) fn add_transfer(&mut self, transfer: &Transfer) {
         self.transfers += 1;
-        self.interrupted += u64::from(transfer.status == Status::Interrupted);
+        self.interrupted += u64::from(transfer.status == Completion::Interrupted);
         self.sent = self.sent.saturating_add(transfer.sent);
+    }
+}
+
+impl Totals {
+    pub(super) fn add_transfer(&mut self, category: Category, transfer: &Transfer) {
+        self.traffic.add_transfer(transfer);
         *self.outcomes.entry(transfer.cache).or_default() += 1;
         let is_whole = transfer.range.offset() == Some(0) && transfer.range.reaches_end();
-        if transfer.status == Status::Complete && (is_whole || kind == Kind::Probe) {
-            self.samples.entry((kind, transfer.cache)).or_insert(Sample::EMPTY).add(transfer);
+        if transfer.status == Completion::Complete && (is_whole || category == Category::Probe) {
+            self.samples.entry((category, transfer.cache)).or_insert(Sample::EMPTY).add(transfer);
         }
     }
 }

@@ -9,6 +9,11 @@ pub(super) fn rate(bytes: u64, time: Duration) -> Option<u64> {
     (u128::from(bytes) * 1000).checked_div(time.as_millis())?.try_into().ok()
 }
 
+/// Seconds for JSON, rounded so that 1.118 does not come out as 1.1179999999999999.
+pub(crate) fn seconds(time: Duration) -> f64 {
+    (time.as_secs_f64() * 1e6).round() / 1e6
+}
+
 pub(crate) fn show_rate(bytes: u64, time: Duration) -> String {
     rate(bytes, time).map_or_else(|| "unknown".to_owned(), |rate| format!("{}/s", size(rate)))
 }

@@ -61,6 +61,19 @@ fn every_format_is_read_behind_every_prefix() {
 }
 
 #[test]
+fn a_copytruncate_hole_is_passed_over() {
+    for line in formats() {
+        assert_holds_the_transfer("\0".repeat(200_000) + &line);
+    }
+}
+
+#[test]
+fn utf16_without_a_mark_is_refused_with_advice() {
+    let log: Vec<_> = (formats().join("\n") + "\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    report(log, &[]).exits(1).says("save it as UTF-8");
+}
+
+#[test]
 fn legacy_lines_cannot_tell_the_bottleneck() {
     let result = json_of(formats().join("\n"));
     assert_eq!(column(&result["transfers"], "bottleneck"), json!(["upstream", "unknown", "upstream"]));

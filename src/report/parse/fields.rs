@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::report::clock::Stamp;
-use crate::report::entry::{Entry, Event, Outcome, Range, Request, Status, Transfer, Waits};
+use crate::report::entry::{CacheStatus, Completion, LogEntry, LogEvent, LoggedRange, Request, Transfer, Waits};
 
 /// Longer than any address with its port and zone.
 const LONGEST_CLIENT: usize = 100;
@@ -49,7 +49,7 @@ pub(super) enum StatusField<'a> {
 
 impl<'a> Fields<'a> {
     pub(super) fn set(&mut self, key: &str, value: &'a str) {
-        // The unit also shows that the line was not cut in the middle of the number.
+        // Requiring the unit proves that the line was not cut in the middle of the number.
         let seconds = || value.strip_suffix('s')?.parse().ok();
         match key {
             "path" => self.path = Some(value.into()),
@@ -69,36 +69,31 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(super) fn into_entry(self, stamp: Stamp) -> Option<Entry<'a>> {
+    pub(super) fn into_entry(self, stamp: Stamp) -> Option<LogEntry> {
         let event = match self.event.as_deref()? {
-            "request" => Event::Request(self.request()?),
-            "transfer-progress" => Event::Transfer(self.transfer(Status::Unfinished)?),
-            "transfer-finished" => Event::Transfer(match self.status.as_ref()? {
-                StatusField::Word(word) if word == "complete" => self.transfer(Status::Complete)?,
-                StatusField::Word(word) if word == "interrupted" => self.transfer(Status::Interrupted)?,
+            "request" => LogEvent::Request(self.request()?),
+            "transfer-progress" => LogEvent::Transfer(self.transfer(Completion::Unfinished)?),
+            "transfer-finished" => LogEvent::Transfer(match self.status.as_ref()? {
+                StatusField::Word(word) if word == "complete" => self.transfer(Completion::Complete)?,
+                StatusField::Word(word) if word == "interrupted" => self.transfer(Completion::Interrupted)?,
                 _ => return None,
             }),
-            "fill-started" => Event::FillStarted,
-            "fill-progress" => Event::FillProgress,
+            "fill-started" => LogEvent::FillStarted,
+            "fill-progress" => LogEvent::FillProgress,
             "fill-retry" => {
                 let known = RETRY_REASONS.into_iter().find(|reason| self.reason.as_deref() == Some(reason));
-                Event::FillRetry { reason: known.unwrap_or("unknown") }
+                LogEvent::FillRetry { reason: known.unwrap_or("unknown") }
             }
-            "fill-finished" => Event::FillFinished { failed: self.result.as_deref() == Some("failed") },
+            "fill-finished" => LogEvent::FillFinished { failed: self.result.as_deref() == Some("failed") },
             _ => return None,
         };
         // A seed's fill has no client.
-        let client = self.client.unwrap_or(Cow::Borrowed("-"));
+        let client = self.client.as_deref().unwrap_or("-");
         if client.is_empty() || client.len() > LONGEST_CLIENT {
             return None;
         }
-        Some(Entry {
-            stamp,
-            client: printable(client),
-            path: printable(without_secrets(self.path?)),
-            id: self.id,
-            event,
-        })
+        let path = printable(path_of(self.path.as_deref()?));
+        Some(LogEntry { stamp, client: printable(client), path, id: self.id.map(Cow::into_owned), event })
     }
 
     fn request(&self) -> Option<Request> {
@@ -107,11 +102,11 @@ impl<'a> Fields<'a> {
         Some(Request { is_get, code, cache: self.outcome(), ttfb: duration(self.ttfb) })
     }
 
-    fn transfer(&self, status: Status) -> Option<Transfer> {
+    fn transfer(&self, status: Completion) -> Option<Transfer> {
         let waits = duration(self.upstream_wait).zip(duration(self.client_wait));
         Some(Transfer {
             status,
-            range: self.range.as_deref().and_then(range).unwrap_or(Range::Unknown),
+            range: self.range.as_deref().and_then(range).unwrap_or(LoggedRange::Unknown),
             requested: self.requested,
             sent: self.sent?,
             duration: duration(self.duration)?,
@@ -120,8 +115,8 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn outcome(&self) -> Outcome {
-        self.cache.as_deref().map_or(Outcome::Unknown, Outcome::parse)
+    fn outcome(&self) -> CacheStatus {
+        self.cache.as_deref().and_then(|name| name.parse().ok()).unwrap_or(CacheStatus::Unknown)
     }
 }
 
@@ -129,29 +124,28 @@ fn duration(seconds: Option<f64>) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.filter(|seconds| *seconds <= LONGEST_SECONDS)?).ok()
 }
 
-fn range(text: &str) -> Option<Range> {
+fn range(text: &str) -> Option<LoggedRange> {
     if text == "full" {
-        return Some(Range::Full);
+        return Some(LoggedRange::Full);
     }
     let (span, size) = text.split_once('/')?;
     let (first, last) = span.split_once('-')?;
-    Some(Range::Part { first: first.parse().ok()?, last: last.parse().ok()?, size: size.parse().ok() })
+    Some(LoggedRange::Part { first: first.parse().ok()?, last: last.parse().ok()?, size: size.parse().ok() })
 }
 
-/// The previous server logged the request's target as it came, with its query and any credentials.
-fn without_secrets(target: Cow<'_, str>) -> Cow<'_, str> {
-    if target.starts_with('/') && !target.contains('?') {
-        return target;
+/// Returns the path of a request target. The previous server logged targets whole, with any query and credentials.
+fn path_of(target: &str) -> &str {
+    let path = target.split_once('?').map_or(target, |(path, _)| path);
+    match path.split_once("://") {
+        Some((_, rest)) if !path.starts_with('/') => rest.find('/').map_or("/", |slash| &rest[slash..]),
+        _ => path,
     }
-    let path = target.split_once('?').map_or(&*target, |(path, _)| path);
-    let below_host = path.split_once("://").filter(|_| !path.starts_with('/'));
-    below_host.map_or(path, |(_, rest)| rest.find('/').map_or("/", |slash| &rest[slash..])).to_owned().into()
 }
 
 /// Escapes all but visible ASCII, which also keeps out direction overrides and keeps columns in line.
-fn printable(text: Cow<'_, str>) -> Cow<'_, str> {
+fn printable(text: &str) -> String {
     if text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return text;
+        return text.to_owned();
     }
     let mut escaped = String::new();
     for character in text.chars() {
@@ -161,5 +155,5 @@ fn printable(text: Cow<'_, str>) -> Cow<'_, str> {
             escaped.extend(character.escape_unicode());
         }
     }
-    escaped.into()
+    escaped
 }

@@ -1,58 +1,46 @@
-//! All that one client did to get one thing: a row of its timeline.
+//! One row of a timeline: all of a client's requests for one object.
 
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use super::category::Category;
 use super::clock::{self, Millis};
-use super::entry::{Outcome, Request, Status, Transfer, Waits};
+use super::entry::{CacheStatus, Completion, Request, Transfer, Waits};
 use super::intervals::Intervals;
-use super::kind::Kind;
 use crate::telemetry::Bottleneck;
 
-/// Lines come in the order that transfers end, and a dead connection ends late. So many downloads wait to be sorted.
+/// Number of attempts held back for sorting by start time. The log is in order of end, and a dead connection ends late.
 const REORDER_WINDOW: usize = 4;
 
 /// The `text` and `legacy` formats count whole seconds, so closer moments are in no known order.
 pub(super) const RESOLUTION: Millis = 1000;
 
-pub(super) struct Fetch {
-    pub(super) kind: Kind,
+#[derive(Default)]
+pub(super) struct Row {
+    pub(super) category: Category,
     pub(super) path: Box<str>,
     /// The HTTP status, for a row of requests that have no transfer lines.
     pub(super) code: Option<u16>,
-    /// When something was in flight.
+    /// The periods in which a request was in flight.
     pub(super) active: Intervals<16>,
     pub(super) count: u64,
     pub(super) sent: u64,
     pub(super) size: Option<u64>,
-    pub(super) time: Time,
+    pub(super) time: TimeSplit,
     /// The least favourable outcome, since one miss explains a row's time.
-    pub(super) cache: Outcome,
+    pub(super) cache: CacheStatus,
+    /// The byte ranges sent so far.
     offsets: Intervals<32>,
+    /// `None` once a range is unknown, or `offsets` is no longer exact.
     sent_twice: Option<u64>,
-    last_status: Option<Status>,
-    unsorted: Vec<Download>,
+    last_status: Option<Completion>,
+    unsorted: Vec<Attempt>,
     sorted: History,
 }
 
-impl Fetch {
-    pub(super) fn new(kind: Kind, path: &str, code: Option<u16>) -> Self {
-        Self {
-            kind,
-            path: path.into(),
-            code,
-            active: Intervals::default(),
-            count: 0,
-            sent: 0,
-            size: None,
-            time: Time::default(),
-            cache: Outcome::Hit,
-            offsets: Intervals::default(),
-            sent_twice: Some(0),
-            last_status: None,
-            unsorted: Vec::new(),
-            sorted: History::default(),
-        }
+impl Row {
+    pub(super) fn new(category: Category, path: &str, code: Option<u16>) -> Self {
+        Self { category, path: path.into(), code, sent_twice: Some(0), ..Self::default() }
     }
 
     pub(super) fn add_request(&mut self, request: &Request, end: Millis) {
@@ -64,7 +52,7 @@ impl Fetch {
         self.sent = self.sent.saturating_add(transfer.sent);
         self.size = transfer.object_size().or(self.size);
         self.last_status = Some(transfer.status);
-        if self.kind == Kind::Probe {
+        if self.category == Category::Probe {
             return;
         }
         let Some(offset) = transfer.range.offset() else {
@@ -72,42 +60,45 @@ impl Fetch {
             return;
         };
         let reached = offset.saturating_add(transfer.sent);
-        let bytes = i64::try_from(offset).ok().zip(i64::try_from(reached).ok()).filter(|_| self.offsets.is_exact());
-        let again = bytes.map(|(offset, reached)| self.offsets.insert(offset..reached));
-        self.sent_twice = self.sent_twice.zip(again).map(|(before, again)| before.saturating_add(again));
+        self.sent_twice = match (self.sent_twice, i64::try_from(offset), i64::try_from(reached)) {
+            (Some(before), Ok(start), Ok(end)) if self.offsets.is_exact() => {
+                Some(before.saturating_add(self.offsets.insert(start..end)))
+            }
+            _ => None,
+        };
         if transfer.range.reaches_end() {
             let start = clock::before(end, transfer.duration);
-            self.add_download(Download { start, offset, reached, status: transfer.status });
+            self.add_attempt(Attempt { start, offset, reached, status: transfer.status });
         }
     }
 
-    fn add(&mut self, duration: Duration, waits: Option<Waits>, cache: Outcome, end: Millis) {
+    fn add(&mut self, duration: Duration, waits: Option<Waits>, cache: CacheStatus, end: Millis) {
         self.count += 1;
         self.active.insert(clock::before(end, duration)..end);
-        self.time += Time::of(duration, waits);
+        self.time += TimeSplit::of(duration, waits);
         self.cache = self.cache.max(cache);
     }
 
-    fn add_download(&mut self, download: Download) {
-        let later = self.unsorted.iter().rev().take_while(|other| other.start > download.start + RESOLUTION).count();
+    fn add_attempt(&mut self, attempt: Attempt) {
+        let later = self.unsorted.iter().rev().take_while(|other| other.start > attempt.start + RESOLUTION).count();
         self.unsorted.reserve_exact(1);
-        self.unsorted.insert(self.unsorted.len() - later, download);
+        self.unsorted.insert(self.unsorted.len() - later, attempt);
         if self.unsorted.len() > REORDER_WINDOW {
-            self.sorted = self.sorted.then(self.unsorted.remove(0));
+            self.sorted = self.sorted.followed_by(self.unsorted.remove(0));
         }
     }
 
     fn history(&self) -> History {
-        self.unsorted.iter().copied().fold(self.sorted, History::then)
+        self.unsorted.iter().copied().fold(self.sorted, History::followed_by)
     }
 
     pub(super) fn retries(&self) -> Retries {
         Retries { sent_twice: self.sent_twice, ..self.history().retries }
     }
 
-    /// How the last download ended, or else the last range.
-    pub(super) fn status(&self) -> Option<Status> {
-        self.history().last.map(|download| download.status).or(self.last_status)
+    /// How the last attempt ended. A row of only partial reads has the status of its last transfer.
+    pub(super) fn status(&self) -> Option<Completion> {
+        self.history().last.map(|attempt| attempt.status).or(self.last_status)
     }
 
     /// Time with something in flight, counting parallel transfers once.
@@ -116,30 +107,30 @@ impl Fetch {
     }
 }
 
-/// A transfer that runs to the object's last byte.
+/// One attempt at a download: a transfer whose range runs to the object's last byte.
 #[derive(Clone, Copy)]
-struct Download {
+struct Attempt {
     start: Millis,
     offset: u64,
     reached: u64,
-    status: Status,
+    status: Completion,
 }
 
 #[derive(Clone, Copy, Default)]
 struct History {
-    last: Option<Download>,
+    last: Option<Attempt>,
     retries: Retries,
 }
 
 impl History {
-    fn then(mut self, next: Download) -> Self {
-        let broken = self.last.filter(|last| last.status != Status::Complete);
+    fn followed_by(mut self, next: Attempt) -> Self {
+        let broken = self.last.filter(|last| last.status != Completion::Complete);
         match (next.offset, broken) {
             (0, Some(_)) => self.retries.restarts += 1,
             (0, None) => self.retries.repeats += u64::from(self.last.is_some()),
             (offset, Some(broken)) if offset <= broken.reached => self.retries.resumes += 1,
-            // A read of the object's tail, as for an xz index, continues nothing.
-            _ if next.status == Status::Complete => return self,
+            // A read of the object's tail, as for an xz index, is not part of a download.
+            _ if next.status == Completion::Complete => return self,
             _ => {}
         }
         self.last = Some(next);
@@ -175,14 +166,14 @@ impl AddAssign for Retries {
 
 /// Summed durations, by who was waited for.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Time {
+pub(super) struct TimeSplit {
     pub(super) upstream: Duration,
     pub(super) client: Duration,
     pub(super) cache: Duration,
     pub(super) unknown: Duration,
 }
 
-impl Time {
+impl TimeSplit {
     pub(super) fn of(duration: Duration, waits: Option<Waits>) -> Self {
         let Some(waits) = waits else { return Self { unknown: duration, ..Self::default() } };
         let upstream = waits.upstream.min(duration);
@@ -198,7 +189,7 @@ impl Time {
         self.known().saturating_add(self.unknown)
     }
 
-    /// The total, or the `covered` milliseconds of the clock where transfers ran side by side.
+    /// Returns the total, or the `covered` milliseconds of wall time if transfers ran in parallel.
     pub(super) fn without_overlap(&self, covered: u64) -> Duration {
         // Within one second of a coarse log, transfers that followed each other only seem parallel.
         let at_most = Duration::from_millis(covered + RESOLUTION.unsigned_abs());
@@ -213,7 +204,7 @@ impl Time {
     }
 }
 
-impl AddAssign for Time {
+impl AddAssign for TimeSplit {
     fn add_assign(&mut self, other: Self) {
         self.upstream = self.upstream.saturating_add(other.upstream);
         self.client = self.client.saturating_add(other.client);

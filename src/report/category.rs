@@ -1,28 +1,36 @@
-//! What a path is to a booting node.
+//! Classifies a request path by what a booting node uses it for.
 
 use super::entry::Transfer;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Kind {
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "lowercase")]
+pub(super) enum Category {
     Probe,
+    #[strum(serialize = "disk image")]
     DiskImage,
+    #[strum(serialize = "ISO")]
     Iso,
     Kernel,
     Initramfs,
+    #[strum(serialize = "UKI")]
     Uki,
     Installer,
+    #[strum(serialize = "installer layer")]
     InstallerLayer,
+    #[strum(serialize = "kubelet layer")]
     KubeletLayer,
     Layer,
     Talosctl,
     Checksum,
     Asset,
     Manifest,
+    #[strum(serialize = "PXE script")]
     PxeScript,
+    #[default]
     Other,
 }
 
-impl Kind {
+impl Category {
     pub(super) fn of_transfer(path: &str, transfer: &Transfer) -> Self {
         if transfer.range.is_probe() { Self::Probe } else { Self::of(path) }
     }
@@ -32,7 +40,7 @@ impl Kind {
         let path = path.strip_prefix("zstd/").unwrap_or(path);
         let (route, rest) = path.split_once('/').unwrap_or((path, ""));
         match route {
-            "image" => Self::of_asset(last_segment(rest)),
+            "image" => Self::of_asset(rest.rsplit('/').next().unwrap_or(rest)),
             "v2" => Self::of_registry(rest),
             "pxe" => Self::PxeScript,
             "talosctl" if rest.contains('/') => Self::Talosctl,
@@ -72,7 +80,7 @@ impl Kind {
         }
     }
 
-    /// Whether the body of a successful `GET` has a transfer line, which then says all that the request line does.
+    /// Whether a successful `GET` also logs a transfer line, which makes its request line redundant.
     pub(super) fn logs_transfers(self) -> bool {
         !matches!(self, Self::Checksum | Self::Manifest | Self::PxeScript | Self::Other)
     }
@@ -81,29 +89,4 @@ impl Kind {
     pub(super) fn subject(self, path: &str) -> &str {
         if self == Self::Manifest { path.rsplitn(3, '/').last().unwrap_or(path) } else { path }
     }
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Probe => "probe",
-            Self::DiskImage => "disk image",
-            Self::Iso => "ISO",
-            Self::Kernel => "kernel",
-            Self::Initramfs => "initramfs",
-            Self::Uki => "UKI",
-            Self::Installer => "installer",
-            Self::InstallerLayer => "installer layer",
-            Self::KubeletLayer => "kubelet layer",
-            Self::Layer => "layer",
-            Self::Talosctl => "talosctl",
-            Self::Checksum => "checksum",
-            Self::Asset => "asset",
-            Self::Manifest => "manifest",
-            Self::PxeScript => "PXE script",
-            Self::Other => "other",
-        }
-    }
-}
-
-fn last_segment(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, last)| last)
 }
