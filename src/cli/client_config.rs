@@ -2,13 +2,13 @@
 
 mod containerd;
 mod cozystack;
-mod source;
+mod mirrors;
 mod talos;
 
 use std::io::{self, Write};
 
 use super::failure::Failure;
-use source::{CacheUrl, Source};
+use mirrors::{CacheUrl, MirrorConfig};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -69,14 +69,14 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         return Err(Failure::usage("--policy is for `client-config cozystack`; leave it out"));
     }
     let url = CacheUrl::parse(&url).map_err(Failure::usage)?;
-    let source = Source::new(url, &registry, fallback).map_err(Failure::usage)?;
+    let config = MirrorConfig::new(url, &registry, fallback).map_err(Failure::usage)?;
     let out = &mut io::stdout().lock();
     match client {
-        Client::Talos if legacy => talos::write_legacy_patch(out, &source),
-        Client::Talos => talos::write_patch(out, &source),
-        Client::Cozystack if policy => cozystack::write_policy(out, &source),
-        Client::Cozystack => cozystack::write_values(out, &source),
-        Client::Containerd => containerd::write_hosts(out, &source),
+        Client::Talos if legacy => talos::write_legacy_patch(out, &config),
+        Client::Talos => talos::write_patch(out, &config),
+        Client::Cozystack if policy => cozystack::write_policy(out, &config),
+        Client::Cozystack => cozystack::write_values(out, &config),
+        Client::Containerd => containerd::write_hosts(out, &config),
     }?;
     Ok(out.flush()?)
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::failure::Failure;
 use super::say;
-use crate::upstream::probe::{Fault, Probe, Target};
+use crate::report::units;
+use crate::upstream::probe::{Fault, Probe, ProbeUrl};
 use crate::upstream::tls;
 
 pub(super) const EXAMPLES: &str = "\
@@ -19,6 +20,7 @@ Examples:
 
 Run it from where the client runs: a network policy applies to the pod that asks.";
 
+const URL_FORM: &str = "http://cache.lan/image/SCHEMATIC/VERSION/ASSET";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -53,7 +55,8 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let Args { url, json, retry, timeout, ca_file } = args;
-    let target = Target::parse(&url).map_err(Failure::usage)?;
+    let url = ProbeUrl::parse(&url)
+        .map_err(|cause| Failure::usage(format_args!("cannot probe that URL: {cause}; give one like {URL_FORM}")))?;
     let tls = Arc::new(tls::client_config(ca_file.as_deref()).map_err(Failure::usage)?);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -63,9 +66,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut attempts = 1_u64;
     let probe = runtime.block_on(async {
         loop {
-            let probe = Probe::run(&target, &tls, timeout).await;
+            let probe = Probe::run(&url, &tls, timeout).await;
             let Some(fault) = probe.fault.as_ref().filter(|_| attempts <= retry.into()) else { break probe };
-            say(format_args!("attempt {attempts}: {}; trying again", fault.cause(&target)));
+            say(format_args!("attempt {attempts}: {}; trying again", fault.cause(&url)));
             attempts += 1;
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -73,11 +76,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     // A name lookup that timed out cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
 
-    let result = if json { as_json(&probe, &target, attempts) } else { as_line(&probe) };
+    let result = if json { as_json(&probe, &url, attempts) } else { as_line(&probe) };
     let printed = writeln!(io::stdout(), "{result}");
-    // The verdict comes first: a closed pipe must not turn a failed probe into exit status 0.
+    // The fault is checked first: a closed pipe must not turn a failed probe into exit status 0.
     match probe.fault {
-        Some(fault) => Err(Failure::failed(format_args!("{}; {}", fault.cause(&target), fault.next_step(&target)))),
+        Some(fault) => Err(Failure::failed(format_args!("{}; {}", fault.cause(&url), fault.next_step(&url)))),
         None => Ok(printed?),
     }
 }
@@ -90,8 +93,8 @@ fn as_line(probe: &Probe) -> String {
     let seconds = |time: Option<Duration>| time.map(|time| format!("{:.3}s", time.as_secs_f64()));
     let fields = [
         ("code", Some(format!("{:03}", code(probe)))),
-        ("failed", probe.fault.as_ref().map(|_| probe.step.name().to_owned())),
-        ("reason", probe.fault.as_ref().map(|fault| fault.name().to_owned())),
+        ("failed", probe.fault.as_ref().map(|_| probe.step.into_str().to_owned())),
+        ("reason", probe.fault.as_ref().map(|fault| fault.into_str().to_owned())),
         ("dns", seconds(probe.dns)),
         ("connect", seconds(probe.connect)),
         ("tls", seconds(probe.tls)),
@@ -104,17 +107,17 @@ fn as_line(probe: &Probe) -> String {
     known.join(" ")
 }
 
-fn as_json(probe: &Probe, target: &Target, attempts: u64) -> String {
-    let seconds = |time: Option<Duration>| time.map(|time| (time.as_secs_f64() * 1e6).round() / 1e6);
+fn as_json(probe: &Probe, url: &ProbeUrl, attempts: u64) -> String {
+    let seconds = |time: Option<Duration>| time.map(units::seconds);
     let fault = probe.fault.as_ref();
     let result = json!({
-        "url": target.to_string(),
+        "url": url.to_string(),
         "ok": fault.is_none(),
         "code": code(probe),
-        "failed": fault.map(|_| probe.step.name()),
-        "reason": fault.map(Fault::name),
-        "cause": fault.map(|fault| fault.cause(target)),
-        "next_step": fault.map(|fault| fault.next_step(target)),
+        "failed": fault.map(|_| probe.step.into_str()),
+        "reason": fault.map(Fault::into_str),
+        "cause": fault.map(|fault| fault.cause(url)),
+        "next_step": fault.map(|fault| fault.next_step(url)),
         "dns": seconds(probe.dns),
         "connect": seconds(probe.connect),
         "tls": seconds(probe.tls),

@@ -1,9 +1,9 @@
-//! The preflight: one request for the first byte, taken a step at a time so that a failure names its step.
+//! The `probe` command's request for the first byte, taken a step at a time so that a failure names its step.
 //!
-//! reqwest would do the steps in one call, follow proxies and put the whole URL in its errors.
+//! reqwest is not used because it would do the steps in one call, follow proxies and put the whole URL in its errors.
 
 mod fault;
-mod target;
+mod probe_url;
 
 use std::io;
 use std::net::SocketAddr;
@@ -20,13 +20,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-pub(crate) use fault::{Fault, Step};
-pub(crate) use target::Target;
+pub(crate) use fault::Fault;
+use fault::Step;
+pub(crate) use probe_url::ProbeUrl;
 
-/// An error's text is only an aid, so it is not worth a long wait.
+/// How long to wait for an error response's body, which only adds detail.
 const EXPLANATION_WAIT: Duration = Duration::from_secs(1);
 
-/// What one attempt saw. Each time is that of its own step, and is missing when the step did not end well.
+/// The result of one attempt. Each duration covers one step, and is `None` if that step failed or was not reached.
 #[derive(Default)]
 pub(crate) struct Probe {
     pub(crate) dns: Option<Duration>,
@@ -44,41 +45,40 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    /// Asks `target` for its first byte, allowing `limit` for all steps together.
-    pub(crate) async fn run(target: &Target, tls: &Arc<ClientConfig>, limit: Duration) -> Self {
+    /// Asks `url` for its first byte, allowing `limit` for all steps together.
+    pub(crate) async fn run(url: &ProbeUrl, tls: &Arc<ClientConfig>, limit: Duration) -> Self {
         let mut probe = Self::default();
-        probe.fault = match tokio::time::timeout(limit, probe.take_steps(target, tls)).await {
+        probe.fault = match tokio::time::timeout(limit, probe.take_steps(url, tls)).await {
             Ok(result) => result.err(),
             Err(_) => Some(Fault::timed_out(probe.step, limit)),
         };
         probe
     }
 
-    async fn take_steps(&mut self, target: &Target, tls: &Arc<ClientConfig>) -> Result<(), Fault> {
+    async fn take_steps(&mut self, url: &ProbeUrl, tls: &Arc<ClientConfig>) -> Result<(), Fault> {
         let began = self.begin(Step::Dns);
-        let addresses = resolve(target).await.map_err(|error| Fault::Dns(error.to_string()))?;
+        let addresses = resolve(url).await.map_err(Fault::Unresolved)?;
         self.dns = Some(began.elapsed());
 
         let began = self.begin(Step::Connect);
-        // All at once, so that one dead address family cannot use up the time.
+        // Every address is tried at once, so that one dead address family cannot use up the time.
         let attempts = addresses.into_iter().map(|address| Box::pin(TcpStream::connect(address)));
-        let (stream, _) = select_ok(attempts).await.map_err(|error| Fault::not_connected(&error))?;
+        let (stream, _) = select_ok(attempts).await.map_err(Fault::not_connected)?;
         self.connect = Some(began.elapsed());
         self.address = stream.peer_addr().ok();
-        if !target.is_https() {
-            return self.ask(target, stream).await;
+        if !url.is_https() {
+            return self.ask(url, stream).await;
         }
 
         let began = self.begin(Step::Tls);
-        let name =
-            target.host().try_into().map_err(|_| Fault::Certificate("no certificate can hold this name".into()))?;
+        let name = url.host().try_into().map_err(|_| Fault::Certificate("no certificate can hold this name".into()))?;
         let handshake = TlsConnector::from(Arc::clone(tls)).connect(name, stream);
         let stream = handshake.await.map_err(|error| Fault::no_handshake(&error))?;
         self.tls = Some(began.elapsed());
-        self.ask(target, stream).await
+        self.ask(url, stream).await
     }
 
-    async fn ask<S>(&mut self, target: &Target, stream: S) -> Result<(), Fault>
+    async fn ask<S>(&mut self, url: &ProbeUrl, stream: S) -> Result<(), Fault>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
@@ -86,33 +86,33 @@ impl Probe {
         let handshake =
             hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (mut sender, connection) = handshake.await.map_err(|error| Fault::no_response(&error))?;
-        // It ends when the sender and the response are dropped.
+        // The task ends when the sender and the response are dropped.
         tokio::spawn(connection);
-        let response = sender.send_request(target.request()).await.map_err(|error| Fault::no_response(&error))?;
+        let response = sender.send_request(url.request.clone()).await.map_err(|error| Fault::no_response(&error))?;
         self.first_byte = Some(began.elapsed());
         self.status = Some(response.status());
         self.cache = header_text(&response, &HeaderName::from_static("x-cache"))
             .filter(|outcome| outcome.bytes().all(|byte| byte.is_ascii_alphabetic()))
-            .and_then(|outcome| target.quotable(outcome));
+            .and_then(|outcome| url.quotable(outcome));
 
         match response.status() {
-            StatusCode::PARTIAL_CONTENT => self.check_range(target, response).await,
+            StatusCode::PARTIAL_CONTENT => self.check_range(url, response).await,
             StatusCode::OK => Err(Fault::RangeIgnored),
             status if status.is_redirection() => {
-                Err(Fault::Redirect(header_text(&response, &header::LOCATION).and_then(|to| target.show_location(to))))
+                Err(Fault::Redirect(header_text(&response, &header::LOCATION).and_then(|to| url.show_location(to))))
             }
-            status => Err(Fault::Status(status, explanation(target, response).await)),
+            status => Err(Fault::Status(status, explanation(url, response).await)),
         }
     }
 
-    async fn check_range(&mut self, target: &Target, mut response: Response<Incoming>) -> Result<(), Fault> {
+    async fn check_range(&mut self, url: &ProbeUrl, mut response: Response<Incoming>) -> Result<(), Fault> {
         let wrong = |how: &str| Fault::WrongRange(how.to_owned());
         let range = header_text(&response, &header::CONTENT_RANGE).ok_or_else(|| wrong("it has no Content-Range"))?;
         self.size = match range.to_ascii_lowercase().strip_prefix("bytes 0-0/").map(|size| (size, size.parse())) {
             Some(("*", _)) => None,
             Some((digits, Ok(size @ 1..))) if !digits.starts_with('+') => Some(size),
             _ => {
-                let shown = target.quotable(range).unwrap_or_default();
+                let shown = url.quotable(range).unwrap_or_default();
                 return Err(wrong(&format!("its Content-Range is \"{shown}\", not \"bytes 0-0/SIZE\"")));
             }
         };
@@ -134,8 +134,8 @@ impl Probe {
     }
 }
 
-async fn resolve(target: &Target) -> io::Result<Vec<SocketAddr>> {
-    let addresses: Vec<_> = tokio::net::lookup_host((target.host(), target.port())).await?.collect();
+async fn resolve(url: &ProbeUrl) -> io::Result<Vec<SocketAddr>> {
+    let addresses: Vec<_> = tokio::net::lookup_host((url.host(), url.port())).await?.collect();
     if addresses.is_empty() { Err(io::Error::other("it has no address")) } else { Ok(addresses) }
 }
 
@@ -143,9 +143,9 @@ fn header_text<'a>(response: &'a Response<Incoming>, name: &HeaderName) -> Optio
     response.headers().get(name)?.to_str().ok()
 }
 
-/// The line of plain text in which a cache or a factory gives an error's cause.
-async fn explanation(target: &Target, mut response: Response<Incoming>) -> Option<String> {
+/// Reads the line of plain text in which a cache or a factory gives an error's cause.
+async fn explanation(url: &ProbeUrl, mut response: Response<Incoming>) -> Option<String> {
     header_text(&response, &header::CONTENT_TYPE).filter(|kind| kind.starts_with("text/plain"))?;
     let frame = tokio::time::timeout(EXPLANATION_WAIT, response.frame()).await.ok()??.ok()?;
-    target.quotable(String::from_utf8_lossy(frame.data_ref()?).lines().next()?)
+    url.quotable(String::from_utf8_lossy(frame.data_ref()?).lines().next()?)
 }

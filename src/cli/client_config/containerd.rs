@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::source::Source;
+use super::mirrors::MirrorConfig;
 
-pub(super) fn write_hosts(out: &mut impl Write, source: &Source) -> io::Result<()> {
-    let url = &source.url;
-    let has_server = source.mirrors.iter().any(|mirror| !mirror.fallback);
+pub(super) fn write_hosts(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
+    let url = &config.url;
+    let has_server = config.mirrors.iter().any(|mirror| !mirror.fallback);
     writeln!(out, "# With containerd's config_path set to /etc/containerd/certs.d, save this as:")?;
-    for mirror in &source.mirrors {
+    for mirror in &config.mirrors {
         let change =
             if has_server && mirror.fallback { ", without the `server` line (only a part is mirrored)" } else { "" };
         writeln!(out, "#   /etc/containerd/certs.d/{}/hosts.toml{change}", mirror.registry)?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::source::{Mirror, Source};
+use super::mirrors::{Mirror, MirrorConfig};
 use super::talos::write_mirror_map;
 use crate::model::FACTORY_HOST;
 
@@ -13,25 +13,26 @@ struct Values {
 }
 
 impl Values {
-    fn of(source: &Source) -> Self {
-        let mut mirrors = source.mirrors.clone();
-        let own_name = source.url.as_registry();
+    fn of(config: &MirrorConfig) -> Self {
+        let mut mirrors = config.mirrors.clone();
+        let own_name = config.url.as_registry();
         // Nodes dial a registry by HTTPS unless a mirror says otherwise.
-        if let Some(name) = own_name.filter(|_| !source.url.is_https())
+        if let Some(name) = own_name
+            && !config.url.is_https()
             && mirrors.iter().all(|mirror| mirror.registry != name)
         {
             mirrors.push(Mirror { registry: name.to_owned(), fallback: false });
         }
         Self {
-            image_factory_url: format!("{}/zstd", source.url),
+            image_factory_url: format!("{}/zstd", config.url),
             installer_repository: format!("{}/installer", own_name.unwrap_or(FACTORY_HOST)),
             mirrors,
         }
     }
 }
 
-pub(super) fn write_values(out: &mut impl Write, source: &Source) -> io::Result<()> {
-    let values = Values::of(source);
+pub(super) fn write_values(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
+    let values = Values::of(config);
     writeln!(
         out,
         "\
@@ -44,7 +45,7 @@ talos:
   registryMirrors:",
         values.image_factory_url, values.installer_repository
     )?;
-    write_mirror_map(out, "    ", &source.url, &values.mirrors)
+    write_mirror_map(out, "    ", &config.url, &values.mirrors)
 }
 
 const POLICY_HEAD: &str = "\
@@ -76,8 +77,8 @@ spec:
       expression: '!has(object.metadata.deletionTimestamp)'
   validations:";
 
-pub(super) fn write_policy(out: &mut impl Write, source: &Source) -> io::Result<()> {
-    let Values { image_factory_url, installer_repository, mirrors } = Values::of(source);
+pub(super) fn write_policy(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
+    let Values { image_factory_url, installer_repository, mirrors } = Values::of(config);
     writeln!(out, "{POLICY_HEAD}")?;
     let mut require = |field: &str, lookup: &str, default: &str, wanted: &str| {
         writeln!(out, "    - expression: \"object.?spec.{lookup}.orValue({default}) == {wanted}\"")?;
@@ -91,7 +92,7 @@ pub(super) fn write_policy(out: &mut impl Write, source: &Source) -> io::Result<
     for Mirror { registry, fallback } in mirrors {
         let field = format!("talos.registryMirrors['{registry}']");
         let lookup = format!("?talos.?registryMirrors[?'{registry}']");
-        require(&format!("{field}.endpoints"), &format!("{lookup}.?endpoints"), "[]", &format!("['{}']", source.url))?;
+        require(&format!("{field}.endpoints"), &format!("{lookup}.?endpoints"), "[]", &format!("['{}']", config.url))?;
         if !fallback {
             require(&format!("{field}.skipFallback"), &format!("{lookup}.?skipFallback"), "false", "true")?;
         }

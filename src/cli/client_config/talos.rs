@@ -2,27 +2,27 @@
 
 use std::io::{self, Write};
 
-use super::source::{CacheUrl, Mirror, Source};
+use super::mirrors::{CacheUrl, Mirror, MirrorConfig};
 
 const HOW_TO_APPLY: &str = "\
 # A new cluster:   talosctl gen config NAME ENDPOINT --config-patch @FILE
 # A running node:  talosctl patch machineconfig --patch @FILE";
 
-pub(super) fn write_patch(out: &mut impl Write, source: &Source) -> io::Result<()> {
+pub(super) fn write_patch(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
     writeln!(out, "# For Talos 1.12 and later; --legacy prints the older form.\n{HOW_TO_APPLY}")?;
-    for (position, mirror) in source.mirrors.iter().enumerate() {
+    for (position, mirror) in config.mirrors.iter().enumerate() {
         if position > 0 {
             writeln!(out, "---")?;
         }
         writeln!(out, "apiVersion: v1alpha1\nkind: RegistryMirrorConfig\nname: {}", mirror.registry)?;
-        writeln!(out, "endpoints:\n  - url: {}\nskipFallback: {}", source.url, !mirror.fallback)?;
+        writeln!(out, "endpoints:\n  - url: {}\nskipFallback: {}", config.url, !mirror.fallback)?;
     }
     Ok(())
 }
 
-pub(super) fn write_legacy_patch(out: &mut impl Write, source: &Source) -> io::Result<()> {
+pub(super) fn write_legacy_patch(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
     writeln!(out, "{HOW_TO_APPLY}\nmachine:\n  registries:\n    mirrors:")?;
-    write_mirror_map(out, "      ", &source.url, &source.mirrors)
+    write_mirror_map(out, "      ", &config.url, &config.mirrors)
 }
 
 /// The entries of `machine.registries.mirrors`.

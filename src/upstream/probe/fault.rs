@@ -6,9 +6,10 @@ use std::time::Duration;
 use http::StatusCode;
 use humantime::format_duration;
 
-use super::Target;
+use super::ProbeUrl;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, strum::IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "lowercase")]
 pub(crate) enum Step {
     #[default]
     Dns,
@@ -18,28 +19,19 @@ pub(crate) enum Step {
     Body,
 }
 
-impl Step {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Dns => "dns",
-            Self::Connect => "connect",
-            Self::Tls => "tls",
-            Self::Response => "response",
-            Self::Body => "body",
-        }
-    }
-}
-
+/// `into_str` gives the `reason` that scripts match, so renaming a variant changes the output.
+#[derive(strum::IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "kebab-case")]
 pub(crate) enum Fault {
-    Dns(String),
+    Unresolved(io::Error),
     /// Nothing at all came back from the attempt to connect.
     Dropped,
     Refused,
-    Unreachable(String),
+    Unreachable(io::Error),
     Certificate(String),
     Handshake(String),
-    /// Connected, but no headers came within this time.
-    Silent(Duration),
+    /// The server took the request but sent no headers within this time.
+    Timeout(Duration),
     Closed,
     NotHttp,
     Redirect(Option<String>),
@@ -52,20 +44,20 @@ impl Fault {
     pub(super) fn timed_out(step: Step, limit: Duration) -> Self {
         let within = format_duration(limit);
         match step {
-            Step::Dns => Self::Dns(format!("no answer within {within}")),
+            Step::Dns => Self::Unresolved(io::Error::other(format!("no answer within {within}"))),
             Step::Connect => Self::Dropped,
             Step::Tls => Self::Handshake(format!("no answer within {within}")),
-            Step::Response => Self::Silent(limit),
+            Step::Response => Self::Timeout(limit),
             Step::Body => Self::WrongRange(format!("its body did not end within {within}")),
         }
     }
 
-    pub(super) fn not_connected(error: &io::Error) -> Self {
+    pub(super) fn not_connected(error: io::Error) -> Self {
         match error.kind() {
             ErrorKind::ConnectionRefused => Self::Refused,
             ErrorKind::TimedOut => Self::Dropped,
             ErrorKind::ConnectionReset => Self::Closed,
-            _ => Self::Unreachable(error.to_string()),
+            _ => Self::Unreachable(error),
         }
     }
 
@@ -82,52 +74,33 @@ impl Fault {
         if error.is_parse() { Self::NotHttp } else { Self::Closed }
     }
 
-    /// One word for scripts to match.
-    pub(crate) fn name(&self) -> &'static str {
+    pub(crate) fn cause(&self, url: &ProbeUrl) -> String {
+        let host = url.host();
+        let peer = format!("{host} port {}", url.port());
         match self {
-            Self::Dns(_) => "unresolved",
-            Self::Dropped => "dropped",
-            Self::Refused => "refused",
-            Self::Unreachable(_) => "unreachable",
-            Self::Certificate(_) => "certificate",
-            Self::Handshake(_) => "handshake",
-            Self::Silent(_) => "timeout",
-            Self::Closed => "closed",
-            Self::NotHttp => "not-http",
-            Self::Redirect(_) => "redirect",
-            Self::RangeIgnored => "range-ignored",
-            Self::WrongRange(_) => "wrong-range",
-            Self::Status(..) => "status",
-        }
-    }
-
-    pub(crate) fn cause(&self, target: &Target) -> String {
-        let host = target.host();
-        let peer = format!("{host} port {}", target.port());
-        match self {
-            Self::Dns(why) => format!("DNS did not resolve {host}: {why}"),
+            Self::Unresolved(why) => format!("DNS did not resolve {host}: {why}"),
             Self::Dropped => format!("connecting to {peer} timed out: the packets are being dropped"),
             Self::Refused => format!("{peer} refused the connection"),
             Self::Unreachable(why) => format!("{peer} cannot be reached: {why}"),
             Self::Certificate(why) => format!("the TLS certificate of {peer} is not accepted: {why}"),
             Self::Handshake(why) => format!("the TLS handshake with {peer} failed: {why}"),
-            Self::Silent(limit) => {
+            Self::Timeout(limit) => {
                 format!("{peer} took the request but sent no answer within {}", format_duration(*limit))
             }
             Self::Closed => format!("{peer} closed the connection without an answer"),
             Self::NotHttp => format!("{peer} answered with something that is not HTTP"),
-            Self::Redirect(Some(location)) => format!("{target} is a redirect to {location}"),
-            Self::Redirect(None) => format!("{target} is a redirect"),
-            Self::RangeIgnored => format!("{target} ignored the Range header and answered with the whole body"),
-            Self::WrongRange(how) => format!("the partial answer from {target} is wrong: {how}"),
-            Self::Status(status, Some(text)) => format!("{target} answered {status}: \"{text}\""),
-            Self::Status(status, None) => format!("{target} answered {status}"),
+            Self::Redirect(Some(location)) => format!("{url} is a redirect to {location}"),
+            Self::Redirect(None) => format!("{url} is a redirect"),
+            Self::RangeIgnored => format!("{url} ignored the Range header and answered with the whole body"),
+            Self::WrongRange(how) => format!("the partial answer from {url} is wrong: {how}"),
+            Self::Status(status, Some(text)) => format!("{url} answered {status}: \"{text}\""),
+            Self::Status(status, None) => format!("{url} answered {status}"),
         }
     }
 
-    pub(crate) fn next_step(&self, target: &Target) -> String {
+    pub(crate) fn next_step(&self, url: &ProbeUrl) -> String {
         let advice = match self {
-            Self::Dns(_) => {
+            Self::Unresolved(_) => {
                 "check the name (in a cluster, SERVICE.NAMESPACE.svc) and that egress to the DNS server is open"
             }
             Self::Dropped => {
@@ -140,7 +113,7 @@ impl Fault {
                 "use a name that the certificate holds, check its dates, and give its CA with --ca-file"
             }
             Self::Handshake(_) => "check that this is the --tls-listen port, or use http://",
-            Self::Silent(_) => {
+            Self::Timeout(_) => {
                 "the factory may be building the image, which takes up to 20 minutes: use --retry or a longer --timeout"
             }
             Self::Closed | Self::NotHttp => "check that the port is the cache's, and whether it wants https://",
@@ -153,8 +126,8 @@ impl Fault {
             Self::WrongRange(_) => "look for a proxy that alters answers, and at the cache's log for a failed fill",
             Self::Status(status, _) => status_advice(*status),
         };
-        let may_need_proxy = matches!(self, Self::Dns(_) | Self::Dropped | Self::Refused | Self::Unreachable(_));
-        if may_need_proxy && target.has_proxy() {
+        let may_need_proxy = matches!(self, Self::Unresolved(_) | Self::Dropped | Self::Refused | Self::Unreachable(_));
+        if may_need_proxy && url.has_proxy() {
             return format!("{advice} (the probe goes direct, and does not use the proxy set in its environment)");
         }
         advice.to_owned()

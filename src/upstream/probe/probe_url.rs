@@ -11,37 +11,51 @@ use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-/// Enough for the cache's longest error, which names a `seed` command.
+use crate::model::text::without_secrets;
+
+/// Characters of a server's text to quote: enough for the cache's longest error, which names a `seed` command.
 const LONGEST_QUOTE: usize = 400;
 
 /// A shorter value in a query, like the 1 of `v=1`, is no secret and occurs in any text.
 const SHORTEST_TOKEN: usize = 4;
 
-pub(crate) struct Target {
+/// Why a URL cannot be probed. No message repeats the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UrlError {
+    #[error("it does not begin with http:// or https://")]
+    Scheme,
+    #[error("it has a tab or a line end; percent-encode it")]
+    Whitespace,
+    #[error("it is malformed (in a password, write / as %2F, ? as %3F and # as %23)")]
+    Password,
+    #[error(transparent)]
+    Syntax(url::ParseError),
+    #[error(transparent)]
+    Request(#[from] http::Error),
+}
+
+pub(crate) struct ProbeUrl {
     url: Url,
-    request: Request<Empty<Bytes>>,
+    pub(super) request: Request<Empty<Bytes>>,
+    /// The password and query values, in each spelling that a server might echo.
     secrets: Vec<String>,
 }
 
-impl Target {
-    /// An error never repeats `text`.
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let refuse = |cause: &dyn fmt::Display| {
-            format!("cannot probe that URL: {cause}; give one like http://cache.lan/image/SCHEMATIC/VERSION/ASSET")
-        };
+impl ProbeUrl {
+    pub(crate) fn parse(text: &str) -> Result<Self, UrlError> {
         let text = text.trim();
         if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
-            return Err(refuse(&"it does not begin with http:// or https://"));
+            return Err(UrlError::Scheme);
         }
         // The URL parser would drop these from a password.
         if text.contains(['\t', '\n', '\r']) {
-            return Err(refuse(&"it has a tab or a line end; percent-encode it"));
+            return Err(UrlError::Whitespace);
         }
         let url = match Url::parse(text) {
             // A `/` or `#` in a password ends the host, and the rest of the password would be shown as the path.
             Ok(url) if !url.path().contains('@') && !url.fragment().is_some_and(|rest| rest.contains('@')) => url,
-            Err(error) if !text.contains('@') => return Err(refuse(&error)),
-            _ => return Err(refuse(&"it is malformed (in a password, write / as %2F, ? as %3F and # as %23)")),
+            Err(error) if !text.contains('@') => return Err(UrlError::Syntax(error)),
+            _ => return Err(UrlError::Password),
         };
         let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
@@ -59,11 +73,7 @@ impl Target {
         }
         let spellings = |secret: &str| [secret.to_owned(), percent_decode_str(secret).decode_utf8_lossy().into_owned()];
         let secrets = secrets.into_iter().flat_map(spellings).collect();
-        Ok(Self { request: request.body(Empty::new()).map_err(|error| refuse(&error))?, url, secrets })
-    }
-
-    pub(super) fn request(&self) -> Request<Empty<Bytes>> {
-        self.request.clone()
+        Ok(Self { request: request.body(Empty::new())?, url, secrets })
     }
 
     pub(super) fn is_https(&self) -> bool {
@@ -88,13 +98,12 @@ impl Target {
 
     /// Where a `Location` header points, without its credentials and query.
     pub(super) fn show_location(&self, location: &str) -> Option<String> {
-        self.quotable(&without_secrets(&self.url.join(location).ok().filter(Url::has_host)?))
+        self.quotable(&origin_and_path(&self.url.join(location).ok().filter(Url::has_host)?))
     }
 
-    /// A server's text, fit for a terminal, unless the server repeats a secret in it.
+    /// Makes a server's text safe for a terminal. Returns `None` if the text is empty or echoes a secret.
     pub(super) fn quotable(&self, text: &str) -> Option<String> {
-        let words: Vec<_> = text.split_whitespace().map(without_url_secrets).collect();
-        let text = words.join(" ");
+        let text = without_secrets(text).split_whitespace().collect::<Vec<_>>().join(" ");
         if text.is_empty() || self.secrets.iter().any(|secret| text.contains(secret)) {
             return None;
         }
@@ -102,9 +111,9 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ProbeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&without_secrets(&self.url))
+        f.write_str(&origin_and_path(&self.url))
     }
 }
 
@@ -112,15 +121,6 @@ fn value_of(parameter: &str) -> &str {
     parameter.split_once('=').map_or(parameter, |(_, value)| value)
 }
 
-fn without_secrets(url: &Url) -> String {
+fn origin_and_path(url: &Url) -> String {
     format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
-}
-
-/// Drops what would be the credentials and the query if `word` were a URL or a path.
-fn without_url_secrets(word: &str) -> String {
-    let word = word.split_once('?').map_or(word, |(before, _)| before);
-    match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
-        Some((scheme, rest)) => format!("{scheme}://{rest}"),
-        None => word.to_owned(),
-    }
 }

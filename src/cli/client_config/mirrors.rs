@@ -6,7 +6,7 @@ use url::{Host, Position, Url};
 
 use crate::model::{FACTORY_HOST, canonical_registry};
 
-pub(super) struct Source {
+pub(super) struct MirrorConfig {
     pub(super) url: CacheUrl,
     /// The factory first, then each registry once.
     pub(super) mirrors: Vec<Mirror>,
@@ -19,12 +19,12 @@ pub(super) struct Mirror {
     pub(super) fallback: bool,
 }
 
-impl Source {
+impl MirrorConfig {
     pub(super) fn new(url: CacheUrl, registries: &[String], fallback: bool) -> Result<Self, String> {
         let mut mirrors = vec![Mirror { registry: FACTORY_HOST.to_owned(), fallback }];
         for setting in registries.iter().map(|setting| setting.trim()).filter(|setting| !setting.is_empty()) {
             let (registry, has_prefix) = parse_registry(setting)?;
-            // The cache refuses repositories outside a prefix, so nodes need their own way to those.
+            // The cache refuses repositories outside a prefix, so nodes must be able to pull those directly.
             let fallback = fallback || has_prefix;
             match mirrors.iter_mut().find(|mirror| mirror.registry == registry) {
                 Some(known) => known.fallback &= fallback,
@@ -35,7 +35,7 @@ impl Source {
     }
 }
 
-/// The registry that `NAME[/PREFIX][=URL]` names, and whether only a part of it is mirrored.
+/// Returns the registry that `NAME[/PREFIX][=URL]` names, and whether only a part of it is mirrored.
 fn parse_registry(setting: &str) -> Result<(String, bool), String> {
     const FORM: &str = "give NAME[/PREFIX][=URL], such as ghcr.io or ghcr.io/siderolabs";
     let name = setting.split_once('=').map_or(setting, |(name, _)| name).trim();
@@ -92,7 +92,7 @@ impl CacheUrl {
         if url.port() == Some(0) || matches!(url.host_str(), Some("0.0.0.0" | "[::]")) {
             return Err(refuse("is an address to listen on, which no client can dial"));
         }
-        // Both are routes below the base, and each client's settings add the one that it needs.
+        // A trailing /v2 or /zstd is dropped, because each client's settings add the route that it needs.
         let base = url.as_str().trim_end_matches('/');
         let route = ["/v2", "/zstd"].into_iter().find(|route| url.path().trim_end_matches('/').ends_with(route));
         let base = route.and_then(|route| base.strip_suffix(route)).unwrap_or(base).to_owned();
@@ -103,7 +103,7 @@ impl CacheUrl {
         self.url.scheme() == "https"
     }
 
-    /// The cache's own name in an image reference, which has no room for a path prefix or an IPv6 address.
+    /// The cache's name in an image reference. `None` if it has a path prefix or IPv6 address, as no reference can.
     pub(super) fn as_registry(&self) -> Option<&str> {
         let authority = &self.url[Position::BeforeHost..Position::AfterPort];
         let at_root = self.base == self.url[..Position::AfterPort];
