@@ -12,7 +12,7 @@ use crate::admin::{self, Command, Output};
 use crate::cache::{Cache, blocking};
 use crate::config::{Core, Serve};
 use crate::events::{Event, Reporter};
-use crate::server::{Guards, Lanes, Listeners, Server};
+use crate::server::{Listeners, Secrets, Server, Workers};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
@@ -45,11 +45,11 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     let runtime = runtime()?;
     let entered = runtime.enter();
     let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
-    let guards = Guards::load(&server).map_err(Error::Usage)?;
+    let secrets = Secrets::load(&server).map_err(|error| Error::Usage(error.to_string()))?;
 
     let layout = Layout::at(&core.data_dir)?;
     let _sole_server = layout.lock_as_server()?;
-    let listeners = Listeners::bind(&server).map_err(Error::Failed)?;
+    let listeners = Listeners::bind(&server).map_err(|error| Error::Failed(error.to_string()))?;
     let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
     let store = Store::open(&layout, lock, core.max_size)?;
     let cache = Cache::new(
@@ -70,7 +70,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     cache.start_upkeep(scrub_interval);
     let outstanding = seed::keep_seeded(&cache, seeds);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
-    let server = Server::start(server, guards, listeners, Lanes::start(cores())?, Arc::clone(&cache), outstanding);
+    let server = Server::start(server, secrets, listeners, Workers::start(cores())?, Arc::clone(&cache), outstanding);
     drop(entered);
 
     runtime.block_on(async {

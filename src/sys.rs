@@ -6,23 +6,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
-use bytes::Bytes;
-
 /// Whether [`send_file`] and [`send_more`] work.
 pub(crate) const HAS_SENDFILE: bool = cfg!(target_os = "linux");
-
-/// Maps `length` bytes of `file`, which may be longer than it is yet.
-///
-/// The result is for telling the socket which bytes to send: their addresses stand for offsets in the file.
-/// Take only slices that are already written.
-pub(crate) fn map(file: &File, length: u64) -> io::Result<Bytes> {
-    let length = usize::try_from(length).map_err(io::Error::other)?;
-    // SAFETY: Reading a mapping is unsound if the file changes, and faults if it shrinks. The store only appends to its
-    // files, and the slices are not read: the socket turns them back into offsets for `sendfile`. So even a file cut
-    // short from outside ends a response, not the process.
-    let mapping = unsafe { memmap2::MmapOptions::new().len(length).map(file) }?;
-    Ok(Bytes::from_owner(mapping))
-}
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -44,7 +29,7 @@ mod platform {
         Ok(rustix::net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags)?)
     }
 
-    /// Reads what the page cache has. `WouldBlock` means the disk is needed, `Unsupported` that there is no telling.
+    /// Reads what the page cache has. `WouldBlock` means the disk is needed, `Unsupported` that the system cannot tell.
     pub(crate) fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         match rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Err(io::ErrorKind::Unsupported.into()),

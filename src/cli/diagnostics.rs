@@ -1,11 +1,11 @@
-//! What the lower modules have to tell the operator, as plain lines on stderr.
+//! Messages for the operator as plain lines on stderr, each followed by the request or fill that it concerns.
 
 use std::fmt;
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields, MakeWriter};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
@@ -17,17 +17,25 @@ where
     N: for<'a> FormatFields<'a> + 'static,
 {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        if *event.metadata().level() <= Level::WARN {
-            writer.write_str("warning: ")?;
-        }
+        writer.write_str(match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            Level::INFO => "",
+            _ => "debug: ",
+        })?;
         context.format_fields(writer.by_ref(), event)?;
+        for span in context.event_scope().into_iter().flatten() {
+            if let Some(fields) = span.extensions().get::<FormattedFields<N>>() {
+                write!(writer, " ({} {fields})", span.name())?;
+            }
+        }
         writeln!(writer)
     }
 }
 
-pub(super) fn send_to(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
-    // Libraries' events may hold signed URLs.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
+pub(super) fn init(level: Level, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    // Libraries' events are left out at every level, since they may hold signed URLs.
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().log_internal_errors(false).event_format(Plain).with_writer(writer);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(lines));
 }

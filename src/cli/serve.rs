@@ -30,7 +30,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     // Neither pipe may stall a transfer.
     let (access_log, warnings) = (Sink::spawn(io::stdout())?, Sink::spawn(io::stderr())?);
     let writer = warnings.clone();
-    diagnostics::send_to(move || writer.clone());
+    diagnostics::init(settings.core.log_level, move || writer.clone());
     let outcome = app::serve(settings, access_log.clone());
     access_log.finish();
     warnings.finish();

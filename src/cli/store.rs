@@ -18,23 +18,24 @@ pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Re
     let mut core = Core::resolve(flags, FetchFlags::default(), &settings).map_err(Failure::usage)?;
     core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
     if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import(_)) {
-        super::say(format_args!("warning: there was no store at {}; check --data-dir", core.data_dir.display()));
+        diagnostics::init(core.log_level, io::stderr);
+        tracing::warn!("there was no store at {}; check --data-dir", core.data_dir.display());
     }
     run_with(core, command, file)
 }
 
 pub(super) fn run_with(core: Core, command: Command, file: Option<File>) -> Result<Output, Failure> {
-    diagnostics::send_to(io::stderr);
+    diagnostics::init(core.log_level, io::stderr);
     let mut console = Console::new();
     Ok(app::run(core, command, file, |event| console.show(event))?)
 }
 
-/// Parsed here, and not by clap, which would repeat a refused URL with any password in it.
+/// References are parsed here and not by clap, which would repeat a refused URL with any password in it.
 pub(super) fn references(given: &[String]) -> Result<Vec<Reference>, Failure> {
     given.iter().map(|one| reference(one)).collect()
 }
 
-/// A checksum's name would otherwise stand for its asset, and be added as that, or remove it.
+/// Refuses the name of a checksum, which parses as its asset and so would add or remove the asset.
 pub(super) fn reference(given: &str) -> Result<Reference, Failure> {
     let reference = parse_reference(given).map_err(Failure::usage)?;
     let key = &reference.key;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::values::{Address, Count, Format, Interval, SchematicId, Size, Switch, Time, Timeout};
+use super::values::{Address, Count, Format, Interval, LogLevel, SchematicId, Size, Switch, Time, Timeout};
 use crate::model::{text, yaml};
 use crate::seed::{Item, Wish, one_or_many};
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
@@ -14,7 +14,7 @@ use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 #[serde(default, deny_unknown_fields)]
 #[expect(clippy::struct_field_names, reason = "the names are the public keys")]
 pub(crate) struct File {
-    /// Where its relative paths start from.
+    /// The directory that the file's relative paths start from.
     #[serde(skip)]
     directory: PathBuf,
     pub(super) listen: Option<Address>,
@@ -40,6 +40,8 @@ pub(crate) struct File {
     pub(crate) tag_ttl: Option<Time>,
     pub(super) scrub_interval: Option<Interval>,
     pub(super) log_format: Option<Format>,
+    pub(super) log_level: Option<LogLevel>,
+    pub(super) pace_ranges: Option<Switch>,
     pub(super) public_url: Option<BaseUrl>,
     #[serde(deserialize_with = "one_or_many")]
     pub(super) allow_schematic: Vec<SchematicId>,

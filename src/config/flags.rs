@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::values::{Address, Count, Interval, Size, Switch, Time, Timeout};
+use super::values::{Address, Count, Interval, LogLevel, Size, Switch, Time, Timeout};
 use crate::telemetry::LogFormat;
 
 #[derive(clap::Args)]
@@ -27,6 +27,10 @@ pub(crate) struct StoreFlags {
     /// The largest disk that is decoded [default: 64GiB]
     #[arg(long, value_name = "SIZE", env = "TALOS_IMAGE_CACHE_MAX_DISK_SIZE")]
     pub(super) max_disk_size: Option<Size>,
+
+    /// The least severe messages on stderr: error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL", env = "TALOS_IMAGE_CACHE_LOG_LEVEL")]
+    pub(super) log_level: Option<LogLevel>,
 }
 
 #[derive(clap::Args, Default)]
@@ -128,6 +132,11 @@ pub(crate) struct ServeFlags {
     /// Client connections at once [default: 4096]
     #[arg(long, value_name = "N", env = "TALOS_IMAGE_CACHE_MAX_CONNECTIONS")]
     pub(super) max_connections: Option<Count>,
+
+    /// Slow the end of parallel ranges of a .raw, so that qemu-img cannot hang [default: true]
+    #[arg(long, env = "TALOS_IMAGE_CACHE_PACE_RANGES", value_name = "BOOL")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub(super) pace_ranges: Option<Switch>,
 
     /// The pause between slow re-hashes of the whole store, or off [default: 7d]
     #[arg(long, value_name = "TIME", env = "TALOS_IMAGE_CACHE_SCRUB_INTERVAL")]

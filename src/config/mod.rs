@@ -5,6 +5,7 @@ mod flags;
 mod values;
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 pub(crate) use file::File;
@@ -16,11 +17,13 @@ use crate::telemetry::LogFormat;
 use crate::{cache, server, upstream};
 
 const GIB: u64 = 1 << 30;
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What every command that opens the store needs.
 pub(crate) struct Core {
     pub(crate) data_dir: PathBuf,
     pub(crate) max_size: Option<u64>,
+    pub(crate) log_level: tracing::Level,
     pub(crate) cache: cache::Settings,
     pub(crate) upstream: upstream::Settings,
 }
@@ -40,6 +43,7 @@ impl Core {
             flag.map(absolute).or_else(|| key.map(|path| file.locate(path)))
         };
         let data_dir = path(store.data_dir, file.data_dir.as_ref()).map_or_else(default_data_dir, Ok)?;
+        let allowed = list("--allow-schematic", &fetch.allow_schematic, &file.allow_schematic)?;
         let cache = cache::Settings {
             stall_timeout: fetch.stall_timeout.or(file.stall_timeout).map_or(seconds(30), |time| time.0),
             build_timeout: fetch.build_timeout.or(file.build_timeout).map_or(seconds(25 * 60), |time| time.0),
@@ -48,10 +52,7 @@ impl Core {
             max_object_size: store.max_object_size.or(file.max_object_size).map_or(16 * GIB, |size| size.0),
             max_disk_size: store.max_disk_size.or(file.max_disk_size).map_or(64 * GIB, |size| size.0),
             max_fills: fetch.max_fills.or(file.max_fills).map_or(32, |count| count.0),
-            allowed_schematics: list("--allow-schematic", &fetch.allow_schematic, &file.allow_schematic)?
-                .into_iter()
-                .map(|id| id.0)
-                .collect(),
+            allowed_schematics: allowed.iter().map(|id| id.0.hex()).collect(),
         };
         let upstream = upstream::Settings {
             factories: list("--upstream", &fetch.upstream, &file.upstream)?,
@@ -62,7 +63,8 @@ impl Core {
             offline: fetch.offline.or(file.offline).is_some_and(|switch| switch.0),
             shared_store: one("--shared-store", fetch.shared_store.as_deref(), file.shared_store.as_ref())?,
         };
-        Ok(Self { data_dir, max_size: store.max_size.or(file.max_size).map(|size| size.0), cache, upstream })
+        let log_level = store.log_level.or(file.log_level).map_or(tracing::Level::INFO, |level| level.0);
+        Ok(Self { data_dir, max_size: store.max_size.or(file.max_size).map(|size| size.0), log_level, cache, upstream })
     }
 }
 
@@ -70,13 +72,11 @@ impl Serve {
     pub(crate) fn resolve(store: StoreFlags, fetch: FetchFlags, flags: ServeFlags) -> Result<Self, String> {
         let mut file = File::load(store.config.as_deref())?;
         let path = |flag: Option<PathBuf>, key: Option<&PathBuf>| flag.or_else(|| key.map(|path| file.locate(path)));
-        let certificate = path(flags.tls_cert, file.tls_cert.as_ref());
-        let tls = match (flags.tls_listen.or(file.tls_listen), certificate, path(flags.tls_key, file.tls_key.as_ref()))
-        {
+        let (certificate, key) =
+            (path(flags.tls_cert, file.tls_cert.as_ref()), path(flags.tls_key, file.tls_key.as_ref()));
+        let tls = match (flags.tls_listen.or(file.tls_listen).map(|address| address.0), certificate, key) {
             (None, None, None) => None,
-            (Some(listen), Some(certificate), Some(key)) => {
-                Some(server::TlsSettings { listen: listen.0, certificate, key })
-            }
+            (Some(listen), Some(certificate), Some(key)) => Some(server::TlsSettings { listen, certificate, key }),
             _ => return Err("HTTPS needs all of --tls-listen, --tls-cert and --tls-key".to_owned()),
         };
         let server = server::Settings {
@@ -87,35 +87,30 @@ impl Serve {
             public_url: one("--public-url", flags.public_url.as_deref(), file.public_url.as_ref())?
                 .map(|url| url.public()),
             max_connections: flags.max_connections.or(file.max_connections).map_or(4096, |count| count.0),
+            pace_ranges: flags.pace_ranges.or(file.pace_ranges).is_none_or(|switch| switch.0),
         };
-        let given = given(&flags.seed)
+        let given = non_empty(&flags.seed)
             .map(|name| parse_reference(name).map(Wish::of).map_err(|error| format!("--seed: {error}")));
         let seeds: Vec<Wish> = given.collect::<Result<_, _>>()?;
         Ok(Self {
             core: Core::resolve(store, fetch, &file)?,
             server,
             log_format: flags.log_format.or(file.log_format.map(|format| format.0)).unwrap_or(LogFormat::Text),
-            scrub_interval: flags
-                .scrub_interval
-                .or(file.scrub_interval)
-                .map_or(Some(Duration::from_secs(7 * 24 * 3600)), |interval| interval.0),
+            scrub_interval: flags.scrub_interval.or(file.scrub_interval).map_or(Some(WEEK), |interval| interval.0),
             seeds: if seeds.is_empty() { file.take_seeds()? } else { seeds },
         })
     }
 }
 
-fn given(values: &[String]) -> impl Iterator<Item = &str> {
+fn non_empty(values: &[String]) -> impl Iterator<Item = &str> {
     values.iter().map(|value| value.trim()).filter(|value| !value.is_empty())
 }
 
-/// These are parsed here, and not by clap, which would repeat a refused value with any password in it.
-fn list<T: Clone + std::str::FromStr<Err = String>>(
-    flag: &str,
-    values: &[String],
-    from_file: &[T],
-) -> Result<Vec<T>, String> {
+/// Parses a repeatable flag, or takes the file's list. This is not left to clap,
+/// which would repeat a refused value with any password in it.
+fn list<T: Clone + FromStr<Err = String>>(flag: &str, values: &[String], from_file: &[T]) -> Result<Vec<T>, String> {
     let parsed: Vec<T> =
-        given(values).map(str::parse).collect::<Result<_, _>>().map_err(|cause| format!("{flag}: {cause}"))?;
+        non_empty(values).map(str::parse).collect::<Result<_, _>>().map_err(|cause| format!("{flag}: {cause}"))?;
     if parsed.is_empty() && !values.is_empty() {
         // Most likely an unset shell variable, and the default would open what was meant to be closed.
         return Err(format!("{flag} is empty; give it a value, or leave it out"));
@@ -123,7 +118,7 @@ fn list<T: Clone + std::str::FromStr<Err = String>>(
     Ok(if parsed.is_empty() { from_file.to_vec() } else { parsed })
 }
 
-fn one<T: Clone + std::str::FromStr<Err = String>>(
+fn one<T: Clone + FromStr<Err = String>>(
     flag: &str,
     value: Option<&str>,
     from_file: Option<&T>,
@@ -131,7 +126,7 @@ fn one<T: Clone + std::str::FromStr<Err = String>>(
     Ok(value.map(str::parse).transpose().map_err(|cause| format!("{flag}: {cause}"))?.or_else(|| from_file.cloned()))
 }
 
-/// A server that runs a command's seed has another working directory.
+/// Paths are made absolute because a command may be run by a server, which has another working directory.
 fn absolute(path: PathBuf) -> PathBuf {
     std::path::absolute(&path).unwrap_or(path)
 }

@@ -1,21 +1,21 @@
 //! The kinds of value that a setting takes. Each has one parser, for flags, variables and the file alike.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
+use tracing::Level;
 
-use crate::model::{asset, text};
+use crate::model::{Digest, asset, text};
 use crate::telemetry::LogFormat;
 
 /// Longer than this is the same as never, and could overflow a clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 macro_rules! value {
-    ($(#[$attribute:meta])* $name:ident($inner:ty), $expected:literal, $parse:expr) => {
-        #[derive(Clone)]
-        $(#[$attribute])*
+    ($name:ident($inner:ty), $expected:literal, $parse:expr) => {
+        #[derive(Clone, Copy)]
         pub(crate) struct $name(pub(crate) $inner);
 
         impl FromStr for $name {
@@ -35,57 +35,26 @@ macro_rules! value {
     };
 }
 
-value!(
-    #[derive(Copy)]
-    Size(u64),
-    "a size such as 500MB or 50GiB",
-    |given| { given.parse::<bytesize::ByteSize>().ok().map(|size| size.0) }
-);
-value!(
-    #[derive(Copy)]
-    Time(Duration),
-    "a time such as 30s or 5m",
-    duration
-);
-value!(
-    #[derive(Copy)]
-    Timeout(Duration),
-    "a time above zero, such as 30s or 5m",
-    |given| { duration(given).filter(|time| !time.is_zero()) }
-);
-value!(#[derive(Copy)] Interval(Option<Duration>), "a time such as 7d, or off", |given| match given {
+value!(Size(u64), "a size such as 500MB or 50GiB", |given| given.parse().ok().map(|size: bytesize::ByteSize| size.0));
+value!(Time(Duration), "a time such as 30s or 5m", duration);
+value!(Timeout(Duration), "a time above zero, such as 30s or 5m", |given| duration(given).filter(|it| !it.is_zero()));
+value!(Interval(Option<Duration>), "a time such as 7d, or off", |given| match given {
     "off" | "false" | "never" => Some(None),
     _ => duration(given).map(|time| Some(time).filter(|time| !time.is_zero())),
 });
-value!(
-    #[derive(Copy)]
-    Count(usize),
-    "a whole number above zero",
-    |given| given.parse().ok().filter(|count| *count > 0)
-);
-value!(
-    #[derive(Copy)]
-    Address(SocketAddr),
-    "an address such as 127.0.0.1:8080 or [::]:8080",
-    address
-);
-value!(
-    #[derive(Copy)]
-    Format(LogFormat),
-    "text, legacy or json",
-    |given| clap::ValueEnum::from_str(given, true).ok()
-);
-value!(
-    #[derive(Copy)]
-    Switch(bool),
-    "true or false",
-    |given| match given.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Some(true),
-        "false" | "no" | "off" | "0" => Some(false),
-        _ => None,
-    }
-);
-value!(SchematicId(String), "a schematic ID of 64 hex digits", |given| asset::schematic_id(given).ok().map(Into::into));
+value!(Count(usize), "a whole number above zero", |given| given.parse().ok().filter(|count| *count > 0));
+value!(Address(SocketAddr), "an address such as 127.0.0.1:8080 or [::]:8080", address);
+value!(Format(LogFormat), "text, legacy or json", |given| clap::ValueEnum::from_str(given, true).ok());
+value!(LogLevel(Level), "error, warn, info or debug", |given| {
+    let levels = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG];
+    levels.into_iter().find(|level| given.eq_ignore_ascii_case(level.as_str()))
+});
+value!(Switch(bool), "true or false", |given| match given.to_ascii_lowercase().as_str() {
+    "true" | "yes" | "on" | "1" => Some(true),
+    "false" | "no" | "off" | "0" => Some(false),
+    _ => None,
+});
+value!(SchematicId(Digest), "a schematic ID of 64 hex digits", |id| Digest::from_hex(&asset::schematic_id(id).ok()?));
 
 fn duration(given: &str) -> Option<Duration> {
     humantime::parse_duration(given).ok().map(|time| time.min(LONGEST))
@@ -94,8 +63,8 @@ fn duration(given: &str) -> Option<Duration> {
 /// `:8080` is every address, as in Go. The only name taken is `localhost`, so that no typing error is looked up.
 fn address(given: &str) -> Option<SocketAddr> {
     match given.split_once(':')? {
-        ("", port) => ("0.0.0.0", port.parse().ok()?).to_socket_addrs().ok()?.next(),
-        ("localhost", port) => ("127.0.0.1", port.parse().ok()?).to_socket_addrs().ok()?.next(),
+        ("", port) => Some(([0, 0, 0, 0], port.parse().ok()?).into()),
+        ("localhost", port) => Some(([127, 0, 0, 1], port.parse().ok()?).into()),
         _ => given.parse().ok(),
     }
 }

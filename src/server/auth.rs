@@ -19,11 +19,18 @@ const MOST_REMEMBERED: usize = 4_096;
 /// A file is briefly empty or absent while some tools rewrite it.
 const EMPTY_FILE_GRACE: Duration = Duration::from_secs(2);
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the password file {path}: {fault}; make it with: htpasswd -B")]
+pub(crate) struct PasswordFileError {
+    path: PathBuf,
+    fault: String,
+}
+
 pub(super) struct Passwords {
     path: PathBuf,
     last_read: Mutex<LastRead>,
     users: RwLock<Arc<Users>>,
-    /// One at a time, so that guessing cannot take the cores from transfers.
+    /// Allows one bcrypt at a time, so that guessing cannot take the cores from transfers.
     checks: Arc<Semaphore>,
 }
 
@@ -36,11 +43,11 @@ struct LastRead {
 struct Users {
     hashes: HashMap<Vec<u8>, String>,
     salt: u128,
-    /// By salted digest, so that no password stays in memory.
-    verdicts: RwLock<HashMap<Digest, bool>>,
+    /// Results of earlier checks, by salted digest of the header so that no password stays in memory.
+    results: RwLock<HashMap<Digest, bool>>,
 }
 
-/// The user and password of a request.
+/// Returns the user and password of a request as bytes. `headers::Basic` would refuse those that are not UTF-8.
 pub(super) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let pair = STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
@@ -49,12 +56,12 @@ pub(super) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
 }
 
 impl Passwords {
-    pub(super) fn load(path: &Path) -> Result<Self, String> {
+    pub(super) fn load(path: &Path) -> Result<Self, PasswordFileError> {
         let content = text::read_secrets(path).map_err(|error| error.to_string());
         let (users, faults) = Users::parse(&content);
-        if let Some(cause) = faults.first().map(String::as_str).or(users.hashes.is_empty().then_some("it has no user"))
-        {
-            return Err(format!("cannot use the password file {}: {cause}; make it with: htpasswd -B", path.display()));
+        if users.hashes.is_empty() || !faults.is_empty() {
+            let fault = faults.into_iter().next().unwrap_or_else(|| "it has no user".to_owned());
+            return Err(PasswordFileError { path: path.to_owned(), fault });
         }
         Ok(Self {
             path: path.to_owned(),
@@ -90,21 +97,21 @@ impl Passwords {
         }
     }
 
-    pub(super) async fn admit(&self, headers: &HeaderMap) -> bool {
+    pub(super) async fn verify(&self, headers: &HeaderMap) -> bool {
         let Some(header) = headers.get(AUTHORIZATION) else { return false };
         let users = Arc::clone(&self.users.read());
         let mut hasher = Hasher::default();
         hasher.update(&users.salt.to_le_bytes());
         hasher.update(header.as_bytes());
         let fingerprint = hasher.digest();
-        if let Some(verdict) = users.verdict(fingerprint) {
-            return verdict;
+        if let Some(valid) = users.cached_result(fingerprint) {
+            return valid;
         }
         let Some((user, password)) = credentials(headers) else { return false };
         let permit = Arc::clone(&self.checks).acquire_owned().await;
         let check = move || {
             let _permit = permit;
-            users.verdict(fingerprint).unwrap_or_else(|| users.check(&user, &password, fingerprint))
+            users.cached_result(fingerprint).unwrap_or_else(|| users.check(&user, &password, fingerprint))
         };
         crate::cache::blocking(check).await.unwrap_or(false)
     }
@@ -126,25 +133,24 @@ impl Users {
                 }
             }
         }
-        (Self { hashes, salt: fastrand::u128(..), verdicts: RwLock::default() }, faults)
+        (Self { hashes, salt: fastrand::u128(..), results: RwLock::default() }, faults)
     }
 
-    fn verdict(&self, fingerprint: Digest) -> Option<bool> {
-        self.verdicts.read().get(&fingerprint).copied()
+    fn cached_result(&self, fingerprint: Digest) -> Option<bool> {
+        self.results.read().get(&fingerprint).copied()
     }
 
     fn check(&self, user: &[u8], password: &[u8], fingerprint: Digest) -> bool {
-        let own = self.hashes.get(user);
+        let known = self.hashes.get(user);
         // An unknown user takes as long as a known one.
         let matches =
-            own.or(self.hashes.values().next()).is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false));
-        let verdict = matches && own.is_some();
-        let mut verdicts = self.verdicts.write();
-        if verdicts.len() >= MOST_REMEMBERED {
-            let mut room = MOST_REMEMBERED / 2;
-            verdicts.retain(|_, admitted| *admitted && room.checked_sub(1).inspect(|less| room = *less).is_some());
+            known.or(self.hashes.values().next()).is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false));
+        let valid = matches && known.is_some();
+        let mut results = self.results.write();
+        if results.len() >= MOST_REMEMBERED {
+            *results = results.drain().filter(|(_, valid)| *valid).take(MOST_REMEMBERED / 2).collect();
         }
-        verdicts.insert(fingerprint, verdict);
-        verdict
+        results.insert(fingerprint, valid);
+        valid
     }
 }

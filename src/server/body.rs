@@ -4,7 +4,6 @@ use std::io;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -12,23 +11,21 @@ use futures_util::stream::{BoxStream, StreamExt};
 use http_body::{Frame, SizeHint};
 use tokio::task::JoinHandle;
 
-use super::listener::Connection;
-use super::socket::Outlet;
+use super::connection::Connection;
+use super::socket::{Chunk, ChunkSlot, SENDFILE_CHUNK};
 use crate::cache::{CacheError, Piece, Pieces};
 use crate::store::Blob;
 use crate::sys;
 use crate::telemetry::{Side, Transfer};
 
-/// Up to here, copying the bytes in with the headers is cheaper than a second call.
+/// Up to this length, copying the bytes in with the headers is cheaper than a second system call.
 const SMALL: usize = 16 << 10;
-/// How much one connection sends before the others on its thread get a turn.
-const SENDFILE_CHUNK: usize = 2 << 20;
 /// Connections that cannot use `sendfile` share out this much memory.
 const BUFFER_BUDGET: usize = 8 << 20;
 const LARGEST_BUFFER: usize = 256 << 10;
 
 pub(super) struct ObjectBody {
-    outlet: Arc<Outlet>,
+    slot: Arc<ChunkSlot>,
     transfer: Option<Arc<Transfer>>,
     current: Option<Piece>,
     rest: Option<BoxStream<'static, Result<Piece, CacheError>>>,
@@ -38,11 +35,6 @@ pub(super) struct ObjectBody {
     length: Option<u64>,
     handed_over: u64,
     buffer_size: usize,
-}
-
-struct Chunk {
-    bytes: Bytes,
-    file: Option<(Arc<Blob>, u64)>,
 }
 
 impl ObjectBody {
@@ -57,9 +49,9 @@ impl ObjectBody {
             Pieces::Decoded(stream) => (None, Some(stream), false),
             Pieces::FromUpstream(stream) => (None, Some(stream), true),
         };
-        let connections = connection.server.connections.load(Ordering::Relaxed).max(1);
+        let connections = connection.server.open_connections().max(1);
         Self {
-            outlet: Arc::clone(&connection.outlet),
+            slot: Arc::clone(&connection.slot),
             transfer,
             current,
             rest,
@@ -79,9 +71,9 @@ impl ObjectBody {
                 return Poll::Ready(loaded?.map(Some));
             }
             match self.current.take() {
-                Some(Piece::Bytes(bytes)) => return Poll::Ready(Ok(Some(Chunk { bytes, file: None }))),
+                Some(Piece::Bytes(bytes)) => return Poll::Ready(Ok(Some(Chunk::Memory(bytes)))),
                 Some(Piece::File(blob, range)) => {
-                    if let Some(chunk) = self.start_of_file(blob, range) {
+                    if let Some(chunk) = self.next_file_chunk(blob, range) {
                         return Poll::Ready(Ok(Some(chunk)));
                     }
                 }
@@ -105,31 +97,29 @@ impl ObjectBody {
     }
 
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
-    fn start_of_file(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
+    fn next_file_chunk(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
-        let mapped = (self.outlet.sends_files && left > SMALL)
-            .then(|| mapped(&blob, offset, left.min(SENDFILE_CHUNK)))
-            .flatten();
-        let length = mapped.as_ref().map_or(left.min(self.buffer_size), Bytes::len);
+        let use_sendfile = self.slot.sends_files && left > SMALL;
+        let length = left.min(if use_sendfile { SENDFILE_CHUNK } else { self.buffer_size });
         if length < left {
             self.current = Some(Piece::File(Arc::clone(&blob), offset + length as u64..range.end));
         }
         let last = offset + length as u64 - 1;
-        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if let Some(bytes) = mapped {
-            // The ends stand for the whole: the kernel reads ahead, and evicts, in order.
+        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if use_sendfile {
+            // If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
             if is_cached(&blob, last) && (self.handed_over > 0 || is_cached(&blob, offset)) {
-                return Some(Chunk { bytes, file: Some((blob, offset)) });
+                return Some(Chunk::File { blob, offset, length });
             }
             Box::new(move || {
                 sys::read_ahead(blob.file(), offset, 2 * length as u64);
                 blob.read(offset, 1).and_then(|_| blob.read(last, 1))?;
-                Ok(Chunk { bytes, file: Some((blob, offset)) })
+                Ok(Chunk::File { blob, offset, length })
             })
         } else {
             let mut buffer = vec![0; length];
             match sys::read_cached(blob.file(), &mut buffer, offset) {
-                Ok(read) if read == length => return Some(Chunk { bytes: buffer.into(), file: None }),
-                _ => Box::new(move || Ok(Chunk { bytes: blob.read(offset, length)?, file: None })),
+                Ok(read) if read == length => return Some(Chunk::Memory(buffer.into())),
+                _ => Box::new(move || Ok(Chunk::Memory(blob.read(offset, length)?))),
             }
         };
         self.loading = Some(tokio::task::spawn_blocking(load));
@@ -137,13 +127,7 @@ impl ObjectBody {
     }
 }
 
-fn mapped(blob: &Blob, offset: u64, length: usize) -> Option<Bytes> {
-    let (mapping, start) = (blob.mapping()?, usize::try_from(offset).ok()?);
-    let end = start.checked_add(length).filter(|end| *end <= mapping.len())?;
-    Some(mapping.slice(start..end))
-}
-
-/// Where the file system cannot tell, as tmpfs cannot, it is taken to be.
+/// Returns whether a byte is in the page cache. Where the file system cannot tell, as tmpfs cannot, it says yes.
 fn is_cached(blob: &Blob, offset: u64) -> bool {
     sys::read_cached(blob.file(), &mut [0], offset)
         .map_or_else(|error| error.kind() == io::ErrorKind::Unsupported, |read| read == 1)
@@ -151,21 +135,21 @@ fn is_cached(blob: &Blob, offset: u64) -> bool {
 
 impl http_body::Body for ObjectBody {
     type Data = Bytes;
-    /// hyper cuts the connection, which every client can tell from a body's end.
+    /// On an error hyper cuts the connection, which every client can tell from a body's end.
     type Error = io::Error;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let body = self.get_mut();
-        ready!(body.outlet.poll_empty(context));
-        let Some(Chunk { bytes, file }) = ready!(body.poll_chunk(context))? else {
+        ready!(body.slot.poll_empty(context));
+        let Some(chunk) = ready!(body.poll_chunk(context))? else {
             if body.length.is_some_and(|length| length != body.handed_over) {
                 return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
             }
             body.transfer.iter().for_each(|transfer| transfer.ended_at(body.handed_over));
             return Poll::Ready(None);
         };
+        let bytes = body.slot.put(chunk, body.transfer.clone());
         body.handed_over += bytes.len() as u64;
-        body.outlet.expect(&bytes, file, body.transfer.clone());
         Poll::Ready(Some(Ok(Frame::data(bytes))))
     }
 

@@ -1,30 +1,30 @@
 //! The one place where errors become statuses.
 
-use axum::body::Body;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 
 use crate::cache::CacheError;
 use crate::model::{NameError, text};
 
-pub(super) struct Refusal {
+#[derive(Clone)]
+pub(super) struct HttpError {
     status: StatusCode,
     message: String,
-    /// For a registry's client, where the status alone does not decide it.
+    /// The OCI error code, where the status alone does not decide it.
     code: Option<&'static str>,
     header: Option<(HeaderName, HeaderValue)>,
 }
 
 /// The form of error that a route's clients expect.
 #[derive(Clone, Copy)]
-pub(super) enum Dialect {
+pub(super) enum ErrorFormat {
     Text,
-    /// With the code that a 404 has on this route.
+    /// OCI JSON, with the error code that a 404 has on this route.
     Registry(&'static str),
 }
 
-impl Refusal {
+impl HttpError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), code: None, header: None }
     }
@@ -33,21 +33,12 @@ impl Refusal {
         Self { header: value.parse().ok().map(|value| (name, value)), ..self }
     }
 
-    pub(super) fn wrong_method(allowed: &'static str) -> Self {
-        let message = format!("this route takes only {allowed}: nothing on the network can change what is stored");
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, message).with_header(header::ALLOW, allowed)
-    }
-
-    pub(super) fn unauthorized() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "this cache needs a user name and password")
-            .with_header(header::WWW_AUTHENTICATE, "Basic realm=\"talos-image-cache\"")
-    }
-
-    pub(super) fn into_response(self, dialect: Dialect) -> Response {
+    pub(super) fn render(self, format: ErrorFormat) -> Response {
         let message = text::one_line(&self.message, 1000);
-        let (content_type, body) = match dialect {
-            Dialect::Text => ("text/plain; charset=utf-8", format!("{message}\n")),
-            Dialect::Registry(not_found) => {
+        tracing::debug!("answered {}: {message}", self.status.as_u16());
+        let (content_type, body) = match format {
+            ErrorFormat::Text => ("text/plain; charset=utf-8", format!("{message}\n")),
+            ErrorFormat::Registry(not_found) => {
                 let code = self.code.unwrap_or(match self.status.as_u16() {
                     400 => "NAME_INVALID",
                     401 => "UNAUTHORIZED",
@@ -60,15 +51,25 @@ impl Refusal {
                 ("application/json", serde_json::json!({"errors": [{"code": code, "message": message}]}).to_string())
             }
         };
-        let mut response = Response::new(Body::from(body));
-        *response.status_mut() = self.status;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        let mut response = response(self.status, content_type, body);
         response.headers_mut().extend(self.header);
         response
     }
 }
 
-impl From<NameError> for Refusal {
+/// Builds a response that is not an object of the cache.
+pub(super) fn response(status: StatusCode, content_type: &'static str, body: impl Into<axum::body::Body>) -> Response {
+    (status, [(header::CONTENT_TYPE, HeaderValue::from_static(content_type))], body.into()).into_response()
+}
+
+/// Carries the error out of the `Router` unrendered, since its format depends on the request's path.
+impl IntoResponse for HttpError {
+    fn into_response(self) -> Response {
+        axum::Extension(self).into_response()
+    }
+}
+
+impl From<NameError> for HttpError {
     fn from(error: NameError) -> Self {
         match error {
             NameError::Malformed(message) => Self::new(StatusCode::BAD_REQUEST, message),
@@ -80,23 +81,23 @@ impl From<NameError> for Refusal {
     }
 }
 
-impl From<CacheError> for Refusal {
+impl From<CacheError> for HttpError {
     fn from(error: CacheError) -> Self {
-        let refusal = |status| Self::new(status, error.to_string());
+        let with_status = |status| Self::new(status, error.to_string());
         match error {
-            CacheError::Refused { status, .. } => refusal(status),
-            CacheError::Unavailable(_) => refusal(StatusCode::BAD_GATEWAY).with_header(header::RETRY_AFTER, "10"),
+            CacheError::Refused { status, .. } => with_status(status),
+            CacheError::Unavailable(_) => with_status(StatusCode::BAD_GATEWAY).with_header(header::RETRY_AFTER, "10"),
             CacheError::BadUpstream(_) | CacheError::TooLarge(_) | CacheError::Damaged(_) => {
-                refusal(StatusCode::BAD_GATEWAY)
+                with_status(StatusCode::BAD_GATEWAY)
             }
-            CacheError::Offline(_) | CacheError::UnknownSchematic => refusal(StatusCode::NOT_FOUND),
-            CacheError::NotMirrored(_) => Self { code: Some("NAME_UNKNOWN"), ..refusal(StatusCode::NOT_FOUND) },
-            CacheError::MalformedSchematic(_) => refusal(StatusCode::BAD_REQUEST),
-            CacheError::SchematicNotAllowed => refusal(StatusCode::FORBIDDEN),
-            CacheError::Loop => refusal(StatusCode::LOOP_DETECTED),
-            CacheError::Busy(_) => refusal(StatusCode::SERVICE_UNAVAILABLE).with_header(header::RETRY_AFTER, "5"),
-            CacheError::NoRoom(_) => refusal(StatusCode::INSUFFICIENT_STORAGE),
-            CacheError::Unreadable(_) | CacheError::Internal(_) => refusal(StatusCode::INTERNAL_SERVER_ERROR),
+            CacheError::Offline(_) | CacheError::UnknownSchematic => with_status(StatusCode::NOT_FOUND),
+            CacheError::NotMirrored(_) => Self { code: Some("NAME_UNKNOWN"), ..with_status(StatusCode::NOT_FOUND) },
+            CacheError::MalformedSchematic(_) => with_status(StatusCode::BAD_REQUEST),
+            CacheError::SchematicNotAllowed => with_status(StatusCode::FORBIDDEN),
+            CacheError::Loop => with_status(StatusCode::LOOP_DETECTED),
+            CacheError::Busy(_) => with_status(StatusCode::SERVICE_UNAVAILABLE).with_header(header::RETRY_AFTER, "5"),
+            CacheError::NoRoom(_) => with_status(StatusCode::INSUFFICIENT_STORAGE),
+            CacheError::Unreadable(_) | CacheError::Internal(_) => with_status(StatusCode::INTERNAL_SERVER_ERROR),
         }
     }
 }

@@ -2,28 +2,19 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use axum::handler::Handler;
-use axum::response::Response;
-use http::HeaderValue;
-use http::header::X_CONTENT_TYPE_OPTIONS;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tower_http::set_header::SetResponseHeader;
-use tower_service::Service;
 
-use super::memo::Memo;
-use super::respond::Validators;
-use super::socket::{Outlet, Socket, Transport};
-use super::{Server, routes};
-use crate::cache::Identity;
-use crate::telemetry::Client;
+use super::connection::{Connection, Port};
+use super::last_value::LastValue;
+use super::socket::{Socket, Transport};
+use super::{Server, StartError, service};
 
 const LARGEST_HEAD: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,26 +23,7 @@ const HEAD_TIMEOUT_WHILE_DRAINING: Duration = Duration::from_secs(1);
 /// The operations port has its own allowance, so that probes and scrapes get through when the main one is full.
 const OPERATIONS_CONNECTIONS: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Port {
-    Plain,
-    Tls,
-    Operations,
-}
-
-/// What a request knows of the connection that it came on.
-pub(super) struct Connection {
-    pub(super) server: Arc<Server>,
-    pub(super) port: Port,
-    pub(super) client: Client,
-    pub(super) local: Option<SocketAddr>,
-    pub(super) outlet: Arc<Outlet>,
-    pub(super) last_path: Memo<String, Arc<routes::Parsed>>,
-    pub(super) last_disposition: Memo<String, Option<HeaderValue>>,
-    pub(super) last_validators: Memo<(Identity, Option<SystemTime>), Validators>,
-}
-
-pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), String> {
+pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), StartError> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -63,8 +35,7 @@ pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener
         Port::Tls => "--tls-listen",
         Port::Operations => "--ops-listen",
     };
-    let explain = |error| format!("cannot listen on {address}: {error}; free the port, or give {flag} another address");
-    Ok((port, listen().map_err(explain)?))
+    Ok((port, listen().map_err(|source| StartError::Bind { address, flag, source })?))
 }
 
 pub(super) fn announce(port: Port, listener: &TcpListener) {
@@ -77,7 +48,10 @@ pub(super) fn announce(port: Port, listener: &TcpListener) {
 }
 
 pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListener) {
-    let operations = Arc::new(Semaphore::new(OPERATIONS_CONNECTIONS));
+    let permits = match port {
+        Port::Operations => Arc::new(Semaphore::new(OPERATIONS_CONNECTIONS)),
+        Port::Plain | Port::Tls => Arc::clone(&server.connection_permits),
+    };
     let mut failing = false;
     loop {
         let (stream, peer) = match listener.accept().await {
@@ -92,43 +66,23 @@ pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListene
             }
         };
         failing = false;
-        let (permit, seat) = match port {
-            Port::Operations => (Arc::clone(&operations).try_acquire_owned().ok(), None),
-            _ => (None, Seat::take(&server)),
-        };
-        if permit.is_none() && seat.is_none() {
-            turn_away(stream, port);
+        let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else {
+            reject(stream, port);
             continue;
-        }
-        // It moves to its lane's own poller.
+        };
+        // The stream leaves this runtime's poller for its worker's.
         let Ok(stream) = stream.into_std() else { continue };
         let (serving, draining) = (Arc::clone(&server), server.draining.subscribe());
-        server.lanes.spawn(async move {
+        server.workers.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
                 serve(serving, port, stream, peer, draining).await;
             }
-            drop((permit, seat));
+            drop(permit);
         });
     }
 }
 
-/// One of `--max-connections`.
-struct Seat(Arc<Server>);
-
-impl Seat {
-    fn take(server: &Arc<Server>) -> Option<Self> {
-        let taken = server.connections.fetch_add(1, Ordering::Relaxed);
-        Some(Self(Arc::clone(server))).filter(|_| taken < server.settings.max_connections)
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.connections.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-fn turn_away(mut stream: TcpStream, port: Port) {
+fn reject(mut stream: TcpStream, port: Port) {
     static REFUSALS: Semaphore = Semaphore::const_new(256);
     const MESSAGE: &str = "too many connections (--max-connections); try again shortly\n";
     let Some(permit) = REFUSALS.try_acquire().ok().filter(|_| port != Port::Tls) else { return };
@@ -155,36 +109,30 @@ async fn serve(
     let local = stream.local_addr().ok();
     let came_late = *draining.borrow_and_update();
     let head_timeout = if came_late { HEAD_TIMEOUT_WHILE_DRAINING } else { HEAD_TIMEOUT };
-    let transport = match server.guards.tls.as_ref().filter(|_| port == Port::Tls) {
+    let transport = match server.secrets.tls.as_ref().filter(|_| port == Port::Tls) {
         None => Transport::Plain(stream),
-        // Boxed, so that plain connections do not carry the room for it.
-        Some(identity) => tokio::select! {
-            handshake = Box::pin(tokio::time::timeout(head_timeout, identity.acceptor().accept(stream))) => {
+        // Boxed, so that plain connections do not pay for the size of this future.
+        Some(certificate) => tokio::select! {
+            handshake = Box::pin(tokio::time::timeout(head_timeout, certificate.acceptor().accept(stream))) => {
                 let Ok(Ok(stream)) = handshake else { return };
                 Transport::Tls(Box::new(stream))
             }
             _ = draining.changed() => return,
         },
     };
-    let socket = Socket::new(transport);
+    let socket = Socket::new(transport, Arc::clone(server.cache.telemetry()));
     let connection = Arc::new(Connection {
         server,
         port,
         client: peer.ip().into(),
         local,
-        outlet: socket.outlet(),
-        last_path: Memo::default(),
-        last_disposition: Memo::default(),
-        last_validators: Memo::default(),
+        slot: Arc::clone(&socket.slot),
+        last_path: LastValue::default(),
+        last_disposition: LastValue::default(),
+        last_validators: LastValue::default(),
     });
 
-    let service = service_fn(move |request| {
-        let handler = routes::answer.with_state(Arc::clone(&connection));
-        // An error may quote a client's text, which no browser must take for a page.
-        let nosniff =
-            |response: &Response| (!response.status().is_success()).then_some(HeaderValue::from_static("nosniff"));
-        SetResponseHeader::overriding(handler, X_CONTENT_TYPE_OPTIONS, nosniff).call(request)
-    });
+    let service = service_fn(move |request| service::handle(Arc::clone(&connection), request));
     let mut http = std::pin::pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -192,7 +140,7 @@ async fn serve(
             .max_header_size(LARGEST_HEAD)
             .keep_alive(!came_late)
             .title_case_headers(true)
-            // Without this hyper may copy a body's bytes, and the socket could not tell where they came from.
+            // Without this hyper may copy a body's bytes, and the socket could not recognise them.
             .writev(true)
             .serve_connection(TokioIo::new(socket), service)
     );

@@ -1,32 +1,37 @@
-//! HTTP: listeners, routes, and bodies that know what the socket took.
+//! The HTTP server. A request passes from `listener` through `service` to `routes`, which has the route table.
+//! An object goes back through `respond`, `body` and `socket`.
 
 mod auth;
 mod body;
-mod decision;
+mod conditions;
+mod connection;
+mod context;
 mod error;
-mod lanes;
+mod guards;
+mod last_value;
 mod listener;
-mod memo;
 mod pacing;
+mod parsed_path;
 mod respond;
 mod routes;
+mod service;
 mod socket;
 mod tls;
+mod workers;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::cache::Cache;
 use crate::seed::Outstanding;
-pub(crate) use lanes::Lanes;
-use listener::Port;
+use connection::Port;
+pub(crate) use workers::Workers;
 
-/// Kubernetes allows 30 s by default.
+/// Kubernetes gives a pod 30 s to stop, by default.
 const LONGEST_DRAIN: Duration = Duration::from_secs(25);
 const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -38,34 +43,46 @@ pub(crate) struct Settings {
     /// Without a final slash.
     pub(crate) public_url: Option<String>,
     pub(crate) max_connections: usize,
+    pub(crate) pace_ranges: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct TlsSettings {
     pub(crate) listen: SocketAddr,
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
 }
 
-/// The password file and the certificate, read before anything is started so that a mistake in them stops it.
-pub(crate) struct Guards {
-    passwords: Option<auth::Passwords>,
-    tls: Option<tls::Identity>,
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error("cannot listen on {address}: {source}; free the port, or give {flag} another address")]
+    Bind { address: SocketAddr, flag: &'static str, source: std::io::Error },
+    #[error(transparent)]
+    Passwords(#[from] auth::PasswordFileError),
+    #[error(transparent)]
+    Certificate(#[from] tls::CertificateError),
 }
 
-impl Guards {
-    pub(crate) fn load(settings: &Settings) -> Result<Self, String> {
+/// The password file and the certificate. They are read first, so that a mistake in them stops the start.
+pub(crate) struct Secrets {
+    passwords: Option<auth::Passwords>,
+    tls: Option<tls::Certificate>,
+}
+
+impl Secrets {
+    pub(crate) fn load(settings: &Settings) -> Result<Self, StartError> {
         Ok(Self {
             passwords: settings.auth_file.as_deref().map(auth::Passwords::load).transpose()?,
-            tls: settings.tls.as_ref().map(|tls| tls::Identity::load(&tls.certificate, &tls.key)).transpose()?,
+            tls: settings.tls.clone().map(tls::Certificate::load).transpose()?,
         })
     }
 }
 
-/// Bound, but not yet accepting.
+/// Ports that are bound, but not yet accepting.
 pub(crate) struct Listeners(Vec<(Port, tokio::net::TcpListener)>);
 
 impl Listeners {
-    pub(crate) fn bind(settings: &Settings) -> Result<Self, String> {
+    pub(crate) fn bind(settings: &Settings) -> Result<Self, StartError> {
         let tls = settings.tls.as_ref().map(|tls| tls.listen);
         let wanted = [(Port::Plain, Some(settings.listen)), (Port::Tls, tls), (Port::Operations, settings.ops_listen)];
         let bound = wanted.into_iter().filter_map(|(port, address)| Some(listener::bind(port, address?)));
@@ -75,13 +92,13 @@ impl Listeners {
 
 pub(crate) struct Server {
     settings: Settings,
-    guards: Guards,
+    secrets: Secrets,
     cache: Arc<Cache>,
     seeds: Arc<Outstanding>,
-    lanes: Lanes,
-    connections: AtomicUsize,
-    pacing: pacing::Pacing,
-    board: routes::Board,
+    workers: Workers,
+    /// One for each of `--max-connections`.
+    connection_permits: Arc<Semaphore>,
+    pacing: Option<pacing::Pacing>,
     /// Each open connection holds a receiver.
     draining: watch::Sender<bool>,
 }
@@ -89,33 +106,32 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn start(
         mut settings: Settings,
-        guards: Guards,
+        secrets: Secrets,
         listeners: Listeners,
-        lanes: Lanes,
+        workers: Workers,
         cache: Arc<Cache>,
         seeds: Arc<Outstanding>,
     ) -> Arc<Self> {
         // With port 0, only the socket knows the address that the status page must give.
         let main = listeners.0.iter().find(|(port, _)| *port == Port::Plain);
         settings.listen = main.and_then(|(_, listener)| listener.local_addr().ok()).unwrap_or(settings.listen);
-        let (connections, board, draining) = (AtomicUsize::new(0), routes::Board::default(), watch::Sender::new(false));
+        settings.max_connections = settings.max_connections.min(Semaphore::MAX_PERMITS);
         let server = Arc::new(Self {
-            lanes,
-            pacing: pacing::Pacing::default(),
+            connection_permits: Arc::new(Semaphore::new(settings.max_connections)),
+            pacing: settings.pace_ranges.then(pacing::Pacing::default),
             settings,
-            guards,
+            secrets,
             cache,
             seeds,
-            connections,
-            board,
-            draining,
+            workers,
+            draining: watch::Sender::new(false),
         });
         for (port, listener) in listeners.0 {
             listener::announce(port, &listener);
             tokio::spawn(listener::accept(Arc::clone(&server), port, listener));
         }
-        if server.guards.passwords.is_some() || server.guards.tls.is_some() {
-            tokio::spawn(Arc::clone(&server).reload_guards());
+        if server.secrets.passwords.is_some() || server.secrets.tls.is_some() {
+            tokio::spawn(Arc::clone(&server).reload_secrets());
         }
         server
     }
@@ -124,36 +140,40 @@ impl Server {
     pub(crate) async fn drain(&self) {
         self.draining.send_replace(true);
         if tokio::time::timeout(LONGEST_DRAIN, self.draining.closed()).await.is_err() {
-            let open = self.connections.load(Ordering::Relaxed);
+            let open = self.open_connections();
             tracing::warn!("cutting {open} connections that did not finish in {}s", LONGEST_DRAIN.as_secs());
         }
     }
 
-    /// Cuts what has not finished.
+    /// Cuts the connections that are still open.
     pub(crate) async fn stop(&self) {
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.lanes.stop()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.workers.stop()).await;
     }
 
-    /// What keeps the server from being ready.
-    fn obstacles(&self) -> Vec<String> {
-        let mut obstacles = Vec::new();
+    fn open_connections(&self) -> usize {
+        self.settings.max_connections - self.connection_permits.available_permits()
+    }
+
+    /// Returns why `/readyz` fails. The list is empty when the server is ready.
+    fn not_ready_reasons(&self) -> Vec<String> {
+        let mut reasons = Vec::new();
         if *self.draining.borrow() {
-            obstacles.push("draining".to_owned());
+            reasons.push("draining".to_owned());
         }
         if !self.cache.has_adopted() {
-            obstacles.push("adopting the files under image/".to_owned());
+            reasons.push("adopting the files under image/".to_owned());
         }
-        obstacles.extend(self.seeds.describe(self.cache.telemetry()));
-        obstacles
+        reasons.extend(self.seeds.describe(self.cache.telemetry()));
+        reasons
     }
 
-    async fn reload_guards(self: Arc<Self>) {
+    async fn reload_secrets(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
             let server = Arc::clone(&self);
             let _ = crate::cache::blocking(move || {
-                server.guards.passwords.iter().for_each(auth::Passwords::reload);
-                server.guards.tls.iter().for_each(tls::Identity::reload);
+                server.secrets.passwords.iter().for_each(auth::Passwords::reload);
+                server.secrets.tls.iter().for_each(tls::Certificate::reload);
             })
             .await;
         }

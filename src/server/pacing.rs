@@ -1,8 +1,8 @@
 //! Keeps `qemu-img` from hanging on a fast server.
 //!
 //! qemu's HTTP driver (7.2 at least) reads eight ranges at once, and handles one finished range for each event on a
-//! socket. When two finish together and nothing more arrives, it waits for ever. So a client's newest range ends in
-//! single bytes, each an event, until a newer request takes over. That costs time only at the very end.
+//! socket. When two finish together and nothing more arrives, it waits for ever. So the last bytes of a client's newest
+//! range are sent one at a time, each an event, until a newer request arrives. That costs time only at the very end.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use futures_util::stream::{self, StreamExt};
 use http::header::{HeaderMap, USER_AGENT};
 use parking_lot::Mutex;
 
-use super::listener::Connection;
 use crate::cache::{Piece, Pieces};
 use crate::telemetry::Client;
 
@@ -24,12 +23,12 @@ const READ_AHEAD: u64 = 256 << 10;
 const SINGLE_BYTES: u64 = 24;
 const STEP: Duration = Duration::from_millis(4);
 /// A client that has kept to one connection this long reads one range at a time, and is safe.
-const MEMORY: Duration = Duration::from_secs(1);
+const SEQUENTIAL_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Pacing(Mutex<HashMap<Client, Newest>>);
+pub(super) struct Pacing(Mutex<HashMap<Client, LatestRange>>);
 
-struct Newest {
+struct LatestRange {
     connection: usize,
     arrived: Instant,
     changed_connection: Option<Instant>,
@@ -37,50 +36,53 @@ struct Newest {
 }
 
 impl Pacing {
-    /// Leaves alone all but a large range of a plain disk for a client that, like qemu, names no user agent.
-    pub(super) fn apply(&self, pieces: Pieces, length: u64, headers: &HeaderMap, connection: &Connection) -> Pieces {
-        match pieces {
-            Pieces::Decoded(pieces) if length > READ_AHEAD && !headers.contains_key(USER_AGENT) => {
-                let Some(superseded) = self.note_request(connection) else { return Pieces::Decoded(pieces) };
-                let paced = stream::unfold((pieces, Bytes::new(), length), move |(mut pieces, mut unsent, left)| {
-                    let superseded = Arc::clone(&superseded);
-                    async move {
-                        if unsent.is_empty() {
-                            match pieces.next().await? {
-                                Ok(Piece::Bytes(bytes)) => unsent = bytes,
-                                other => return Some((other, (pieces, unsent, 0))),
-                            }
-                        }
-                        let count = releasable(left, &superseded).await;
-                        let bytes = unsent.split_to(unsent.len().min(count.try_into().unwrap_or(usize::MAX)));
-                        let left = left.saturating_sub(bytes.len() as u64);
-                        Some((Ok(Piece::Bytes(bytes)), (pieces, unsent, left)))
+    /// Paces only a large range of a `.raw` view, and only for a client that, like qemu, sends no `User-Agent`.
+    pub(super) fn apply(
+        &self,
+        pieces: Pieces,
+        length: u64,
+        headers: &HeaderMap,
+        client: &Client,
+        connection: usize,
+    ) -> Pieces {
+        let could_be_qemu = length > READ_AHEAD && !headers.contains_key(USER_AGENT);
+        let Pieces::Decoded(pieces) = pieces else { return pieces };
+        let superseded = could_be_qemu.then(|| self.note_request(client, connection, Instant::now()));
+        let Some(Some(superseded)) = superseded else { return Pieces::Decoded(pieces) };
+        let paced = stream::unfold((pieces, Bytes::new(), length), move |(mut pieces, mut unsent, left)| {
+            let superseded = Arc::clone(&superseded);
+            async move {
+                if unsent.is_empty() {
+                    match pieces.next().await? {
+                        Ok(Piece::Bytes(bytes)) => unsent = bytes,
+                        other => return Some((other, (pieces, unsent, 0))),
                     }
-                });
-                Pieces::Decoded(paced.boxed())
+                }
+                let count = releasable(left, &superseded).await;
+                let bytes = unsent.split_to(unsent.len().min(count.try_into().unwrap_or(usize::MAX)));
+                let left = left.saturating_sub(bytes.len() as u64);
+                Some((Ok(Piece::Bytes(bytes)), (pieces, unsent, left)))
             }
-            other => other,
-        }
+        });
+        Pieces::Decoded(paced.boxed())
     }
 
-    /// Returns what tells this request of a newer one, if its client reads in parallel.
-    fn note_request(&self, connection: &Connection) -> Option<Arc<AtomicBool>> {
-        let (now, identity) = (Instant::now(), std::ptr::from_ref(connection).addr());
+    /// If the client reads in parallel, returns a flag that its next request will set.
+    fn note_request(&self, client: &Client, connection: usize, now: Instant) -> Option<Arc<AtomicBool>> {
         let mut clients = self.0.lock();
-        clients.retain(|_, newest| now.duration_since(newest.arrived) < MEMORY);
-        let changed_connection = clients.get(&connection.client).and_then(|earlier| {
+        clients.retain(|_, latest| now.duration_since(latest.arrived) < SEQUENTIAL_AFTER);
+        let changed_connection = clients.get(client).and_then(|earlier| {
             earlier.superseded.store(true, Ordering::Relaxed);
-            if earlier.connection == identity { earlier.changed_connection } else { Some(now) }
+            if earlier.connection == connection { earlier.changed_connection } else { Some(now) }
         });
         let superseded = Arc::default();
-        let newest =
-            Newest { connection: identity, arrived: now, changed_connection, superseded: Arc::clone(&superseded) };
-        clients.insert(connection.client.clone(), newest);
-        changed_connection.filter(|at| now.duration_since(*at) < MEMORY).map(|_| superseded)
+        let latest = LatestRange { connection, arrived: now, changed_connection, superseded: Arc::clone(&superseded) };
+        clients.insert(client.clone(), latest);
+        changed_connection.filter(|at| now.duration_since(*at) < SEQUENTIAL_AFTER).map(|_| superseded)
     }
 }
 
-/// How many of the `left` bytes may go now.
+/// Returns how many of the `left` bytes may be sent now, after a pause if it is one of the last.
 async fn releasable(left: u64, superseded: &AtomicBool) -> u64 {
     if superseded.load(Ordering::Relaxed) {
         u64::MAX
@@ -89,5 +91,58 @@ async fn releasable(left: u64, superseded: &AtomicBool) -> u64 {
     } else {
         tokio::time::sleep(STEP).await;
         1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LENGTH: usize = 300 << 10;
+
+    fn client(host: u8) -> Client {
+        std::net::IpAddr::from([127, 0, 0, host]).into()
+    }
+
+    fn request(pacing: &Pacing, length: usize, headers: &HeaderMap, connection: usize) -> Pieces {
+        let disk = stream::iter([Ok(Piece::Bytes(vec![7; length].into()))]).boxed();
+        pacing.apply(Pieces::Decoded(disk), length as u64, headers, &client(1), connection)
+    }
+
+    async fn chunk_lengths(pieces: Pieces) -> Vec<usize> {
+        let Pieces::Decoded(pieces) = pieces else { panic!("the kind of stream changed") };
+        pieces.map(|piece| if let Ok(Piece::Bytes(bytes)) = piece { bytes.len() } else { 0 }).collect().await
+    }
+
+    #[tokio::test]
+    async fn only_the_newest_of_parallel_ranges_ends_in_single_bytes() {
+        let pacing = Pacing::default();
+        let [first, second, newest] =
+            [1, 2, 3].map(|connection| request(&pacing, LENGTH, &HeaderMap::new(), connection));
+        assert_eq!(chunk_lengths(first).await, [LENGTH]);
+        assert_eq!(chunk_lengths(second).await, [LENGTH]);
+        assert_eq!(chunk_lengths(newest).await, [&[LENGTH - 24][..], &[1; 24]].concat());
+    }
+
+    #[tokio::test]
+    async fn small_ranges_and_named_clients_are_not_paced() {
+        let named = HeaderMap::from_iter([(USER_AGENT, http::HeaderValue::from_static("curl"))]);
+        for (length, headers) in [(256 << 10, HeaderMap::new()), (LENGTH, named)] {
+            let pacing = Pacing::default();
+            let [_, newest] = [1, 2].map(|connection| request(&pacing, length, &headers, connection));
+            assert_eq!(chunk_lengths(newest).await, [length]);
+        }
+    }
+
+    #[test]
+    fn a_client_that_keeps_to_one_connection_is_not_paced() {
+        let (pacing, start) = (Pacing::default(), Instant::now());
+        let is_paced = |host, connection, millis| {
+            pacing.note_request(&client(host), connection, start + Duration::from_millis(millis)).is_some()
+        };
+        assert!(!is_paced(1, 1, 0) && !is_paced(1, 1, 10));
+        assert!(!is_paced(2, 9, 15), "another client's connection does not count");
+        assert!(is_paced(1, 2, 20) && is_paced(1, 2, 900));
+        assert!(!is_paced(1, 2, 1100));
     }
 }

@@ -5,33 +5,35 @@ use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use axum::response::Response;
+use headers::{ContentRange, HeaderMapExt};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode, Version};
 
 use super::body::ObjectBody;
-use super::decision::{Decision, Facts, asks_for_range, decide};
-use super::error::Refusal;
-use super::routes::{Exchange, Reply};
+use super::conditions::{Decision, Metadata, asks_for_range, decide};
+use super::connection::Validators;
+use super::context::RequestContext;
+use super::error::HttpError;
 use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
 use crate::model::Key;
-use crate::telemetry::ByteRange;
 
-/// Room for all that an asset's answer has, so that the map is allocated once.
+pub(super) const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
+/// Room for all the headers of an asset, so that the map is allocated once.
 const USUAL_HEADERS: usize = 12;
 
 pub(super) fn new_headers() -> HeaderMap {
     HeaderMap::with_capacity(USUAL_HEADERS)
 }
 
-/// All of ours are printable, but a stored media type comes from outside.
+/// Sets a header unless `value` is not printable, as a media type from upstream may not be.
 pub(super) fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
     if let Ok(value) = HeaderValue::try_from(value) {
         headers.insert(name, value);
     }
 }
 
-impl Exchange<'_> {
-    /// Gets `key` as far as this request needs it.
+impl RequestContext {
+    /// Looks `key` up. On a miss, waits until there is enough of the object to answer this request.
     pub(super) async fn get(&self, key: &Key, caller: &Caller) -> Result<Served, CacheError> {
         if let Some(served) = self.cache().hit(key, caller)? {
             return Ok(served);
@@ -39,41 +41,36 @@ impl Exchange<'_> {
         let plain_get = self.head.method == Method::GET && !asks_for_range(&self.head.headers);
         // Without a length, an HTTP/1.0 client could not tell a cut from the end.
         let need = if plain_get && self.head.version != Version::HTTP_10 { Need::Stream } else { Need::Length };
-        // Boxed, so that a hit does not pay for the size of this future.
-        Box::pin(self.cache().get(key, caller, need)).await
+        self.slow_path(self.cache().get(key, caller, need)).await
     }
 
     /// Sends a small answer, which gets no `transfer-finished` line.
-    pub(super) async fn send_document(&self, served: Served, headers: HeaderMap) -> Result<Reply, Refusal> {
+    pub(super) async fn send_document(&self, served: Served, headers: HeaderMap) -> Result<Response, HttpError> {
         self.send(served, headers, false).await
     }
 
-    pub(super) async fn send_file(&self, served: Served, headers: HeaderMap) -> Result<Reply, Refusal> {
+    pub(super) async fn send_file(&self, served: Served, headers: HeaderMap) -> Result<Response, HttpError> {
         self.send(served, headers, true).await
     }
 
-    async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Reply, Refusal> {
+    async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Response, HttpError> {
         let Served { mut object, outcome, mut upstream_wait } = served;
         let (size, is_get) = (object.size(), self.head.method == Method::GET);
         let modified = self.add_validators(&mut headers, &object);
         let etag = headers.get(header::ETAG).and_then(|etag| etag.to_str().ok());
-        let (status, range) = match decide(&self.head.headers, is_get, &Facts { size, etag, modified }) {
+        let (status, range) = match decide(&self.head.headers, is_get, &Metadata { size, etag, modified }) {
             Decision::Whole => (StatusCode::OK, None),
             Decision::Part(range) => (StatusCode::PARTIAL_CONTENT, Some(range)),
             Decision::NotModified => (StatusCode::NOT_MODIFIED, None),
             Decision::PreconditionFailed => {
-                return Err(Refusal::new(
-                    StatusCode::PRECONDITION_FAILED,
-                    "the object does not meet the request's condition",
-                ));
+                let message = "the object does not meet the request's condition";
+                return Err(HttpError::new(StatusCode::PRECONDITION_FAILED, message));
             }
             Decision::Unsatisfiable => {
                 let size = size.unwrap_or_default();
-                return Err(Refusal::new(
-                    StatusCode::RANGE_NOT_SATISFIABLE,
-                    format!("the range lies outside its {size} bytes"),
-                )
-                .with_header(header::CONTENT_RANGE, &format!("bytes */{size}")));
+                let message = format!("the range lies outside its {size} bytes");
+                let error = HttpError::new(StatusCode::RANGE_NOT_SATISFIABLE, message);
+                return Err(error.with_header(header::CONTENT_RANGE, &format!("bytes */{size}")));
             }
         };
 
@@ -84,32 +81,34 @@ impl Exchange<'_> {
         if let Some(length) = length.filter(|_| has_body) {
             headers.insert(header::CONTENT_LENGTH, length.into());
         }
-        if let Some(range) = range {
-            set(&mut headers, header::CONTENT_RANGE, content_range(range));
+        if let Some(Ok(range)) = range.map(|range| ContentRange::bytes(range.first..=range.last, range.size)) {
+            headers.typed_insert(range);
         }
+        headers.insert(X_CACHE, HeaderValue::from_static(outcome.as_str()));
 
         let mut body = Body::empty();
         if is_get && has_body && !span.is_empty() {
             if let Object::Growing(growing) = &mut object {
                 let began = Instant::now();
-                Box::pin(growing.await_recovery(span.start)).await?;
+                self.slow_path(growing.await_recovery(span.start)).await?;
                 upstream_wait += began.elapsed();
             }
             let telemetry = self.cache().telemetry();
             let transfer =
-                logged.then(|| telemetry.start_transfer(Arc::clone(self.visit), outcome, range, length, upstream_wait));
+                logged.then(|| telemetry.start_transfer(Arc::clone(&self.info), outcome, range, length, upstream_wait));
             let mut pieces = object.read(span);
-            if let Some(length) = length.filter(|_| range.is_some()) {
-                pieces = self.connection.server.pacing.apply(pieces, length, &self.head.headers, self.connection);
+            if let (Some(pacing), Some(length), Some(_)) = (&self.server().pacing, length, range) {
+                let connection_id = Arc::as_ptr(&self.connection).addr();
+                pieces = pacing.apply(pieces, length, &self.head.headers, &self.info.client, connection_id);
             }
-            body = Body::new(ObjectBody::new(pieces, length, transfer, self.connection));
+            body = Body::new(ObjectBody::new(pieces, length, transfer, &self.connection));
         }
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Ok(Reply { response, outcome: Some(outcome) })
+        Ok(response)
     }
 
-    /// Returns the time of the last change.
+    /// Adds a complete object's validators and media type, and returns its `Last-Modified` time.
     fn add_validators(&self, headers: &mut HeaderMap, object: &Object) -> Option<SystemTime> {
         const REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");
         let Object::Complete(complete) = object else { return None };
@@ -126,16 +125,6 @@ impl Exchange<'_> {
         modified
     }
 }
-
-fn content_range(range: ByteRange) -> String {
-    let mut value = String::with_capacity(48);
-    value.push_str("bytes ");
-    range.push_to(&mut value);
-    value
-}
-
-/// The values of `ETag`, `Repr-Digest` and `Last-Modified`.
-pub(super) type Validators = [Option<HeaderValue>; 3];
 
 fn validators(identity: Identity, modified: Option<SystemTime>) -> Validators {
     let (etag, repr_digest) = match identity {

@@ -1,13 +1,14 @@
-//! The connection under hyper. It knows a body's bytes by their addresses, so it can count those that the kernel took,
-//! and can send those that stand for a file with `sendfile`.
+//! The connection under hyper. It recognises a body's bytes by their addresses, so it can count those that the kernel
+//! took. hyper has no `sendfile`, so for part of a file it is given placeholder bytes, which the socket swaps back.
 
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -16,12 +17,28 @@ use tokio_rustls::server::TlsStream;
 
 use crate::store::Blob;
 use crate::sys;
-use crate::telemetry::{Side, Transfer};
+use crate::telemetry::{Side, Telemetry, Transfer};
 
 /// CDI leaves a response unread while it looks at the image through another connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(600);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 const LONGEST_LINGER: Duration = Duration::from_secs(5);
+/// The most that one connection sends before the others on its worker get a turn.
+pub(super) const SENDFILE_CHUNK: usize = 2 << 20;
+
+/// Stands for a file's bytes inside hyper. Only its addresses are used, so its pages never become resident.
+static PLACEHOLDER: LazyLock<&[u8]> = LazyLock::new(|| vec![0; SENDFILE_CHUNK].leak());
+
+/// A non-empty part of a body.
+pub(super) enum Chunk {
+    Memory(Bytes),
+    /// At most [`SENDFILE_CHUNK`] bytes, and only where [`ChunkSlot::sends_files`].
+    File {
+        blob: Arc<Blob>,
+        offset: u64,
+        length: usize,
+    },
+}
 
 pub(super) enum Transport {
     Plain(TcpStream),
@@ -29,27 +46,28 @@ pub(super) enum Transport {
 }
 
 /// Where a body tells its socket about the one chunk that it has handed to hyper.
-pub(super) struct Outlet {
+pub(super) struct ChunkSlot {
     pub(super) sends_files: bool,
-    state: Mutex<OutletState>,
+    state: Mutex<SlotState>,
 }
 
 #[derive(Default)]
-struct OutletState {
-    chunk: Option<Chunk>,
+struct SlotState {
+    chunk: Option<Unsent>,
     body: Option<Waker>,
 }
 
-struct Chunk {
-    /// Of the part that is still unsent.
+/// The part of a chunk that the kernel has not taken yet.
+struct Unsent {
     addresses: Range<usize>,
-    /// The file that it stands for, and the offset of its first unsent byte.
+    /// For a placeholder, the file and the offset of the first unsent byte.
     file: Option<(Arc<Blob>, u64)>,
     transfer: Option<Arc<Transfer>>,
 }
 
-impl Outlet {
-    /// Ready when the last chunk has gone. One at a time keeps memory low, and keeps the two kinds of waiting apart.
+impl ChunkSlot {
+    /// Ready when the last chunk has been sent. With one chunk at a time memory stays low, and a transfer waits for
+    /// either the client or upstream, never both.
     pub(super) fn poll_empty(&self, context: &Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
         if state.chunk.is_none() {
@@ -59,13 +77,19 @@ impl Outlet {
         Poll::Pending
     }
 
-    pub(super) fn expect(&self, bytes: &[u8], file: Option<(Arc<Blob>, u64)>, transfer: Option<Arc<Transfer>>) {
+    /// Tells the socket to expect `chunk`, and returns the bytes to give hyper for it.
+    pub(super) fn put(&self, chunk: Chunk, transfer: Option<Arc<Transfer>>) -> Bytes {
+        let (bytes, file) = match chunk {
+            Chunk::Memory(bytes) => (bytes, None),
+            Chunk::File { blob, offset, length } => (Bytes::from_static(&PLACEHOLDER[..length]), Some((blob, offset))),
+        };
         let start = bytes.as_ptr().addr();
-        self.state.lock().chunk = Some(Chunk { addresses: start..start + bytes.len(), file, transfer });
+        self.state.lock().chunk = Some(Unsent { addresses: start..start + bytes.len(), file, transfer });
+        bytes
     }
 }
 
-impl OutletState {
+impl SlotState {
     fn count_sent(&mut self, count: usize) {
         let Some(chunk) = self.chunk.as_mut().filter(|_| count > 0) else { return };
         chunk.addresses.start += count;
@@ -84,17 +108,18 @@ impl OutletState {
 
 pub(super) struct Socket {
     transport: Transport,
-    outlet: Arc<Outlet>,
+    pub(super) slot: Arc<ChunkSlot>,
+    telemetry: Arc<Telemetry>,
     stall: Stall,
     /// While closing: when to stop at the latest, and when to stop if nothing more comes.
     linger: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
-/// How long the client has taken nothing.
+/// Measures how long the client has accepted no bytes.
 #[derive(Default)]
 struct Stall {
     since: Option<Instant>,
-    alarm: Option<Pin<Box<Sleep>>>,
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stall {
@@ -111,31 +136,23 @@ impl Stall {
         }
         transfer.inspect(|transfer| transfer.wait_for(Side::Client));
         let deadline = *self.since.get_or_insert_with(Instant::now) + LONGEST_IDLE;
-        // The alarm is moved only when it rings, since a download stalls thousands of times a second.
-        let alarm = self.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
-        while alarm.as_mut().poll(context).is_ready() {
-            if alarm.deadline() >= deadline {
+        // The timer is moved only when it fires, since a download stalls thousands of times a second.
+        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+        while timer.as_mut().poll(context).is_ready() {
+            if timer.deadline() >= deadline {
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
-            alarm.as_mut().reset(deadline);
+            timer.as_mut().reset(deadline);
         }
         Poll::Pending
     }
 }
 
 impl Socket {
-    pub(super) fn new(transport: Transport) -> Self {
+    pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>) -> Self {
         let sends_files = sys::HAS_SENDFILE && matches!(transport, Transport::Plain(_));
-        Self {
-            transport,
-            outlet: Arc::new(Outlet { sends_files, state: Mutex::default() }),
-            stall: Stall::default(),
-            linger: None,
-        }
-    }
-
-    pub(super) fn outlet(&self) -> Arc<Outlet> {
-        Arc::clone(&self.outlet)
+        let slot = Arc::new(ChunkSlot { sends_files, state: Mutex::default() });
+        Self { transport, slot, telemetry, stall: Stall::default(), linger: None }
     }
 }
 
@@ -162,11 +179,12 @@ fn poll_raw(
     }
 }
 
-fn send_file(stream: &TcpStream, blob: &Blob, offset: u64, count: usize) -> io::Result<usize> {
+fn send_file(stream: &TcpStream, blob: &Blob, offset: u64, count: usize, telemetry: &Telemetry) -> io::Result<usize> {
     match sys::send_file(stream, blob.file(), offset, count) {
         Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stored file was cut short")),
-        // Not every file system can do it.
+        // Not every file system supports `sendfile`.
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
+            telemetry.count_sendfile_miss();
             stream.try_write(&blob.read(offset, count.min(64 << 10))?)
         }
         result => result,
@@ -179,20 +197,26 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { transport, outlet, stall, .. } = self.get_mut();
-        let mut state = outlet.state.lock();
+        let Self { transport, slot, stall, telemetry, .. } = self.get_mut();
+        let mut state = slot.state.lock();
         let start = state.chunk.as_ref().map(|chunk| chunk.addresses.start);
         let at = parts.iter().position(|part| !part.is_empty() && Some(part.as_ptr().addr()) == start);
         let (before, body) = at.map_or((parts, 0), |at| (&parts[..at], parts[at].len()));
         let framing: usize = before.iter().map(|part| part.len()).sum();
 
-        let file = state.chunk.as_ref().and_then(|chunk| chunk.file.as_ref()).filter(|_| body > 0);
+        let file = state.chunk.as_ref().and_then(|chunk| chunk.file.as_ref());
         let write = match (&mut *transport, file) {
+            // hyper has copied the placeholder. Writing `parts` could send zeros in place of the file.
+            (_, Some(_)) if body == 0 => {
+                telemetry.count_sendfile_miss();
+                tracing::warn!("cutting a response whose bytes did not reach sendfile; please report this");
+                return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
+            }
             (Transport::Plain(stream), Some(_)) if framing > 0 => {
                 poll_raw(stream, context, || sys::send_more(&*stream, before))
             }
             (Transport::Plain(stream), Some((blob, offset))) => {
-                poll_raw(stream, context, || send_file(stream, blob, *offset, body))
+                poll_raw(stream, context, || send_file(stream, blob, *offset, body, telemetry))
             }
             _ => transport.writer().poll_write_vectored(context, parts),
         };
@@ -210,9 +234,9 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { transport, outlet, stall, .. } = self.get_mut();
-        // hyper flushes once its own buffer is empty. A chunk that is still expected was copied, and has gone unseen.
-        let mut state = outlet.state.lock();
+        let Self { transport, slot, stall, .. } = self.get_mut();
+        // hyper flushes once its own buffer is empty. So a chunk still in the slot was copied, and sent uncounted.
+        let mut state = slot.state.lock();
         let unseen = state.chunk.as_ref().map_or(0, |chunk| chunk.addresses.len());
         state.count_sent(unseen);
         stall.watch(transport.writer().poll_flush(context), None, context)

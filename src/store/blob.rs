@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use super::{Entry, Store, StoreError, layout};
 use crate::model::{Digest, Key};
-use crate::sys;
 
 /// Leaves nearly all descriptors to clients.
 const MOST_KEPT_OPEN: usize = 128;
@@ -25,31 +24,18 @@ const SCAN_STEP: usize = 256 << 10;
 /// An open file that any number of readers share, by position.
 pub(crate) struct Blob {
     file: Arc<File>,
-    longest: u64,
-    mapping: OnceLock<Option<Bytes>>,
     opened: Instant,
     /// When its length was last confirmed, in microseconds since then.
     checked: AtomicU64,
 }
 
 impl Blob {
-    pub(super) fn new(file: File, longest: u64) -> Arc<Self> {
-        Arc::new(Self {
-            file: Arc::new(file),
-            longest,
-            mapping: OnceLock::new(),
-            opened: Instant::now(),
-            checked: 0.into(),
-        })
+    pub(super) fn new(file: File, _longest: u64) -> Arc<Self> {
+        Arc::new(Self { file: Arc::new(file), opened: Instant::now(), checked: 0.into() })
     }
 
     pub(crate) fn file(&self) -> &Arc<File> {
         &self.file
-    }
-
-    /// See [`sys::map`]. `None` where the file cannot be mapped.
-    pub(crate) fn mapping(&self) -> Option<&Bytes> {
-        self.mapping.get_or_init(|| sys::map(&self.file, self.longest).ok()).as_ref()
     }
 
     pub(crate) fn read(&self, offset: u64, length: usize) -> io::Result<Bytes> {

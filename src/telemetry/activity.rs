@@ -12,8 +12,8 @@ const RECENT_TRANSFERS: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Activity {
-    transfers: Running<Transfer>,
-    fills: Running<Fill>,
+    pub(super) transfers: Running<Transfer>,
+    pub(super) fills: Running<Fill>,
     recent: Mutex<VecDeque<(Request, Progress)>>,
 }
 
@@ -26,8 +26,8 @@ pub(crate) struct Snapshot {
     pub(crate) recent: Vec<TransferView>,
 }
 
-/// Keyed by address, which is all that a value has of its `Arc` while it is dropped.
-struct Running<T>(Mutex<HashMap<usize, Weak<T>>>);
+/// A set of live values. It is keyed by address, because a value that is being dropped no longer has its `Arc`.
+pub(super) struct Running<T>(Mutex<HashMap<usize, Weak<T>>>);
 
 impl<T> Default for Running<T> {
     fn default() -> Self {
@@ -36,24 +36,20 @@ impl<T> Default for Running<T> {
 }
 
 impl<T> Running<T> {
-    fn add(&self, item: &Arc<T>) {
+    pub(super) fn add(&self, item: &Arc<T>) {
         self.0.lock().insert(Arc::as_ptr(item).addr(), Arc::downgrade(item));
     }
 
-    fn remove(&self, item: &T) {
+    pub(super) fn remove(&self, item: &T) {
         self.0.lock().remove(&std::ptr::from_ref(item).addr());
     }
 
-    fn all(&self) -> Vec<Arc<T>> {
+    pub(super) fn all(&self) -> Vec<Arc<T>> {
         self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }
 
 impl Activity {
-    pub(super) fn add_transfer(&self, transfer: &Arc<Transfer>) {
-        self.transfers.add(transfer);
-    }
-
     pub(super) fn finish_transfer(&self, listed: Option<&Transfer>, request: Request, progress: Progress) {
         listed.inspect(|transfer| self.transfers.remove(transfer));
         let mut recent = self.recent.lock();
@@ -61,26 +57,10 @@ impl Activity {
         recent.push_front((request, progress));
     }
 
-    pub(super) fn transfers(&self) -> Vec<Arc<Transfer>> {
-        self.transfers.all()
-    }
-
-    pub(super) fn add_fill(&self, fill: &Arc<Fill>) {
-        self.fills.add(fill);
-    }
-
-    pub(super) fn remove_fill(&self, fill: &Fill) {
-        self.fills.remove(fill);
-    }
-
-    pub(super) fn fills(&self) -> Vec<Arc<Fill>> {
-        self.fills.all()
-    }
-
     pub(super) fn snapshot(&self) -> Snapshot {
-        let mut fills: Vec<_> = self.fills().iter().map(|fill| fill.view()).collect();
+        let mut fills: Vec<_> = self.fills.all().iter().map(|fill| fill.view()).collect();
         fills.sort_by(|a, b| b.duration.total_cmp(&a.duration));
-        let mut transfers: Vec<_> = self.transfers().iter().map(|transfer| transfer.view()).collect();
+        let mut transfers: Vec<_> = self.transfers.all().iter().map(|transfer| transfer.view()).collect();
         transfers.sort_by(|a, b| b.duration.total_cmp(&a.duration));
         let recent = self.recent.lock().clone();
         let recent = recent.iter().map(|(request, progress)| request.view(progress, progress.final_status())).collect();

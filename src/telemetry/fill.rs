@@ -14,7 +14,7 @@ use crate::model::Key;
 pub(crate) enum FillResult {
     Stored,
     Failed,
-    /// Upstream does not have it.
+    /// Upstream does not have the object.
     Refused,
     Bypassed,
 }
@@ -39,7 +39,7 @@ pub(crate) enum RetryReason {
     Timeout,
     Status,
     Rebuilt,
-    /// An answer could not be shown to continue, or to complete, what was there.
+    /// A response could not be proved to continue, or to complete, the bytes already received.
     Resume,
 }
 
@@ -66,11 +66,11 @@ pub(crate) struct Fill {
     id: RequestId,
     started: Instant,
     progress: Mutex<Progress>,
-    last_failure: Mutex<Option<String>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Progress {
+    last_failure: Option<String>,
     received: u64,
     size: Option<u64>,
     retries: u32,
@@ -92,18 +92,10 @@ pub(crate) struct FillView {
 impl Telemetry {
     /// `client` and `id` are those of the request that caused it. A seed has no client.
     pub(crate) fn start_fill(self: &Arc<Self>, key: &Key, client: Option<Client>, id: RequestId) -> Arc<Fill> {
-        let (telemetry, key, progress) = (Arc::clone(self), key.clone(), Mutex::default());
-        let fill = Arc::new(Fill {
-            telemetry,
-            key,
-            client,
-            id,
-            started: Instant::now(),
-            progress,
-            last_failure: Mutex::default(),
-        });
+        let (telemetry, key, started) = (Arc::clone(self), key.clone(), Instant::now());
+        let fill = Arc::new(Fill { telemetry, key, client, id, started, progress: Mutex::default() });
         self.metrics.fills_in_flight.inc();
-        self.activity.add_fill(&fill);
+        self.activity.fills.add(&fill);
         fill.log("fill-started", &[]);
         fill
     }
@@ -121,13 +113,13 @@ impl Fill {
     }
 
     pub(crate) fn recovered(&self) {
-        *self.last_failure.lock() = None;
+        self.progress.lock().last_failure = None;
     }
 
     /// `offset` is where the attempt broke, and `kept` how much the next one builds on.
     pub(crate) fn retry(&self, reason: RetryReason, offset: u64, kept: u64, detail: &str) {
         self.progress.lock().retries += 1;
-        *self.last_failure.lock() = Some(detail.to_owned());
+        self.progress.lock().last_failure = Some(detail.to_owned());
         self.telemetry.metrics.count_retry(reason);
         self.log(
             "fill-retry",
@@ -140,7 +132,7 @@ impl Fill {
         );
     }
 
-    /// Only the first call counts.
+    /// Logs and counts the end of the fill. Later calls do nothing.
     pub(crate) fn finish(&self, result: FillResult, cause: Option<&str>) {
         let mut progress = self.progress.lock();
         if std::mem::replace(&mut progress.finished, true) {
@@ -148,7 +140,7 @@ impl Fill {
         }
         let received = progress.received;
         drop(progress);
-        self.telemetry.activity.remove_fill(self);
+        self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.count_fill(result);
         let mut fields = vec![
             ("result", Value::Word(result.as_str())),
@@ -160,16 +152,9 @@ impl Fill {
     }
 
     pub(super) fn view(&self) -> FillView {
-        let Progress { received, size, retries, .. } = *self.progress.lock();
-        let last_failure = self.last_failure.lock().clone();
-        FillView {
-            path: self.key.clone(),
-            received,
-            size,
-            retries,
-            last_failure,
-            duration: self.started.elapsed().as_secs_f64(),
-        }
+        let Progress { received, size, retries, last_failure, .. } = self.progress.lock().clone();
+        let duration = self.started.elapsed().as_secs_f64();
+        FillView { path: self.key.clone(), received, size, retries, last_failure, duration }
     }
 
     pub(super) fn log_progress_if_due(&self) {

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{ByteRange, RequestId, Sink, Visit};
+use super::{ByteRange, RequestId, RequestInfo, Sink};
 use crate::model::text;
 
-/// The previous server's `transfer-finished` line has the first this many of ours.
+/// The previous server's `transfer-finished` line has only this many fields, which are our first.
 const LEGACY_FIELDS: usize = 6;
 const LONGEST_PATH: usize = 1024;
 
@@ -55,23 +55,23 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn request(&self, visit: &Visit, status: u16, cache: &'static str, first_byte: Duration) {
-        let version = if visit.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
-        let (client, method) = (&*visit.client.0, visit.method.as_str());
+    pub(super) fn request(&self, info: &RequestInfo, status: u16, cache: &'static str, first_byte: Duration) {
+        let version = if info.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
+        let (client, method) = (&*info.client.0, info.method.as_str());
         let fields = [
-            ("path", Value::Word(&visit.path)),
+            ("path", Value::Word(&info.path)),
             ("version", Value::Word(version)),
             ("status", Value::Count(Some(status.into()))),
             ("cache", Value::Word(cache)),
             ("ttfb", Value::Seconds(first_byte)),
-            ("id", Value::Id(visit.id)),
+            ("id", Value::Id(info.id)),
         ];
         if self.format == LogFormat::Json {
             return self.event(&Event { name: "request", client, method, fields: &fields });
         }
         self.write(|line| {
             self.start_plain(line, client);
-            line.extend(["\"", method, " ", &visit.path, " ", version, "\" "]);
+            line.extend(["\"", method, " ", &info.path, " ", version, "\" "]);
             push_number(line, status.into());
             if self.format == LogFormat::Legacy { line.push_str(" -") } else { push_plain(line, &fields[3..]) }
         });

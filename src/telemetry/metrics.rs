@@ -1,22 +1,23 @@
 //! The Prometheus metrics. No label takes a value that a client chose.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use http::Method;
 use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::{FillResult, Outcome, RetryReason};
 
+const PREFIX: &str = "talos_image_cache";
 /// From a hit in the page cache to the factory's longest build.
 const SECONDS: [f64; 15] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 180.0, 600.0, 1500.0];
 
-/// What other modules know, as of a scrape.
+/// Values that other modules own, read at each scrape.
 pub(crate) struct Gauges {
     pub(crate) store_bytes: u64,
     pub(crate) pinned_bytes: u64,
@@ -49,19 +50,12 @@ pub(super) struct Metrics {
     pub(super) upstream_bytes: Counter,
     retries: [Counter; 6],
     pub(super) offline_misses: Counter,
-    store_bytes: Gauge,
-    pinned_bytes: Gauge,
-    limit_bytes: Gauge,
-    objects: Gauge,
-    ready: Gauge,
-    evictions: Counter,
-    damaged: Counter,
-    lines_dropped: Counter,
+    pub(super) sendfile_misses: Counter,
 }
 
 impl Metrics {
     pub(super) fn new() -> Self {
-        let mut registry = Registry::with_prefix("talos_image_cache");
+        let mut registry = Registry::with_prefix(PREFIX);
         let r = &mut registry;
         let build: Family<[(&str, &str); 1], Gauge> = plain(r, "build_info", "The release that is running");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
@@ -80,14 +74,7 @@ impl Metrics {
             upstream_bytes: plain(r, "upstream_bytes", "Body bytes received, rereads included"),
             retries: labelled(r, "upstream_retries", "Attempts that had to be repeated", "reason", retry_labels),
             offline_misses: plain(r, "offline_misses", "Requests for what an offline cache lacks"),
-            store_bytes: plain(r, "store_bytes", "Bytes stored or reserved"),
-            pinned_bytes: plain(r, "store_pinned_bytes", "Bytes that eviction cannot free"),
-            limit_bytes: plain(r, "store_limit_bytes", "The quota"),
-            objects: plain(r, "store_objects", "Names stored, without views"),
-            ready: plain(r, "ready", "Whether /readyz answers 200"),
-            evictions: plain(r, "evictions", "Objects evicted to make room"),
-            damaged: plain(r, "damaged", "Blobs found damaged or missing"),
-            lines_dropped: plain(r, "log_lines_dropped", "Log lines that stdout did not take"),
+            sendfile_misses: plain(r, "sendfile_misses", "Writes that were meant for sendfile and could not use it"),
             registry,
         }
     }
@@ -129,23 +116,26 @@ impl Metrics {
     }
 
     pub(super) fn render(&self, gauges: &Gauges, lines_dropped: u64) -> String {
-        for (gauge, value) in [
-            (&self.store_bytes, gauges.store_bytes),
-            (&self.pinned_bytes, gauges.pinned_bytes),
-            (&self.limit_bytes, gauges.limit_bytes),
-            (&self.objects, gauges.objects),
-            (&self.ready, gauges.ready.into()),
+        let mut scraped = Registry::with_prefix(PREFIX);
+        for (name, help, value) in [
+            ("store_bytes", "Bytes stored or reserved", gauges.store_bytes),
+            ("store_pinned_bytes", "Bytes that eviction cannot free", gauges.pinned_bytes),
+            ("store_limit_bytes", "The quota", gauges.limit_bytes),
+            ("store_objects", "Names stored, without views", gauges.objects),
+            ("ready", "Whether /readyz answers 200", gauges.ready.into()),
         ] {
-            gauge.set(value.try_into().unwrap_or(i64::MAX));
+            scraped.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
         }
-        for (counter, total) in
-            [(&self.evictions, gauges.evictions), (&self.damaged, gauges.damaged), (&self.lines_dropped, lines_dropped)]
-        {
-            counter.inner().fetch_max(total, Ordering::Relaxed);
+        for (name, help, total) in [
+            ("evictions", "Objects evicted to make room", gauges.evictions),
+            ("damaged", "Blobs found damaged or missing", gauges.damaged),
+            ("log_lines_dropped", "Log lines that stdout did not take", lines_dropped),
+        ] {
+            scraped.register(name, help, ConstCounter::new(total));
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_text::encode(&mut text, &self.registry);
+        let _ = prometheus_text::encode(&mut text, &self.registry).and(prometheus_text::encode(&mut text, &scraped));
         text
     }
 }

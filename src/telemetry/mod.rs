@@ -21,7 +21,7 @@ pub(crate) use metrics::Gauges;
 pub(crate) use sink::Sink;
 pub(crate) use transfer::{ByteRange, Side, Transfer, TransferView};
 
-/// How often work that is still running says so.
+/// How often a running transfer or fill logs its progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(crate) struct Telemetry {
@@ -41,7 +41,7 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass];
+    pub(crate) const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -76,7 +76,7 @@ impl fmt::Display for RequestId {
     }
 }
 
-/// A client's address, spelled out once for all the requests of its connection.
+/// A client's address, formatted once for all the requests of its connection.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Client(Arc<str>);
 
@@ -86,8 +86,8 @@ impl From<IpAddr> for Client {
     }
 }
 
-/// One request, as the log knows it.
-pub(crate) struct Visit {
+/// The facts about a request that its log lines need.
+pub(crate) struct RequestInfo {
     pub(crate) client: Client,
     pub(crate) method: http::Method,
     /// From [`loggable_path`].
@@ -107,19 +107,19 @@ impl Telemetry {
     }
 
     /// Records that a response's headers are going out. `route` is a fixed word, never a path.
-    pub(crate) fn answered(&self, visit: &Visit, route: &'static str, status: u16, outcome: Option<Outcome>) {
+    pub(crate) fn log_request(&self, info: &RequestInfo, route: &'static str, status: u16, outcome: Option<Outcome>) {
         let cache = outcome.map_or("NONE", Outcome::as_str);
-        let first_byte = visit.arrived.elapsed();
-        self.metrics.count_request(route, &visit.method, status, cache, first_byte);
+        let first_byte = info.arrived.elapsed();
+        self.metrics.count_request(route, &info.method, status, cache, first_byte);
         if let Some(log) = &self.log {
-            log.request(visit, status, cache, first_byte);
+            log.request(info, status, cache, first_byte);
         }
     }
 
     /// Logs the progress of long transfers and fills. Call it about once a second.
     pub(crate) fn tick(&self) {
-        self.activity.transfers().iter().for_each(|transfer| transfer.log_progress_if_due());
-        self.activity.fills().iter().for_each(|fill| fill.log_progress_if_due());
+        self.activity.transfers.all().iter().for_each(|transfer| transfer.log_progress_if_due());
+        self.activity.fills.all().iter().for_each(|fill| fill.log_progress_if_due());
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -127,11 +127,15 @@ impl Telemetry {
     }
 
     pub(crate) fn fills(&self) -> Vec<FillView> {
-        self.activity.fills().iter().map(|fill| fill.view()).collect()
+        self.activity.fills.all().iter().map(|fill| fill.view()).collect()
     }
 
     pub(crate) fn count_offline_miss(&self) {
         self.metrics.offline_misses.inc();
+    }
+
+    pub(crate) fn count_sendfile_miss(&self) {
+        self.metrics.sendfile_misses.inc();
     }
 
     pub(crate) fn render_metrics(&self, gauges: &Gauges) -> String {

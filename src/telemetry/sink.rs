@@ -1,4 +1,4 @@
-//! Lines on their way to a pipe that may block. Writers never wait for it.
+//! A buffer of log lines in front of a pipe that may block. Writers never wait for the pipe.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use parking_lot::{Condvar, Mutex};
 
 /// Past this, lines are dropped. It is a few tenths of a second at the highest rate of requests.
 const MOST_BUFFERED: usize = 4 << 20;
-/// A reader that has stopped is not worth as much memory as one that is behind.
+/// The smaller limit while the reader has stopped altogether.
 const MOST_BUFFERED_WHILE_BLOCKED: usize = 256 << 10;
 const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 /// Lines gather for this long, so that a busy server makes few writes.
-const GATHERING: Duration = Duration::from_millis(10);
+const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Sink(Arc<Shared>);
@@ -82,7 +82,7 @@ impl Shared {
         let mut batch = Vec::new();
         loop {
             self.changed.wait_while(&mut self.queue.lock(), |queue| queue.lines.is_empty());
-            std::thread::sleep(GATHERING);
+            std::thread::sleep(BATCH_INTERVAL);
             let mut queue = self.queue.lock();
             std::mem::swap(&mut queue.lines, &mut batch);
             queue.writing_since = Some(Instant::now());

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::line::{Event, Value};
-use super::{Bottleneck, Outcome, PROGRESS_INTERVAL, Telemetry, Visit};
+use super::{Bottleneck, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
 
 /// Part of an object, as `Content-Range` states it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub(crate) enum Side {
     Client,
 }
 
-/// Logs its end when the last holder, body or socket, lets go of it.
+/// Logs `transfer-finished` when both the body and the socket have dropped it.
 pub(crate) struct Transfer {
     telemetry: Arc<Telemetry>,
     request: Request,
@@ -41,7 +41,7 @@ pub(crate) struct Transfer {
 
 #[derive(Clone)]
 pub(super) struct Request {
-    visit: Arc<Visit>,
+    info: Arc<RequestInfo>,
     outcome: Outcome,
     range: Option<ByteRange>,
 }
@@ -55,7 +55,7 @@ pub(super) struct Progress {
     client_wait: Duration,
     waiting: Option<(Side, Instant)>,
     lines_logged: u32,
-    listed: bool,
+    registered: bool,
 }
 
 #[derive(Serialize)]
@@ -78,7 +78,7 @@ impl Telemetry {
     /// `upstream_wait` is what the request spent waiting before it had headers.
     pub(crate) fn start_transfer(
         self: &Arc<Self>,
-        visit: Arc<Visit>,
+        info: Arc<RequestInfo>,
         outcome: Outcome,
         range: Option<ByteRange>,
         requested: Option<u64>,
@@ -86,7 +86,7 @@ impl Telemetry {
     ) -> Arc<Transfer> {
         Arc::new(Transfer {
             telemetry: Arc::clone(self),
-            request: Request { visit, outcome, range },
+            request: Request { info, outcome, range },
             progress: Mutex::new(Progress { requested, upstream_wait, ..Progress::default() }),
         })
     }
@@ -99,7 +99,7 @@ impl Transfer {
         let mut progress = self.progress.lock();
         progress.sent += bytes;
         if progress.requested != Some(progress.sent) {
-            self.list(&mut progress);
+            self.register(&mut progress);
         }
     }
 
@@ -107,38 +107,38 @@ impl Transfer {
     pub(crate) fn wait_for(self: &Arc<Self>, side: Side) {
         let mut progress = self.progress.lock();
         progress.waiting.get_or_insert_with(|| (side, Instant::now()));
-        self.list(&mut progress);
+        self.register(&mut progress);
     }
 
     pub(crate) fn stop_waiting(&self) {
         self.progress.lock().stop_waiting();
     }
 
-    /// Gives the length of a body that had none, now that it has ended well.
+    /// Records the length of a body that had no `Content-Length`, once it has ended without an error.
     pub(crate) fn ended_at(&self, length: u64) {
         self.progress.lock().requested = Some(length);
     }
 
-    /// Most ranges are gone in one write, and never need to be shown as in progress.
-    fn list(self: &Arc<Self>, progress: &mut Progress) {
-        if !std::mem::replace(&mut progress.listed, true) {
-            self.telemetry.activity.add_transfer(self);
+    /// Shows the transfer on the status page. Most ranges are sent in one write, and never need this.
+    fn register(self: &Arc<Self>, progress: &mut Progress) {
+        if !std::mem::replace(&mut progress.registered, true) {
+            self.telemetry.activity.transfers.add(self);
         }
     }
 
-    fn so_far(&self) -> Progress {
+    fn current_progress(&self) -> Progress {
         let mut progress = *self.progress.lock();
         progress.stop_waiting();
-        progress.duration = self.request.visit.arrived.elapsed();
+        progress.duration = self.request.info.arrived.elapsed();
         progress
     }
 
     pub(super) fn view(&self) -> TransferView {
-        self.request.view(&self.so_far(), "running")
+        self.request.view(&self.current_progress(), "running")
     }
 
     pub(super) fn log_progress_if_due(&self) {
-        let progress = self.so_far();
+        let progress = self.current_progress();
         let due = u32::try_from(progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs()).unwrap_or(u32::MAX);
         if due > progress.lines_logged {
             self.progress.lock().lines_logged = due;
@@ -147,10 +147,10 @@ impl Transfer {
     }
 
     fn log(&self, name: &'static str, progress: &Progress, status: Option<&'static str>) {
-        let Request { visit, outcome, range } = &self.request;
+        let Request { info, outcome, range } = &self.request;
         let fields = [
             ("status", Value::Word(status.unwrap_or_default())),
-            ("path", Value::Word(&visit.path)),
+            ("path", Value::Word(&info.path)),
             ("range", Value::Range(*range)),
             ("requested", Value::Count(progress.requested)),
             ("sent", Value::Count(Some(progress.sent))),
@@ -158,20 +158,20 @@ impl Transfer {
             ("cache", Value::Word(outcome.as_str())),
             ("upstream_wait", Value::Seconds(progress.upstream_wait)),
             ("client_wait", Value::Seconds(progress.client_wait)),
-            ("id", Value::Id(visit.id)),
+            ("id", Value::Id(info.id)),
         ];
         let fields = &fields[usize::from(status.is_none())..];
-        self.telemetry.emit(&Event { name, client: &visit.client.0, method: visit.method.as_str(), fields });
+        self.telemetry.emit(&Event { name, client: &info.client.0, method: info.method.as_str(), fields });
     }
 }
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        let progress = self.so_far();
+        let progress = self.current_progress();
         let Progress { duration, upstream_wait, client_wait, .. } = progress;
         self.telemetry.metrics.count_transfer(progress.is_complete(), duration, upstream_wait, client_wait);
         self.log("transfer-finished", &progress, Some(progress.final_status()));
-        self.telemetry.activity.finish_transfer(progress.listed.then_some(self), self.request.clone(), progress);
+        self.telemetry.activity.finish_transfer(progress.registered.then_some(self), self.request.clone(), progress);
     }
 }
 
@@ -201,9 +201,9 @@ impl Request {
             None => range.push_str("full"),
         }
         TransferView {
-            id: self.visit.id.to_string(),
-            client: self.visit.client.0.to_string(),
-            path: self.visit.path.to_string(),
+            id: self.info.id.to_string(),
+            client: self.info.client.0.to_string(),
+            path: self.info.path.to_string(),
             range,
             status,
             cache: self.outcome.as_str(),

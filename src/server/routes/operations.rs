@@ -1,50 +1,48 @@
-//! Health, readiness and metrics, and which port shows what.
+//! `/`, health, readiness and metrics.
 
-use std::sync::Arc;
-
+use axum::Extension;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 
-use super::{Exchange, Reply, status};
+use super::status;
 use crate::cache::blocking;
-use crate::model::Endpoint;
-use crate::server::Server;
-use crate::server::error::Refusal;
-use crate::server::listener::Port;
+use crate::server::context::Routed;
+use crate::server::error::{HttpError, response};
+use crate::server::guards::{self, Guard};
 use crate::telemetry::Gauges;
 
-pub(super) async fn get(exchange: &Exchange<'_>, endpoint: Option<Endpoint>, admitted: bool) -> Result<Reply, Refusal> {
-    let server = Arc::clone(exchange.server());
-    let shown_here = exchange.connection.port == Port::Operations || server.settings.ops_listen.is_none();
-    match endpoint {
-        Some(Endpoint::Health) => Ok(Reply::text(StatusCode::OK, "ok\n")),
-        Some(Endpoint::Ready) => Ok(match server.obstacles().as_slice() {
-            [] => Reply::text(StatusCode::OK, "ready\n"),
-            obstacles => Reply::text(StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{}\n", obstacles.join("\n"))),
-        }),
-        // Harnesses take a 200 here as a sign of life.
-        Some(Endpoint::Root) if !shown_here || !admitted => Ok(Reply::text(StatusCode::OK, "")),
-        Some(Endpoint::Root | Endpoint::Status) if shown_here => status::page(exchange).await,
-        Some(Endpoint::StatusJson) if shown_here => status::json(exchange).await,
-        Some(Endpoint::Metrics) if shown_here => Ok(Reply::new(
-            StatusCode::OK,
-            "text/plain; version=0.0.4; charset=utf-8",
-            blocking(move || metrics(&server)).await?,
-        )),
-        _ if shown_here => Err(Refusal::new(StatusCode::NOT_FOUND, "this is the operations port; ask on the main one")),
-        _ => Err(Refusal::new(StatusCode::NOT_FOUND, "this is served on the operations port (--ops-listen)")),
+/// Where the status page is not allowed, the answer is an empty 200, which test harnesses take as a sign of life.
+pub(super) async fn root(request: Routed) -> Result<Response, HttpError> {
+    match guards::check(&request, &[Guard::Password, Guard::OperationsPort]).await {
+        Ok(()) => status::page::get(request).await,
+        Err(_) => Ok("".into_response()),
     }
 }
 
-/// Blocks while the store is being changed.
-fn metrics(server: &Server) -> String {
-    let usage = server.cache.store().usage();
-    server.cache.telemetry().render_metrics(&Gauges {
-        store_bytes: usage.bytes,
-        pinned_bytes: usage.pinned_bytes,
-        limit_bytes: usage.limit_bytes,
-        objects: usage.objects,
-        evictions: usage.evictions,
-        damaged: usage.damaged,
-        ready: server.obstacles().is_empty(),
-    })
+pub(super) async fn health() -> &'static str {
+    "ok\n"
+}
+
+pub(super) async fn ready(request: Routed) -> (StatusCode, String) {
+    match request.server().not_ready_reasons().as_slice() {
+        [] => (StatusCode::OK, "ready\n".to_owned()),
+        reasons => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{}\n", reasons.join("\n"))),
+    }
+}
+
+pub(super) async fn metrics(Extension(request): Routed) -> Result<Response, HttpError> {
+    // `usage` blocks while the store is being changed.
+    let text = blocking(move || {
+        let usage = request.cache().store().usage();
+        request.cache().telemetry().render_metrics(&Gauges {
+            store_bytes: usage.bytes,
+            pinned_bytes: usage.pinned_bytes,
+            limit_bytes: usage.limit_bytes,
+            objects: usage.objects,
+            evictions: usage.evictions,
+            damaged: usage.damaged,
+            ready: request.server().not_ready_reasons().is_empty(),
+        })
+    });
+    Ok(response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.await?))
 }

@@ -2,31 +2,35 @@
 
 use std::borrow::Cow;
 
+use axum::response::Response;
 use http::header::{self, HeaderName, HeaderValue};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{Exchange, Reply};
 use crate::cache::{Complete, Identity, Need, Served, blocking};
 use crate::model::{Key, Kind};
-use crate::server::error::Refusal;
+use crate::server::context::RequestContext;
+use crate::server::error::{HttpError, response};
 use crate::server::respond::{new_headers, set};
 use crate::telemetry::Outcome;
 
-pub(super) const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
 
-/// A parsed list is many times its size.
+/// Lists are parsed one at a time, since a parsed list takes many times its size in memory.
 static PARSING: Semaphore = Semaphore::const_new(1);
 
-pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
+pub(super) async fn ping() -> Response {
+    response(http::StatusCode::OK, "application/json", "{}")
+}
+
+pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response, HttpError> {
     if key.kind() == Kind::Tags {
-        return Box::pin(tags(exchange, key)).await;
+        return request.slow_path(tags(request, key)).await;
     }
-    let mut served = exchange.get(key, &exchange.caller()).await?;
+    let mut served = request.get(key, &request.caller()).await?;
     let mut headers = new_headers();
     if key.kind() == Kind::Referrers
-        && let Some(wanted) = exchange.query("artifactType")
+        && let Some(wanted) = request.query("artifactType")
     {
         let whole = served.as_complete()?;
         let _permit = PARSING.acquire().await;
@@ -38,21 +42,21 @@ pub(super) async fn get(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Ref
     if key.kind() == Kind::Blob {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
         set(&mut headers, CONTENT_DIGEST, key.last_segment().to_owned());
-        return exchange.send_file(served, headers).await;
+        return request.send_file(served, headers).await;
     }
     if let Identity::Digest(digest) = served.as_complete()?.identity {
         set(&mut headers, CONTENT_DIGEST, digest.to_string());
     }
-    exchange.send_document(served, headers).await
+    request.send_document(served, headers).await
 }
 
 /// Serves the whole list as it is stored, or a page of it as `n` and `last` ask.
-async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
-    let whole = all_tags(exchange, key).await?;
+async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError> {
+    let whole = all_tags(request, key).await?;
     let mut headers = new_headers();
-    let (last, most) = (exchange.query("last"), exchange.query("n").and_then(|count| count.parse::<usize>().ok()));
+    let (last, most) = (request.query("last"), request.query("n").and_then(|count| count.parse::<usize>().ok()));
     if last.is_none() && most.is_none() {
-        return exchange.send_document(whole, headers).await;
+        return request.send_document(whole, headers).await;
     }
     let _permit = PARSING.acquire().await;
     let (body, last) = (whole.as_complete()?.bytes().await?, last.map(Cow::into_owned).unwrap_or_default());
@@ -62,12 +66,12 @@ async fn tags(exchange: &Exchange<'_>, key: &Key) -> Result<Reply, Refusal> {
         if let Some(last) = tags.last() {
             let mut query = url::form_urlencoded::Serializer::new(String::new());
             query.append_pair("last", last).append_pair("n", &most.to_string());
-            query.extend_pairs(exchange.query("ns").map(|namespace| ("ns", namespace)));
-            let path = exchange.head.uri.path().trim_start_matches('/');
+            query.extend_pairs(request.query("ns").map(|namespace| ("ns", namespace)));
+            let path = request.head.uri.path().trim_start_matches('/');
             set(&mut headers, header::LINK, format!("</{path}?{}>; rel=\"next\"", query.finish()));
         }
     }
-    exchange.send_document(Served::complete(tag_list(key, &tags), whole.outcome), headers).await
+    request.send_document(Served::complete(tag_list(key, &tags), whole.outcome), headers).await
 }
 
 fn referrers_of_type(index: &[u8], wanted: &str) -> Option<String> {
@@ -92,9 +96,9 @@ fn tag_list(key: &Key, tags: &[String]) -> Complete {
     Complete::in_memory(list.to_string(), Some("application/json".into()))
 }
 
-/// Offline and without upstream's list, it is the tags that are stored.
-async fn all_tags(exchange: &Exchange<'_>, key: &Key) -> Result<Served, Refusal> {
-    let (cache, caller) = (exchange.cache(), exchange.caller());
+/// Returns upstream's tag list or, offline and without that list, the tags that are stored.
+async fn all_tags(request: &RequestContext, key: &Key) -> Result<Served, HttpError> {
+    let (cache, caller) = (request.cache(), request.caller());
     cache.admit(key, &caller)?;
     if cache.upstreams().is_offline() && cache.store().get(key).is_none() {
         let repository = key.repository();

@@ -1,7 +1,7 @@
-//! `?q=`: words that a row must all hold, or a REF that it must be.
+//! `?q=`: keeps the rows that contain every word, or whose name is the given REF.
 
 use crate::model::{Key, parse_reference};
-use crate::server::routes::Exchange;
+use crate::server::context::RequestContext;
 use crate::telemetry::TransferView;
 
 /// Room for any pasted URL.
@@ -16,8 +16,8 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn of(exchange: &Exchange<'_>) -> Self {
-        let given: String = exchange.query("q").unwrap_or_default().trim().chars().take(LONGEST).collect();
+    pub(super) fn of(request: &RequestContext) -> Self {
+        let given: String = request.query("q").unwrap_or_default().trim().chars().take(LONGEST).collect();
         let words = given.split_whitespace().take(MOST_WORDS).map(str::to_ascii_lowercase).collect();
         Self { words, named: parse_reference(&given).ok().map(|reference| reference.root().clone()), given }
     }
@@ -26,11 +26,11 @@ impl Filter {
         self.words.is_empty()
     }
 
-    pub(super) fn admits(&self, key: &Key) -> bool {
+    pub(super) fn matches(&self, key: &Key) -> bool {
         self.is_empty() || self.named.as_ref() == Some(key) || self.is_in(key.as_str())
     }
 
-    pub(super) fn admits_transfer(&self, TransferView { path, client, id, .. }: &TransferView) -> bool {
+    pub(super) fn matches_transfer(&self, TransferView { path, client, id, .. }: &TransferView) -> bool {
         self.is_empty()
             || self.named.as_ref().is_some_and(|key| path.ends_with(key.as_str()))
             || self.is_in(&format!("{path} {client} {id}"))

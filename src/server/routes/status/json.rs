@@ -1,38 +1,38 @@
 //! `/status.json`, which lists every object and so is written as the client takes it.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::response::Response;
 use bytes::Bytes;
 use futures_util::stream;
 use http::StatusCode;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
-use super::{Filter, JSON_IN_FLIGHT, in_turn, uncached};
+use super::{Filter, uncached, with_status};
 use crate::admin::Listed;
-use crate::server::error::Refusal;
-use crate::server::routes::{Exchange, Reply};
+use crate::server::context::Routed;
+use crate::server::error::{HttpError, response};
 use crate::store::Root;
 
+const MOST_IN_FLIGHT: usize = 8;
 const CHUNK: usize = 32 << 10;
 const OBJECTS_AT_A_TIME: usize = 128;
-/// A client that takes nothing for this long gives up its seat.
+/// A client that takes nothing for this long gives up its permit.
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 /// `None` is the end, so that a writer that gave up is not taken for one that finished.
 type Chunks = mpsc::Sender<Option<Bytes>>;
 
-pub(in crate::server::routes) async fn get(exchange: &Exchange<'_>) -> Result<Reply, Refusal> {
-    let server = exchange.server();
-    let seat = Arc::clone(&server.board.json_seats).acquire_owned();
-    let Ok(Ok(seat)) = tokio::time::timeout(LONGEST_WAIT, seat).await else {
-        let message = format!("{JSON_IN_FLIGHT} clients at a time can read /status.json; try again shortly");
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, HttpError> {
+    static IN_FLIGHT: Semaphore = Semaphore::const_new(MOST_IN_FLIGHT);
+    let Ok(Ok(permit)) = tokio::time::timeout(LONGEST_WAIT, IN_FLIGHT.acquire()).await else {
+        let message = format!("{MOST_IN_FLIGHT} clients at a time can read /status.json; try again shortly");
+        return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message));
     };
-    let (start, roots, filter) = in_turn(server, Filter::of(exchange), |status, filter| {
+    let (start, roots, filter) = with_status(request.server(), Filter::of(&request), |status, filter| {
         (serde_json::to_vec(&status).unwrap_or_default(), status.roots, filter)
     })
     .await?;
@@ -40,12 +40,12 @@ pub(in crate::server::routes) async fn get(exchange: &Exchange<'_>) -> Result<Re
     let (chunks, mut written) = mpsc::channel(1);
     tokio::spawn(async move {
         write(start, &roots, &filter, &chunks).await;
-        drop(seat);
+        drop(permit);
     });
     let body = stream::poll_fn(move |context| {
         written.poll_recv(context).map(|chunk| chunk.ok_or(io::Error::from(io::ErrorKind::TimedOut)).transpose())
     });
-    Ok(uncached(Reply::new(StatusCode::OK, "application/json", Body::from_stream(body))))
+    Ok(uncached(response(StatusCode::OK, "application/json", Body::from_stream(body))))
 }
 
 /// Writes `json`, an object, with the field `objects` added at its end.
@@ -54,7 +54,7 @@ async fn write(mut json: Vec<u8>, roots: &[Root], filter: &Filter, chunks: &Chun
     json.extend(br#","objects":["#);
     let mut separator = "";
     for batch in roots.chunks(OBJECTS_AT_A_TIME) {
-        for root in batch.iter().filter(|root| filter.admits(&root.entry.name)) {
+        for root in batch.iter().filter(|root| filter.matches(&root.entry.name)) {
             json.extend(std::mem::replace(&mut separator, ",").as_bytes());
             serde_json::to_writer(&mut json, &Listed::from(root)).ok()?;
         }

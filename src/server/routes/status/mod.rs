@@ -1,57 +1,37 @@
 //! What the cache holds and is doing, as a page and as JSON.
 //!
-//! Anyone who can reach the port may ask, and probes do so all day. So the work is done for one request at a time, and
-//! the answers on their way out are counted: neither a crowd nor a client that stops reading takes much from transfers.
+//! Anyone who can reach the port may ask, and probes do so all day. So the status is gathered for one request at a
+//! time, and responses in flight are limited: neither many clients nor one that stops reading can slow transfers much.
 
 mod filter;
-mod json;
-mod page;
+pub(super) mod json;
+pub(super) mod page;
 mod rows;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::response::Response;
 use http::header::{self, HeaderValue};
 use serde::Serialize;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
-pub(super) use json::get as json;
-pub(super) use page::get as page;
-
-use super::Reply;
 use crate::cache::{Cache, blocking};
 use crate::model::Key;
 use crate::server::Server;
-use crate::server::error::Refusal;
+use crate::server::error::HttpError;
 use crate::store::{Root, Usage};
 use crate::telemetry::{FillView, Snapshot, TransferView};
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
 const INVENTORY_LIFETIME: Duration = Duration::from_secs(5);
-const PAGES_IN_FLIGHT: usize = 64;
-const JSON_IN_FLIGHT: usize = 8;
 
-/// What requests for the status share.
-pub(in crate::server) struct Board {
-    /// Whoever holds it has the turn.
-    inventory: Arc<Mutex<Option<Inventory>>>,
-    page_seats: Arc<Semaphore>,
-    json_seats: Arc<Semaphore>,
-}
+/// Its lock also lets only one request at a time gather the status.
+static INVENTORY: Mutex<Option<Inventory>> = Mutex::const_new(None);
 
-impl Default for Board {
-    fn default() -> Self {
-        Self {
-            inventory: Arc::default(),
-            page_seats: Arc::new(Semaphore::new(PAGES_IN_FLIGHT)),
-            json_seats: Arc::new(Semaphore::new(JSON_IN_FLIGHT)),
-        }
-    }
-}
-
-/// Kept between requests, because listing the store holds up every change to it.
+/// The list of stored objects. It is kept between requests, because listing the store blocks every change to it.
 struct Inventory {
     /// Newest first.
     roots: Arc<[Root]>,
@@ -84,7 +64,7 @@ struct Status {
     transfers: Vec<TransferView>,
     recent: Vec<TransferView>,
     missed: Vec<Key>,
-    /// Shared, and so not filtered.
+    /// Not filtered, because all requests share it.
     #[serde(skip)]
     roots: Arc<[Root]>,
 }
@@ -92,15 +72,15 @@ struct Status {
 impl Status {
     /// Blocks while the store is being changed.
     fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &Filter) -> Self {
-        let (cache, waiting_for) = (&server.cache, server.obstacles());
+        let (cache, waiting_for) = (&server.cache, server.not_ready_reasons());
         let store = cache.store().usage();
         let roots = Inventory::current(inventory, cache, &store);
         let Snapshot { mut fills, mut transfers, mut recent } = cache.telemetry().snapshot();
         let mut missed = cache.store().missed();
-        fills.retain(|fill| filter.admits(&fill.path));
-        transfers.retain(|transfer| filter.admits_transfer(transfer));
-        recent.retain(|transfer| filter.admits_transfer(transfer));
-        missed.retain(|key| filter.admits(key));
+        fills.retain(|fill| filter.matches(&fill.path));
+        transfers.retain(|transfer| filter.matches_transfer(transfer));
+        recent.retain(|transfer| filter.matches_transfer(transfer));
+        missed.retain(|key| filter.matches(key));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             ready: waiting_for.is_empty(),
@@ -116,19 +96,19 @@ impl Status {
     }
 }
 
-/// Waits for the turn, then gathers the status and runs `present` on it, off the runtime's threads.
-async fn in_turn<T: Send + 'static>(
+/// Waits for earlier requests, then gathers the status and runs `present` on it, off the runtime's threads.
+async fn with_status<T: Send + 'static>(
     server: &Arc<Server>,
     filter: Filter,
     present: impl FnOnce(Status, Filter) -> T + Send + 'static,
-) -> Result<T, Refusal> {
-    // The thread keeps the turn until it is done, even if the client leaves.
-    let mut turn = Arc::clone(&server.board.inventory).lock_owned().await;
+) -> Result<T, HttpError> {
+    // The thread holds the lock until it is done, even if the client leaves.
+    let mut inventory = INVENTORY.lock().await;
     let server = Arc::clone(server);
-    Ok(blocking(move || present(Status::gather(&server, &mut turn, &filter), filter)).await?)
+    Ok(blocking(move || present(Status::gather(&server, &mut inventory, &filter), filter)).await?)
 }
 
-fn uncached(mut reply: Reply) -> Reply {
-    reply.response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    reply
+fn uncached(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
 }

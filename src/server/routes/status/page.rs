@@ -1,29 +1,30 @@
 //! The page at `/` and `/status`.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use askama::Template;
+use axum::response::Response;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderValue};
 use sha2::{Digest as _, Sha256};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, percent};
-use super::{Filter, Status, in_turn, uncached};
+use super::{Filter, Status, uncached, with_status};
 use crate::model::text;
 use crate::report::units;
-use crate::server::error::Refusal;
-use crate::server::listener::Port;
+use crate::server::connection::Port;
+use crate::server::context::{RequestContext, Routed};
+use crate::server::error::{HttpError, response};
 use crate::server::respond::set;
-use crate::server::routes::{Exchange, Reply};
 
 const STYLE: &str = include_str!("templates/page.css");
 const SCRIPT: &str = include_str!("templates/page.js");
-/// A 200 all the same, because harnesses take `/` as a sign of life.
+/// Sent with a 200 when the page cannot be made in time, because harnesses take `/` as a sign of life.
 const BUSY: &str = include_str!("templates/busy.html");
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -32,6 +33,7 @@ const LONGEST_BASE: usize = 300;
 const MOST_OBJECTS: usize = 100;
 const MOST_ROWS: usize = 20;
 
+static IN_FLIGHT: Semaphore = Semaphore::const_new(64);
 static POLICY: LazyLock<String> = LazyLock::new(|| {
     let [style, script] = [STYLE, SCRIPT].map(|source| STANDARD.encode(Sha256::digest(source)));
     format!(
@@ -47,7 +49,7 @@ struct Page<'a> {
     filter: &'a Filter,
     paused: bool,
     time: String,
-    obstacles: Rows<String>,
+    reasons: Rows<String>,
     fills: Rows<FillRow>,
     transfers: Rows<TransferRow<'a>>,
     recent: Rows<TransferRow<'a>>,
@@ -57,13 +59,13 @@ struct Page<'a> {
 
 impl<'a> Page<'a> {
     fn new(status: &'a Status, filter: &'a Filter, base: &str, paused: bool) -> Self {
-        let roots = status.roots.iter().filter(|root| filter.admits(&root.entry.name));
+        let roots = status.roots.iter().filter(|root| filter.matches(&root.entry.name));
         Self {
             status,
             filter,
             paused,
             time: jiff::Timestamp::now().strftime("%H:%M:%S").to_string(),
-            obstacles: Rows::first(MOST_ROWS, &status.waiting_for, |obstacle| text::one_line(obstacle, 600)),
+            reasons: Rows::first(MOST_ROWS, &status.waiting_for, |reason| text::one_line(reason, 600)),
             fills: Rows::first(MOST_ROWS, &status.fills, FillRow::new),
             transfers: Rows::first(MOST_ROWS, &status.transfers, TransferRow::new),
             recent: Rows::first(MOST_ROWS, &status.recent, TransferRow::new),
@@ -85,10 +87,10 @@ impl<'a> Page<'a> {
     }
 }
 
-/// Keeps its seat until the socket has taken all of it.
+/// A page that holds its permit until the socket has taken all of it.
 struct Rendered {
     html: String,
-    _seat: OwnedSemaphorePermit,
+    _permit: SemaphorePermit<'static>,
 }
 
 impl AsRef<[u8]> for Rendered {
@@ -97,32 +99,31 @@ impl AsRef<[u8]> for Rendered {
     }
 }
 
-pub(in crate::server::routes) async fn get(exchange: &Exchange<'_>) -> Result<Reply, Refusal> {
+pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, HttpError> {
     // Without a usable host, the page gives paths.
-    let base = content_url(exchange).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
-    let paused = exchange.query("paused").is_some();
-    let seats = Arc::clone(&exchange.server().board.page_seats);
-    let rendering = in_turn(exchange.server(), Filter::of(exchange), move |status, filter| {
-        let seat = seats.try_acquire_owned().ok()?;
+    let base = content_url(&request).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
+    let paused = request.query("paused").is_some();
+    let rendering = with_status(request.server(), Filter::of(&request), move |status, filter| {
+        let permit = IN_FLIGHT.try_acquire().ok()?;
         let html = Page::new(&status, &filter, &base, paused).render().ok()?;
-        Some(Bytes::from_owner(Rendered { html, _seat: seat }))
+        Some(Bytes::from_owner(Rendered { html, _permit: permit }))
     });
     let html = tokio::time::timeout(LONGEST_WAIT, rendering).await.unwrap_or(Ok(None))?;
 
-    let mut reply = Reply::new(StatusCode::OK, "text/html; charset=utf-8", html.unwrap_or(BUSY.into()));
-    let headers = reply.response.headers_mut();
+    let mut response = response(StatusCode::OK, "text/html; charset=utf-8", html.unwrap_or(BUSY.into()));
+    let headers = response.headers_mut();
     set(headers, header::CONTENT_SECURITY_POLICY, POLICY.clone());
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
-    Ok(uncached(reply))
+    Ok(uncached(response))
 }
 
 /// Where this client can fetch objects, which the operations port does not serve.
-fn content_url(exchange: &Exchange<'_>) -> Option<String> {
-    let (asked, settings) = (exchange.base_url().ok()?, &exchange.server().settings);
-    if exchange.connection.port != Port::Operations || settings.public_url.is_some() {
+fn content_url(request: &RequestContext) -> Option<String> {
+    let (asked, settings) = (request.base_url().ok()?, &request.server().settings);
+    if request.connection.port != Port::Operations || settings.public_url.is_some() {
         return Some(asked);
     }
-    let (main, reached) = (settings.listen, exchange.connection.local?);
+    let (main, reached) = (settings.listen, request.connection.local?);
     if !main.ip().is_unspecified() && main.ip() != reached.ip().to_canonical() {
         return Some(format!("http://{main}"));
     }

@@ -1,19 +1,19 @@
-//! What a connection's last request came to. A range reader repeats one path thousands of times, and working its name
-//! and headers out again would be a fifth of each small answer's cost.
+//! A cache of one entry. A range reader repeats one path thousands of times on a connection, and parsing the path and
+//! formatting its headers each time would be a fifth of a small response's cost.
 
 use std::borrow::Borrow;
 
 use parking_lot::Mutex;
 
-pub(super) struct Memo<K, V>(Mutex<Option<(K, V)>>);
+pub(super) struct LastValue<K, V>(Mutex<Option<(K, V)>>);
 
-impl<K, V> Default for Memo<K, V> {
+impl<K, V> Default for LastValue<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K, V: Clone> Memo<K, V> {
+impl<K, V: Clone> LastValue<K, V> {
     /// `make` must depend on `key` alone.
     pub(super) fn get<Q>(&self, key: &Q, make: impl FnOnce() -> V) -> V
     where

@@ -1,8 +1,10 @@
 //! Ranges and conditions (RFC 9110, sections 13 and 14), as a pure function.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use http::header::{self, HeaderMap, HeaderName};
+use headers::{ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince};
+use http::header::{self, HeaderMap};
+use httpdate::HttpDate;
 
 use crate::telemetry::ByteRange;
 
@@ -16,73 +18,77 @@ pub(super) enum Decision {
 }
 
 /// What is known of an object. One that is still filling has no validator.
-#[derive(Default)]
-pub(super) struct Facts<'a> {
+pub(super) struct Metadata<'a> {
     pub(super) size: Option<u64>,
-    /// Strong, with its quotes.
+    /// A strong tag, with its quotes.
     pub(super) etag: Option<&'a str>,
     pub(super) modified: Option<SystemTime>,
 }
 
-enum Span {
+/// One range of a `Range` header. `headers::Range` does not tell a malformed range from an unsatisfiable one.
+enum RangeSpec {
     From(u64, u64),
     Suffix(u64),
 }
 
-pub(super) fn decide(headers: &HeaderMap, is_get: bool, facts: &Facts<'_>) -> Decision {
-    let modified = facts.modified.map(whole_seconds);
-    let changed_since = |name| Some(modified? > date(headers, name)?);
-    let unwanted = match lists_tag(headers, header::IF_MATCH, facts.etag, false) {
-        Some(listed) => !listed,
-        None => changed_since(header::IF_UNMODIFIED_SINCE) == Some(true),
+pub(super) fn decide(headers: &HeaderMap, is_get: bool, object: &Metadata<'_>) -> Decision {
+    let (etag, modified) = (|| object.etag?.parse::<ETag>().ok(), object.modified);
+    let precondition_passes = match (headers.typed_get::<IfMatch>(), headers.typed_get::<IfUnmodifiedSince>()) {
+        (Some(tags), _) => tags.is_any() || etag().is_some_and(|etag| tags.precondition_passes(&etag)),
+        (None, Some(since)) => modified.is_none_or(|time| since.precondition_passes(time)),
+        (None, None) => true,
     };
-    if unwanted {
+    if !precondition_passes {
         return Decision::PreconditionFailed;
     }
-    if lists_tag(headers, header::IF_NONE_MATCH, facts.etag, true)
-        .unwrap_or_else(|| changed_since(header::IF_MODIFIED_SINCE) == Some(false))
-    {
+    let client_has_it = match (headers.typed_get::<IfNoneMatch>(), headers.typed_get::<IfModifiedSince>()) {
+        (Some(tags), _) => tags == IfNoneMatch::any() || etag().is_some_and(|etag| !tags.precondition_passes(&etag)),
+        (None, Some(since)) => modified.is_some_and(|time| !since.is_modified(time)),
+        (None, None) => false,
+    };
+    if client_has_it {
         return Decision::NotModified;
     }
 
+    // A date must match exactly, where `headers::IfRange` would take any later one.
     let same_object = headers.get(header::IF_RANGE).is_none_or(|given| {
-        facts.etag.is_some_and(|etag| given == etag)
-            || (modified.is_some() && date(headers, header::IF_RANGE) == modified)
+        let given = given.to_str().unwrap_or_default();
+        object.etag == Some(given) || modified.is_some_and(|time| given.parse().ok() == Some(HttpDate::from(time)))
     });
-    match (spans(headers).filter(|_| is_get && same_object), facts.size) {
-        (Some(spans), Some(size)) => {
-            spans.iter().find_map(|span| within(span, size)).unwrap_or(Decision::Unsatisfiable)
+    match (ranges(headers).filter(|_| is_get && same_object), object.size) {
+        (Some(ranges), Some(size)) => {
+            ranges.iter().find_map(|range| within(range, size)).unwrap_or(Decision::Unsatisfiable)
         }
         _ => Decision::Whole,
     }
 }
 
 pub(super) fn asks_for_range(headers: &HeaderMap) -> bool {
-    spans(headers).is_some()
+    ranges(headers).is_some()
 }
 
-fn within(span: &Span, size: u64) -> Option<Decision> {
-    let (first, last) = match *span {
-        Span::Suffix(1..) if size == 0 => return Some(Decision::Whole),
-        Span::Suffix(length) => (size.saturating_sub(length), u64::MAX),
-        Span::From(first, last) => (first, last),
+fn within(range: &RangeSpec, size: u64) -> Option<Decision> {
+    let (first, last) = match *range {
+        RangeSpec::Suffix(1..) if size == 0 => return Some(Decision::Whole),
+        RangeSpec::Suffix(length) => (size.saturating_sub(length), u64::MAX),
+        RangeSpec::From(first, last) => (first, last),
     };
     (first < size).then(|| Decision::Part(ByteRange { first, last: last.min(size - 1), size }))
 }
 
 /// `None` if there is no `Range`, or any of it does not parse.
-fn spans(headers: &HeaderMap) -> Option<Vec<Span>> {
+fn ranges(headers: &HeaderMap) -> Option<Vec<RangeSpec>> {
     let (unit, given) = headers.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
-    let span = |text: &str| match text.split_once('-')? {
-        ("", length) => Some(Span::Suffix(number(length)?)),
-        (first, "") => Some(Span::From(number(first)?, u64::MAX)),
+    let range = |text: &str| match text.split_once('-')? {
+        ("", length) => Some(RangeSpec::Suffix(number(length)?)),
+        (first, "") => Some(RangeSpec::From(number(first)?, u64::MAX)),
         (first, last) => {
-            number(first).zip(number(last)).filter(|(first, last)| first <= last).map(|(a, b)| Span::From(a, b))
+            number(first).zip(number(last)).filter(|(first, last)| first <= last).map(|(a, b)| RangeSpec::From(a, b))
         }
     };
-    let spans: Vec<Span> =
-        given.split(',').map(str::trim).filter(|text| !text.is_empty()).map(span).collect::<Option<_>>()?;
-    (unit.eq_ignore_ascii_case("bytes") && !spans.is_empty()).then_some(spans)
+    let ranges: Vec<RangeSpec> =
+        given.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect::<Option<_>>()?;
+    (unit.eq_ignore_ascii_case("bytes") && !ranges.is_empty()).then_some(ranges)
 }
 
 /// A number too large to hold is past the end of anything.
@@ -90,24 +96,9 @@ fn number(digits: &str) -> Option<u64> {
     (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().unwrap_or(u64::MAX))
 }
 
-/// `None` without such a header.
-fn lists_tag(headers: &HeaderMap, name: HeaderName, etag: Option<&str>, weak_will_do: bool) -> Option<bool> {
-    let mut values = headers.get_all(name).into_iter().peekable();
-    values.peek()?;
-    let mut tags = values.filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
-    Some(tags.any(|tag| tag == "*" || etag == Some(tag.strip_prefix("W/").filter(|_| weak_will_do).unwrap_or(tag))))
-}
-
-fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
-}
-
-fn whole_seconds(time: SystemTime) -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
-}
-
 #[cfg(test)]
 mod tests {
+    use http::HeaderName;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -115,7 +106,7 @@ mod tests {
 
     fn decision(size: u64, headers: &[(&'static str, &str)]) -> Decision {
         let headers = headers.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().expect(value)));
-        decide(&headers.collect(), true, &Facts { size: Some(size), etag: Some("\"a\""), modified: None })
+        decide(&headers.collect(), true, &Metadata { size: Some(size), etag: Some("\"a\""), modified: None })
     }
 
     proptest! {

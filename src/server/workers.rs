@@ -1,5 +1,5 @@
-//! A thread for each core, each with a runtime of its own. A connection stays on one, so that its socket stays warm in
-//! one core's caches and no thread has to wake another. Fills and upkeep run elsewhere, and never hold a lane up.
+//! A thread for each core, each with its own runtime. A connection stays on one worker, so that its socket stays in
+//! one core's caches and no thread has to wake another. Fills and maintenance run elsewhere, and never block a worker.
 
 use std::io;
 use std::sync::Arc;
@@ -7,20 +7,20 @@ use std::sync::Arc;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
-pub(crate) struct Lanes {
-    /// Each connection holds a reference, which is how they are counted.
+pub(crate) struct Workers {
+    /// Each connection holds a reference, so the reference count is the worker's load.
     handles: Vec<Arc<Handle>>,
     /// Each thread holds a receiver until its connections are gone.
     stopping: watch::Sender<bool>,
 }
 
-impl Lanes {
+impl Workers {
     pub(crate) fn start(count: usize) -> io::Result<Self> {
         let stopping = watch::Sender::new(false);
         let start = |_| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let (handle, mut stopping) = (Arc::new(runtime.handle().clone()), stopping.subscribe());
-            std::thread::Builder::new().name("lane".to_owned()).spawn(move || {
+            std::thread::Builder::new().name("worker".to_owned()).spawn(move || {
                 let _ = runtime.block_on(stopping.changed());
                 runtime.shutdown_background();
             })?;
@@ -29,11 +29,11 @@ impl Lanes {
         Ok(Self { handles: (0..count).map(start).collect::<io::Result<_>>()?, stopping })
     }
 
-    /// Runs `connection` on the lane that has the fewest.
+    /// Runs `connection` on the worker that has the fewest connections.
     pub(super) fn spawn(&self, connection: impl Future<Output = ()> + Send + 'static) {
-        let Some(lane) = self.handles.iter().min_by_key(|lane| Arc::strong_count(lane)) else { return };
-        let counted = Arc::clone(lane);
-        lane.spawn(async move {
+        let Some(worker) = self.handles.iter().min_by_key(|worker| Arc::strong_count(worker)) else { return };
+        let counted = Arc::clone(worker);
+        worker.spawn(async move {
             connection.await;
             drop(counted);
         });

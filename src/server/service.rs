@@ -1,0 +1,49 @@
+//! The layer around every route: it renders errors, adds the common headers and logs the request.
+//!
+//! It is a plain function, because a `tower` layer around the `Router` would box and clone for each hit.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::response::Response;
+use http::header::{HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::body::Incoming;
+
+use super::connection::Connection;
+use super::context::RequestContext;
+use super::error::ErrorFormat;
+use super::respond::X_CACHE;
+use super::routes;
+use crate::telemetry::Outcome;
+
+const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const REGISTRY_API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
+
+pub(super) async fn handle(
+    connection: Arc<Connection>,
+    request: http::Request<Incoming>,
+) -> Result<Response, Infallible> {
+    let (head, body) = request.into_parts();
+    let request = Arc::new(RequestContext::new(connection, head));
+    let format = request.path.error_format;
+    let mut response = match routes::dispatch(&request, body).await {
+        Ok(response) => response,
+        Err(error) => request.span().in_scope(|| error.render(format)),
+    };
+    let (status, headers) = (response.status(), response.headers_mut());
+    if let Ok(id) = HeaderValue::from_bytes(&request.info.id.digits()) {
+        headers.insert(X_REQUEST_ID, id);
+    }
+    if matches!(format, ErrorFormat::Registry(_)) {
+        headers.insert(REGISTRY_API_VERSION, HeaderValue::from_static("registry/2.0"));
+    }
+    if !status.is_success() {
+        // An error may quote a client's text, which no browser must take for a page.
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    }
+    if let Some(label) = request.path.label {
+        let outcome = headers.get(X_CACHE).and_then(|value| Outcome::ALL.into_iter().find(|it| value == it.as_str()));
+        request.cache().telemetry().log_request(&request.info, label, status.as_u16(), outcome);
+    }
+    Ok(response)
+}
