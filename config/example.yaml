@@ -43,6 +43,10 @@ tag_ttl: 5m           # for tags, referrers, PXE scripts and lists
 scrub_interval: 7d    # between slow re-hashes of the store, or off
 
 log_format: text      # or legacy, or json
+log_level: info       # of messages on stderr: error, warn, info or debug
+
+# Ends parallel ranges of a .raw slowly for clients with no User-Agent, so that qemu-img cannot hang.
+pace_ranges: true
 
 # The base of URLs in PXE scripts and lists. The default is the request's Host.
 # public_url: http://cache.lan
