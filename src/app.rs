@@ -10,9 +10,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::admin::control::{self, Remote};
 use crate::admin::{self, Command, Output};
 use crate::cache::{Cache, blocking};
+use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
-use crate::events::{Event, Reporter};
-use crate::server::{Guards, Lanes, Listeners, Server};
+use crate::server::{Listeners, Secrets, Server, Workers};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
@@ -45,11 +45,11 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     let runtime = runtime()?;
     let entered = runtime.enter();
     let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
-    let guards = Guards::load(&server).map_err(Error::Usage)?;
+    let secrets = Secrets::load(&server).map_err(|error| Error::Usage(error.to_string()))?;
 
     let layout = Layout::at(&core.data_dir)?;
     let _sole_server = layout.lock_as_server()?;
-    let listeners = Listeners::bind(&server).map_err(Error::Failed)?;
+    let listeners = Listeners::bind(&server).map_err(|error| Error::Failed(error.to_string()))?;
     let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
     let store = Store::open(&layout, lock, core.max_size)?;
     let cache = Cache::new(
@@ -69,8 +69,8 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     }
     maintenance::start(&cache, scrub_interval);
     let pending = seed::reconcile(&cache, seeds);
-    tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
-    let server = Server::start(server, guards, listeners, Lanes::start(cores())?, Arc::clone(&cache), pending);
+    tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store.limit()));
+    let server = Server::start(server, secrets, listeners, Workers::start(cores())?, Arc::clone(&cache), pending);
     drop(entered);
 
     runtime.block_on(async {
@@ -108,15 +108,20 @@ pub(crate) fn run(
         upstreams,
         Telemetry::new(None),
     );
-    let replicator = maintenance::Replicator::new(&cache).filter(|_| matches!(&command, Command::Seed(seed) if !seed.dry_run));
+    let replicator =
+        maintenance::Replicator::new(&cache).filter(|_| matches!(&command, Command::Seed(seed) if !seed.dry_run));
 
     let (reporter, mut events) = Reporter::new();
     let work = async {
         let adopting = Arc::clone(&cache);
-let _ = blocking(move || maintenance::adopt_untracked(&adopting.ingester, &adopting.adopted)).await;
-let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await.map_err(|error| error.to_string());
-if let Some(mut replicator) = replicator && let Err(cause) = replicator.sync_all().await {
-reporter.warn(format_args!("cannot write to the shared store: {cause}"));
+        let _ = blocking(move || maintenance::adopt_untracked(&adopting.ingester, &adopting.adopted)).await;
+        let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone())
+            .await
+            .map_err(|error| error.to_string());
+        if let Some(mut replicator) = replicator
+            && let Err(cause) = replicator.sync_all().await
+        {
+            reporter.warn(format_args!("cannot write to the shared store: {cause}"));
         }
         outcome
     };

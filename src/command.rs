@@ -12,42 +12,42 @@ use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CommandError {
-#[error(transparent)]
-Cache(#[from] CacheError),
-#[error(transparent)]
-Store(#[from] StoreError),
-#[error(transparent)]
-Name(#[from] NameError),
-#[error(transparent)]
-Io(#[from] std::io::Error),
-/// The command's own verdict on its input, with the next step.
-#[error("{0}")]
-Refused(String),
-#[error("{0}: {1}")]
-Context(String, #[source] Box<Self>),
+    #[error(transparent)]
+    Cache(#[from] CacheError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The command's own verdict on its input, with the next step.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}: {1}")]
+    Context(String, #[source] Box<Self>),
 }
 
 impl CommandError {
-/// Fails with `cause` and the list, unless that is empty.
-pub(crate) fn unless_empty(cause: impl Display, items: impl IntoIterator<Item = impl Display>) -> Result<(), Self> {
-let items: Vec<_> = items.into_iter().collect();
-if items.is_empty() { Ok(()) } else { refuse(format_args!("{cause}{}", text::listed(&items))) }
-}
+    /// Fails with `cause` and the list, unless that is empty.
+    pub(crate) fn unless_empty(cause: impl Display, items: impl IntoIterator<Item = impl Display>) -> Result<(), Self> {
+        let items: Vec<_> = items.into_iter().collect();
+        if items.is_empty() { Ok(()) } else { refuse(format_args!("{cause}{}", text::listed(&items))) }
+    }
 }
 
 pub(crate) fn refuse<T>(cause: impl Display) -> Result<T, CommandError> {
-Err(CommandError::Refused(cause.to_string()))
+    Err(CommandError::Refused(cause.to_string()))
 }
 
 pub(crate) trait Context<T> {
-/// Puts `subject` before an error's message.
-fn context(self, subject: impl Display) -> Result<T, CommandError>;
+    /// Puts `subject` before an error's message.
+    fn context(self, subject: impl Display) -> Result<T, CommandError>;
 }
 
 impl<T, E: Into<CommandError>> Context<T> for Result<T, E> {
-fn context(self, subject: impl Display) -> Result<T, CommandError> {
-self.map_err(|error| CommandError::Context(subject.to_string(), Box::new(error.into())))
-}
+    fn context(self, subject: impl Display) -> Result<T, CommandError> {
+        self.map_err(|error| CommandError::Context(subject.to_string(), Box::new(error.into())))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,19 +96,19 @@ impl Reporter {
     }
 
     /// The route for bytes that this command sends.
-pub(crate) fn route(&self) -> Route {
-Route::Command(Box::new(self.clone()))
-}
+    pub(crate) fn route(&self) -> Route {
+        Route::Command(Box::new(self.clone()))
+    }
 }
 
 impl Sender for Reporter {
-fn has_left(&self) -> bool {
-self.0.is_closed()
-}
+    fn has_left(&self) -> bool {
+        self.0.is_closed()
+    }
 
-fn confirms_end(&self) -> bool {
-let (sender, confirmation) = std::sync::mpsc::channel();
-self.send(Event::EndOfInput(Some(sender)));
-confirmation.recv().is_ok()
-}
+    fn confirms_end(&self) -> bool {
+        let (sender, confirmation) = std::sync::mpsc::channel();
+        self.send(Event::EndOfInput(Some(sender)));
+        confirmation.recv().is_ok()
+    }
 }

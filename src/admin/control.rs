@@ -22,7 +22,7 @@ use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use super::{Command, Output, execute};
 use crate::cache::Cache;
-use crate::events::{Event, Reporter};
+use crate::command::{Event, Reporter};
 use crate::store::Layout;
 
 /// A socket's path must fit 104 to 108 bytes, depending on the system.
@@ -73,7 +73,9 @@ async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
     let (reporter, mut events) = Reporter::new();
     let mut work = std::pin::pin!(async {
         let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
-        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter).await.map_err(|error| error.to_string())
+        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter)
+            .await
+            .map_err(|error| error.to_string())
     });
     let mut confirmation = None;
     let outcome = loop {

@@ -14,7 +14,13 @@ use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::model::{Digest, Key, Kind};
 use crate::seed::{companions, missing_parts};
 
-pub(super) async fn add(cache: Arc<Cache>, file: File, name: Key, options: ImportOptions, reporter: Reporter) -> Result<Output, CommandError> {
+pub(super) async fn add(
+    cache: Arc<Cache>,
+    file: File,
+    name: Key,
+    options: ImportOptions,
+    reporter: Reporter,
+) -> Result<Output, CommandError> {
     let (adding, key, command) = (Arc::clone(&cache), name.clone(), reporter.clone());
     let added = blocking(move || add_file(&adding, file, &key, options, &command)).await?;
     let (size, digest) = added.context(format_args!("cannot add {name}"))?;
@@ -23,7 +29,13 @@ pub(super) async fn add(cache: Arc<Cache>, file: File, name: Key, options: Impor
     Ok(Output::Nothing)
 }
 
-fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions, reporter: &Reporter) -> Result<(u64, Digest), CommandError> {
+fn add_file(
+    cache: &Cache,
+    file: File,
+    name: &Key,
+    options: ImportOptions,
+    reporter: &Reporter,
+) -> Result<(u64, Digest), CommandError> {
     if name.kind().is_registry() && name.kind() != Kind::Blob {
         return refuse("an image is more than one file; bring it with `seed` or `import`");
     }
@@ -37,11 +49,20 @@ fn add_file(cache: &Cache, file: File, name: &Key, options: ImportOptions, repor
         return refuse(format_args!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
     }
     let added = ingest.name(name, digest, None).map(|record| (record.size, record.digest))?;
-    ingest.commit(if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_changeable } })?;
+    ingest.commit(if options.replace {
+        Conflict::Replace
+    } else {
+        Conflict::Refuse { except: Kind::is_changeable }
+    })?;
     Ok(added)
 }
 
-pub(super) async fn import(cache: Arc<Cache>, file: File, options: ImportOptions, reporter: Reporter) -> Result<Output, CommandError> {
+pub(super) async fn import(
+    cache: Arc<Cache>,
+    file: File,
+    options: ImportOptions,
+    reporter: Reporter,
+) -> Result<Output, CommandError> {
     let (importing, command) = (Arc::clone(&cache), reporter.clone());
     let imported = blocking(move || bundle::import(&importing, file, options, &command)).await?;
     let names = imported.context("cannot import the bundle, and nothing was changed")?;
@@ -71,12 +92,21 @@ pub(super) async fn warn_of_gaps(cache: &Cache, names: &[Key], reporter: &Report
     for name in names.iter().filter(|name| name.kind().is_document() && cache.store.get(name).is_some()) {
         let missing = missing_parts(&cache.store, name).await;
         if let Some(first) = missing.first() {
-            reporter.warn(format_args!("{name} lacks {} of its parts, such as {first}; `seed` fetches them", missing.len()));
+            reporter.warn(format_args!(
+                "{name} lacks {} of its parts, such as {first}; `seed` fetches them",
+                missing.len()
+            ));
         }
     }
 }
 
-pub(super) async fn export(cache: Arc<Cache>, file: File, mut names: Vec<Key>, known: BTreeSet<Digest>, reporter: Reporter) -> Result<Output, CommandError> {
+pub(super) async fn export(
+    cache: Arc<Cache>,
+    file: File,
+    mut names: Vec<Key>,
+    known: BTreeSet<Digest>,
+    reporter: Reporter,
+) -> Result<Output, CommandError> {
     require_stored(&cache, &names)?;
     if names.is_empty() {
         let store = Arc::clone(&cache.store);

@@ -1,7 +1,5 @@
 //! `list`, `pin`, `unpin`, `remove` and `verify`.
 
-
-
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
@@ -41,50 +39,50 @@ impl From<&Root> for Listed {
 }
 
 pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result<Output, CommandError> {
-let absent = require_stored(cache, keys);
-let stored: Vec<Key> = keys.iter().filter(|key| cache.store.get(key).is_some()).cloned().collect();
-cache.store.remove(&stored)?;
-for key in stored {
-if cache.store.get(&key).is_some() {
-reporter.warn(format_args!("{key} stays, since another stored image needs it; remove that image"));
-continue;
-}
-reporter.result(format_args!("removed {key}"));
-if is_in_a_script(cache, &key) {
-reporter.warn(format_args!("a stored PXE script names {key}, and cannot boot offline without it"));
-}
-}
-absent.map(|()| Output::Nothing)
+    let absent = require_stored(cache, keys);
+    let stored: Vec<Key> = keys.iter().filter(|key| cache.store.get(key).is_some()).cloned().collect();
+    cache.store.remove(&stored)?;
+    for key in stored {
+        if cache.store.get(&key).is_some() {
+            reporter.warn(format_args!("{key} stays, since another stored image needs it; remove that image"));
+            continue;
+        }
+        reporter.result(format_args!("removed {key}"));
+        if is_in_a_script(cache, &key) {
+            reporter.warn(format_args!("a stored PXE script names {key}, and cannot boot offline without it"));
+        }
+    }
+    absent.map(|()| Output::Nothing)
 }
 
 /// Changes those that are stored, and then fails if any is not.
 pub(super) fn set_pins(cache: &Cache, keys: &[Key], pinned: bool, reporter: &Reporter) -> Result<Output, CommandError> {
-for key in cache.store.set_pins(keys, pinned)? {
-if !pinned && is_in_a_script(cache, key) {
-reporter.warn(format_args!("a stored PXE script names {key}, and any pin on that still covers it"));
-}
-reporter.result(format_args!("{} {key}", if pinned { "pinned" } else { "unpinned" }));
-}
-require_stored(cache, keys).map(|()| Output::Nothing)
+    for key in cache.store.set_pins(keys, pinned)? {
+        if !pinned && is_in_a_script(cache, key) {
+            reporter.warn(format_args!("a stored PXE script names {key}, and any pin on that still covers it"));
+        }
+        reporter.result(format_args!("{} {key}", if pinned { "pinned" } else { "unpinned" }));
+    }
+    require_stored(cache, keys).map(|()| Output::Nothing)
 }
 
 fn is_in_a_script(cache: &Cache, key: &Key) -> bool {
-key.kind() == Kind::Asset && cache.store.has_parent(key)
+    key.kind() == Kind::Asset && cache.store.has_parent(key)
 }
 
 pub(super) fn verify(cache: &Cache, deep: bool, reporter: &Reporter) -> Result<Output, CommandError> {
-let (mut blobs, mut bytes, mut damaged, mut unchecked) = (0, 0, 0, 0);
+    let (mut blobs, mut bytes, mut damaged, mut unchecked) = (0, 0, 0, 0);
     for (name, fault) in
-        cache.store().take_lost_at_start().into_iter().filter(|(name, _)| cache.store().get(name).is_none())
+        cache.store.take_lost_at_start().into_iter().filter(|(name, _)| cache.store.get(name).is_none())
     {
         reporter.result(format_args!("damaged {name}: its stored file is {fault}"));
         damaged += 1;
     }
-    let lost_names = cache.store().lost_names();
+    let lost_names = cache.store.lost_names();
     for path in lost_names.iter().flatten() {
         reporter.result(format_args!("nameless {}", path.display()));
     }
-    for entries in cache.verifier.entries_by_blob().values().take_while(|_| !reporter.is_abandoned()) {
+    for entries in cache.verifier.entries_by_blob().values().take_while(|_| !reporter.has_left()) {
         let Some(entry) = entries.iter().max_by_key(|entry| entry.name.is_disk()) else { continue };
         match cache.verifier.verify(entry, deep, |_| {}) {
             Ok(()) => (blobs, bytes) = (blobs + 1, bytes + entry.size),

@@ -47,8 +47,8 @@ pub(super) fn walk(
     let mut members = 0;
     let mut run = || {
         for entry in archive.entries()?.raw(true) {
-            let mut entry =
-                entry.or_else(|error| refuse(format_args!("it is damaged ({})", text::one_line(&error.to_string(), 80))))?;
+            let mut entry = entry
+                .or_else(|error| refuse(format_args!("it is damaged ({})", text::one_line(&error.to_string(), 80))))?;
             members += 1;
             if let Some(member) = identify(&entry.path_bytes(), entry.header().entry_type())?
                 && !visit(member, entry.size(), &mut entry)?
@@ -92,7 +92,9 @@ fn identify(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError
     let shown = text::quoted(&path);
     match (kind, name, blob) {
         (EntryType::XHeader | EntryType::XGlobalHeader, ..) => Ok(None),
-        (EntryType::Link | EntryType::Symlink, ..) => refuse(format_args!("its entry {shown} is a link, which no bundle has")),
+        (EntryType::Link | EntryType::Symlink, ..) => {
+            refuse(format_args!("its entry {shown} is a link, which no bundle has"))
+        }
         _ if name.starts_with('/') || name.split('/').any(|part| part == "..") => {
             refuse(format_args!("its entry {shown} escapes the layout"))
         }
@@ -116,10 +118,10 @@ pub(super) fn read_table(size: u64, content: &mut dyn Read) -> Result<Vec<u8>, C
 }
 
 pub(super) fn check_blob(digest: Digest, found: Digest) -> Result<(), CommandError> {
-if found != digest {
-return refuse(format_args!("it was altered: the blob {digest} does not match its digest; copy it again"));
-}
-Ok(())
+    if found != digest {
+        return refuse(format_args!("it was altered: the blob {digest} does not match its digest; copy it again"));
+    }
+    Ok(())
 }
 
 /// The blobs that a site has once it has imported this bundle, whether they came in it or before it.
@@ -134,6 +136,6 @@ pub(crate) fn named_blobs(bundle: &Path) -> Result<BTreeSet<Digest>, CommandErro
     };
     let index = Index::parse(&find(&|member| matches!(member, Member::Index))?)?;
     let catalog = find(&|member| matches!(member, Member::Blob(digest) if *digest == index.catalog))?;
-    
+
     Ok(index.parse_catalog(&catalog)?.objects.iter().map(|object| object.digest).collect())
 }

@@ -103,11 +103,12 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, CommandError> {
-        let index: Value = serde_json::from_slice(bytes).or_else(|error| refuse(format_args!("its index.json is damaged ({error})")))?;
-let annotation = |name| index.get("annotations")?.get(name)?.as_str();
+        let index: Value = serde_json::from_slice(bytes)
+            .or_else(|error| refuse(format_args!("its index.json is damaged ({error})")))?;
+        let annotation = |name| index.get("annotations")?.get(name)?.as_str();
         let Some(format) = annotation(FORMAT_ANNOTATION) else {
-return refuse("it is an OCI layout, but not one that `talos-image-cache export` wrote");
-};
+            return refuse("it is an OCI layout, but not one that `talos-image-cache export` wrote");
+        };
         if format != FORMAT.to_string() {
             let format = text::quoted(format);
             return refuse(format_args!(
@@ -115,17 +116,15 @@ return refuse("it is an OCI layout, but not one that `talos-image-cache export` 
             ));
         }
         let Some(catalog) = annotation(CATALOG_ANNOTATION).and_then(|digest| digest.parse().ok()) else {
-return refuse("its index.json is damaged (it names no catalog)");
-};
-Ok(Self { catalog,
-            manifests_digest: digest_of(index.get("manifests").unwrap_or(&Value::Null)),
-        })
+            return refuse("its index.json is damaged (it names no catalog)");
+        };
+        Ok(Self { catalog, manifests_digest: digest_of(index.get("manifests").unwrap_or(&Value::Null)) })
     }
 
-    
     pub(super) fn parse_catalog(&self, bytes: &[u8]) -> Result<Catalog, CommandError> {
         super::archive::check_blob(self.catalog, Digest::of(bytes))?;
-let damaged = |cause: &str| CommandError::Refused(format!("its catalog is damaged ({})", text::one_line(cause, 300)));
+        let damaged =
+            |cause: &str| CommandError::Refused(format!("its catalog is damaged ({})", text::one_line(cause, 300)));
         let catalog: Catalog = serde_json::from_slice(bytes).map_err(|error| damaged(&error.to_string()))?;
         if catalog.manifests_digest != self.manifests_digest {
             return refuse("its index.json was altered");

@@ -26,7 +26,7 @@ pub(crate) fn export(
     let _holds: Vec<_> = roots.iter().map(|key| store.hold(key)).collect();
     let mut entries = store.closure(roots);
     entries.retain(|entry| !entry.name.kind().is_derived());
-entries.sort_by_cached_key(|entry| entry.name.to_string());
+    entries.sort_by_cached_key(|entry| entry.name.to_string());
 
     let object = |entry: &Arc<Entry>| Object {
         name: entry.name.clone(),
@@ -40,7 +40,7 @@ entries.sort_by_cached_key(|entry| entry.name.to_string());
     let contents = catalog::contents(entries.iter().map(object).collect(), &parts, omitted);
 
     let mut tar = Tar { out: BufWriter::with_capacity(64 << 10, out), hasher: Hasher::default(), written: 0 };
-    
+
     tar.file("oci-layout", catalog::LAYOUT_FILE)
         .and_then(|()| tar.file("index.json", &contents.index))
         .context(UNWRITABLE)?;
@@ -52,14 +52,14 @@ entries.sort_by_cached_key(|entry| entry.name.to_string());
     }
     for (digest, entry) in blobs.into_iter().filter(|(digest, _)| !known.contains(digest) && !written.contains(digest))
     {
-        let unreadable =
-            |cause: &dyn std::fmt::Display| CommandError::Refused(format!("cannot export {}: {cause}; seed it again", entry.name));
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            CommandError::Refused(format!("cannot export {}: {cause}; seed it again", entry.name))
+        };
         let blob = store.open_blob(entry).map_err(|error| unreadable(&error))?;
         let mut outcome = tar.header(&blob_path(digest), entry.size);
         let checked = verifier.check_digest(entry, &blob, |bytes| {
             if outcome.is_ok() {
-                outcome =
-                    if reporter.is_abandoned() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write(bytes) };
+                outcome = if reporter.has_left() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write(bytes) };
             }
         });
         outcome.and_then(|()| tar.pad()).context(UNWRITABLE)?;

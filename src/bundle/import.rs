@@ -62,7 +62,12 @@ impl<R: Read> Read for Hashed<R> {
 }
 
 /// Returns the names that it pinned.
-pub(crate) fn import(cache: &Cache, bundle: impl Read, options: ImportOptions, reporter: &Reporter) -> Result<Vec<Key>, CommandError> {
+pub(crate) fn import(
+    cache: &Cache,
+    bundle: impl Read,
+    options: ImportOptions,
+    reporter: &Reporter,
+) -> Result<Vec<Key>, CommandError> {
     let stored = cache.store.entries(|_| true).into_iter().map(|entry| (entry.digest, (entry, OnceCell::new())));
     let mut import = Import {
         ingest: cache.ingester.begin(reporter.route()),
@@ -75,8 +80,14 @@ pub(crate) fn import(cache: &Cache, bundle: impl Read, options: ImportOptions, r
     };
     let mut input = Hashed(bundle, options.sha256.map(|_| Hasher::default()));
     archive::walk(&mut input, |member, size, content| import.receive(&member, size, content).map(|()| true))?;
-    if let Some((expected, found)) = options.sha256.zip(input.1.map(|hasher| hasher.digest())) && expected != found {
-        return refuse(format_args!("its SHA-256 is {}, not {} (--sha256); copy it again", found.hex(), expected.hex()));
+    if let Some((expected, found)) = options.sha256.zip(input.1.map(|hasher| hasher.digest()))
+        && expected != found
+    {
+        return refuse(format_args!(
+            "its SHA-256 is {}, not {} (--sha256); copy it again",
+            found.hex(),
+            expected.hex()
+        ));
     }
     for Object { name, digest, size, media_type } in import.take_catalog()?.objects {
         let record = import.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
@@ -91,7 +102,8 @@ impl Import<'_> {
     fn receive(&mut self, member: &Member, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
         match (member, self.index) {
             (Member::Layout, _) => {
-                let layout: serde_json::Value = serde_json::from_slice(&archive::read_table(size, content)?).unwrap_or_default();
+                let layout: serde_json::Value =
+                    serde_json::from_slice(&archive::read_table(size, content)?).unwrap_or_default();
                 self.has_layout = layout.get("imageLayoutVersion").is_some_and(|version| version == "1.0.0");
             }
             (Member::Index, Some(_)) => return refuse("it has two index.json"),
@@ -109,9 +121,14 @@ impl Import<'_> {
         let (catalog, store) = (index.parse_catalog(bytes)?, &self.stored.0.store);
         let absent = |object: &&Object| !self.stored.has(object.digest);
         let lacking = catalog.objects.iter().filter(|object| catalog.omitted.contains(&object.digest)).filter(absent);
-        CommandError::unless_empty("it is a delta, and this store lacks its base; import the earlier bundle first, which has", lacking)?;
-        self.conflict.refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
-        let sizes: HashMap<Digest, u64> = catalog.objects.iter().filter(absent).map(|object| (object.digest, object.size)).collect();
+        CommandError::unless_empty(
+            "it is a delta, and this store lacks its base; import the earlier bundle first, which has",
+            lacking,
+        )?;
+        self.conflict
+            .refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
+        let sizes: HashMap<Digest, u64> =
+            catalog.objects.iter().filter(absent).map(|object| (object.digest, object.size)).collect();
         store.check_room(sizes.values().copied().fold(0, u64::saturating_add))?;
         self.needed = Some(sizes.into_keys().collect());
         self.catalog = Some(catalog);
@@ -120,7 +137,11 @@ impl Import<'_> {
 
     fn receive_blob(&mut self, digest: Digest, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
         let needed = self.needed.as_ref().map_or_else(|| !self.stored.has(digest), |needed| needed.contains(&digest));
-        let found = if needed && !self.ingest.has(digest) { self.ingest.read(content, Some(size)) } else { self.ingest.skip(content, size) };
+        let found = if needed && !self.ingest.has(digest) {
+            self.ingest.read(content, Some(size))
+        } else {
+            self.ingest.skip(content, size)
+        };
         archive::check_blob(digest, found.context(format_args!("its blob {digest}"))?)
     }
 
@@ -134,7 +155,8 @@ impl Import<'_> {
             self.accept_catalog(index, &archive::read_table(size, &mut &**blob.file())?)?;
         }
         let Some(catalog) = self.catalog.take() else { return refuse("it is incomplete: its catalog is missing") };
-        let lacking = catalog.objects.iter().filter(|object| !self.ingest.has(object.digest) && !self.stored.has(object.digest));
+        let lacking =
+            catalog.objects.iter().filter(|object| !self.ingest.has(object.digest) && !self.stored.has(object.digest));
         CommandError::unless_empty("it is incomplete: it lacks the blobs of", lacking)?;
         Ok(catalog)
     }

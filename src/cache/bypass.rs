@@ -60,7 +60,11 @@ impl Handoff {
     }
 
     /// Serves a client that has had nothing yet. `new_context` is called if it needs a download of its own.
-    pub(super) async fn start(&self, need: Need, new_context: impl FnOnce() -> FetchContext) -> Result<Bypass, CacheError> {
+    pub(super) async fn start(
+        &self,
+        need: Need,
+        new_context: impl FnOnce() -> FetchContext,
+    ) -> Result<Bypass, CacheError> {
         if !need.takes_stream(self.so_far.size) {
             return Err(self.overflow.cause.clone());
         }
@@ -107,7 +111,9 @@ impl Bypass {
         while self.position < range.end {
             let Checkpoint { received, size, .. } = *self.download.so_far();
             let limit = if self.checked { received } else { Checkpoint::releasable(size, received) }.min(range.end);
-            if self.position < limit && let Some(front) = self.queue.front_mut() {
+            if self.position < limit
+                && let Some(front) = self.queue.front_mut()
+            {
                 let mut bytes = front.split_to(front.len().min(clamp(limit - self.position)));
                 if front.is_empty() {
                     self.queue.pop_front();

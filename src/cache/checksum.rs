@@ -19,7 +19,12 @@ pub(crate) struct Checksums {
 
 impl Checksums {
     /// Returns the sum in hex. The pass goes on if the caller leaves, so that its retry succeeds.
-    pub(crate) async fn of(&self, object: &Complete, algorithm: Algorithm, caller: &Caller) -> Result<String, CacheError> {
+    pub(crate) async fn of(
+        &self,
+        object: &Complete,
+        algorithm: Algorithm,
+        caller: &Caller,
+    ) -> Result<String, CacheError> {
         let label = match (object.identity, algorithm) {
             (Identity::Digest(digest), Algorithm::Sha256) => return Ok(digest.hex()),
             (Identity::Digest(_), Algorithm::Sha512) => "sha512",
@@ -27,20 +32,27 @@ impl Checksums {
             (Identity::DiskIn(_), Algorithm::Sha512) => "raw.sha512",
         };
         let entry = object.stored_entry()?;
-        let stored = || self.verifier.store.get(&entry.name).filter(|now| now.digest == entry.digest)?.sums.get(label).cloned();
-        let flight = self.flights.join(Job::Checksum(entry.digest, label), caller, || stored().is_some(), |_| {
-            let (verifier, object, entry) = (self.verifier.clone(), object.clone(), Arc::clone(entry));
-            let compute = move || {
-                let sum = match algorithm {
-                    Algorithm::Sha256 => sum::<sha2::Sha256>(&verifier, &object, &entry),
-                    Algorithm::Sha512 => sum::<sha2::Sha512>(&verifier, &object, &entry),
-                }?;
-                // On a full disk it is just computed again next time.
-                let _ = verifier.store.update(&entry, |record| drop(record.sums.insert(label.to_owned(), sum.clone())));
-                Ok(Phase::Done(Complete::in_memory(sum, None)))
-            };
-            async { blocking(compute).await? }
-        })?;
+        let stored =
+            || self.verifier.store.get(&entry.name).filter(|now| now.digest == entry.digest)?.sums.get(label).cloned();
+        let flight = self.flights.join(
+            Job::Checksum(entry.digest, label),
+            caller,
+            || stored().is_some(),
+            |_| {
+                let (verifier, object, entry) = (self.verifier.clone(), object.clone(), Arc::clone(entry));
+                let compute = move || {
+                    let sum = match algorithm {
+                        Algorithm::Sha256 => sum::<sha2::Sha256>(&verifier, &object, &entry),
+                        Algorithm::Sha512 => sum::<sha2::Sha512>(&verifier, &object, &entry),
+                    }?;
+                    // On a full disk it is just computed again next time.
+                    let _ =
+                        verifier.store.update(&entry, |record| drop(record.sums.insert(label.to_owned(), sum.clone())));
+                    Ok(Phase::Done(Complete::in_memory(sum, None)))
+                };
+                async { blocking(compute).await? }
+            },
+        )?;
         match flight {
             Some(flight) => Ok(String::from_utf8_lossy(&flight.result().await?.bytes().await?).into_owned()),
             None => stored().ok_or_else(|| CacheError::Vanished(entry.name.clone())),

@@ -66,7 +66,9 @@ impl Complete {
     }
 
     pub(crate) fn stored_entry(&self) -> Result<&Arc<Entry>, CacheError> {
-        self.entry.as_ref().ok_or_else(|| CacheError::NoRoom(Arc::new(std::io::Error::other("the quota or the disk is full"))))
+        self.entry
+            .as_ref()
+            .ok_or_else(|| CacheError::NoRoom(Arc::new(std::io::Error::other("the quota or the disk is full"))))
     }
 
     /// Reads all of a document.

@@ -20,11 +20,17 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
     if first.next_page.is_some() && matches!(key.kind(), Kind::Tags | Kind::Referrers) {
         body = join_pages(&context, &body, first.next_page).await?;
     }
-    blocking(move || store(&ingester, &key, links::without_credentials(key.kind(), &body), first.media_type.as_deref())).await?
+    blocking(move || store(&ingester, &key, links::without_credentials(key.kind(), &body), first.media_type.as_deref()))
+        .await?
 }
 
 /// Checks and stores upstream's answer. It is returned even if there is no room for it. Blocks.
-pub(super) fn store(ingester: &Arc<Ingester>, key: &Key, body: Vec<u8>, stated_type: Option<&str>) -> Result<Complete, CacheError> {
+pub(super) fn store(
+    ingester: &Arc<Ingester>,
+    key: &Key,
+    body: Vec<u8>,
+    stated_type: Option<&str>,
+) -> Result<Complete, CacheError> {
     let unusable = |cause: &dyn std::fmt::Display| {
         FetchError::Unusable(format!("upstream's answer is unusable: {cause}; check --upstream and any proxy"))
     };
@@ -35,7 +41,8 @@ pub(super) fn store(ingester: &Arc<Ingester>, key: &Key, body: Vec<u8>, stated_t
         Err(CacheError::Damaged(cause)) => return Err(unusable(&cause).into()),
         described => described?,
     };
-    let (digest, media_type, first_child) = (record.digest, record.media_type.clone(), record.children.first().cloned());
+    let (digest, media_type, first_child) =
+        (record.digest, record.media_type.clone(), record.children.first().cloned());
     let mut ingest = ingester.begin(Route::Fetched);
     if let Err(error) = ingest.document(record, &body).and_then(|()| ingest.commit(Conflict::Refresh)) {
         tracing::warn!("cannot store {key}: {error}");
@@ -47,7 +54,8 @@ pub(super) fn store(ingester: &Arc<Ingester>, key: &Key, body: Vec<u8>, stated_t
 
 /// An error sent with a 200 must not replace a good list or key, so a new answer needs the old one's shape.
 fn has_changed_shape(store: &Store, key: &Key, body: &[u8]) -> bool {
-    let earlier = store.get(key).and_then(|entry| store.open_blob(&entry).ok()?.read(0, clamp(entry.size.min(16))).ok());
+    let earlier =
+        store.get(key).and_then(|entry| store.open_blob(&entry).ok()?.read(0, clamp(entry.size.min(16))).ok());
     let Some(earlier) = earlier else { return false };
     (earlier.starts_with(b"[") && body.trim_ascii_start().starts_with(b"{"))
         || (earlier.starts_with(b"-----BEGIN") && !body.trim_ascii_end().ends_with(b"-----"))

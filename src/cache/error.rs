@@ -36,8 +36,8 @@ pub(crate) enum CacheError {
     #[error("cannot read the store: {0}")]
     Unreadable(#[source] Cause),
     #[error("cannot read the file: {0}")]
-Input(#[source] Cause),
-#[error("give --replace to change the bytes that are stored as{}", crate::model::text::listed(.0))]
+    Input(#[source] Cause),
+    #[error("give --replace to change the bytes that are stored as{}", crate::model::text::listed(.0))]
     Conflict(Vec<Key>),
     #[error("the command was interrupted")]
     Interrupted,

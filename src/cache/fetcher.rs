@@ -65,13 +65,20 @@ impl Fetcher {
         });
         // Offline, a miss is answered at once even if the shared store is failing.
         let persists = purpose == Purpose::Fill && !self.upstreams_for(caller).is_offline();
-        let retries = if persists { caller.overrides.retries.unwrap_or(Retries::For(give_up_after)) } else { Retries::None };
-        let header_timeout = if purpose == Purpose::Refresh { build_timeout.min(LONGEST_REFRESH) } else { build_timeout };
+        let retries =
+            if persists { caller.overrides.retries.unwrap_or(Retries::For(give_up_after)) } else { Retries::None };
+        let header_timeout =
+            if purpose == Purpose::Refresh { build_timeout.min(LONGEST_REFRESH) } else { build_timeout };
         Policy { sources, retries, header_timeout, stall_timeout, max_object_size }
     }
 
     /// Joins or starts the fetch of `key`. `None` means that it has just been stored.
-    pub(super) fn join(self: &Arc<Self>, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Option<Flight>, CacheError> {
+    pub(super) fn join(
+        self: &Arc<Self>,
+        key: &Key,
+        caller: &Caller,
+        purpose: Purpose,
+    ) -> Result<Option<Flight>, CacheError> {
         let caller = &Caller { via: self.via(caller)?, ..caller.clone() };
         let upstreams = self.upstreams_for(caller);
         if upstreams.is_offline() && upstreams.shared().is_none() {
@@ -85,7 +92,13 @@ impl Fetcher {
     }
 
     /// Waits until the flight has come as far as `need`. `None` means that the store has the answer now.
-    pub(super) async fn follow(&self, mut flight: Flight, key: &Key, caller: &Caller, need: Need) -> Result<Option<Served>, CacheError> {
+    pub(super) async fn follow(
+        &self,
+        mut flight: Flight,
+        key: &Key,
+        caller: &Caller,
+        need: Need,
+    ) -> Result<Option<Served>, CacheError> {
         let far_enough = |state: &State| match state.phase {
             Phase::Waiting => false,
             Phase::Streaming { size, .. } => need.takes_stream(size),
@@ -95,7 +108,9 @@ impl Fetcher {
         let (generation, phase) = flight.wait_until(caller.is_client().then_some(FAILURE_PATIENCE), far_enough).await?;
         let outcome = flight.outcome;
         let (object, outcome) = match phase {
-            Phase::Streaming { blob, size, .. } => (Object::Growing(Growing { flight, generation, blob, size }), outcome),
+            Phase::Streaming { blob, size, .. } => {
+                (Object::Growing(Growing { flight, generation, blob, size }), outcome)
+            }
             Phase::Done(complete) if complete.entry.is_some() => (Object::Complete(complete), outcome),
             Phase::Done(_) if self.ingester.store.get(key).is_some() => return Ok(None),
             Phase::Done(complete) => (Object::Complete(complete), Outcome::Bypass),
@@ -103,7 +118,13 @@ impl Fetcher {
                 let mut log = None;
                 let bypass = handoff.start(need, || {
                     let progress = FillProgress::detached(log.insert(self.start_log(key, caller)));
-                    self.context(key, caller, Purpose::Fill, Arc::new(Mutex::new(caller.via.through(self.id))), progress)
+                    self.context(
+                        key,
+                        caller,
+                        Purpose::Fill,
+                        Arc::new(Mutex::new(caller.via.through(self.id))),
+                        progress,
+                    )
                 });
                 let bypass = bypass.await?;
                 log.inspect(|log| log.finish(FillResult::Bypassed, None));
@@ -128,10 +149,20 @@ impl Fetcher {
         flight.ok_or(CacheError::Abandoned)?.result().await.map(drop)
     }
 
-    async fn run(self: Arc<Self>, key: Key, caller: Caller, purpose: Purpose, producer: Producer) -> Result<Phase, CacheError> {
+    async fn run(
+        self: Arc<Self>,
+        key: Key,
+        caller: Caller,
+        purpose: Purpose,
+        producer: Producer,
+    ) -> Result<Phase, CacheError> {
         let permit = Arc::new(Mutex::new(Some(self.queue.acquire(&caller.requester).await?)));
         let log = self.start_log(&key, &caller);
-        let progress = FillProgress { log: Arc::clone(&log), state: Some(producer.state.clone()), permit: Arc::downgrade(&permit) };
+        let progress = FillProgress {
+            log: Arc::clone(&log),
+            state: Some(producer.state.clone()),
+            permit: Arc::downgrade(&permit),
+        };
         let context = self.context(&key, &caller, purpose, producer.via, progress);
         let mut ended = if key.kind().is_document() {
             document::fetch(Arc::clone(&self.ingester), context).await.map(Phase::Done)
@@ -168,7 +199,14 @@ impl Fetcher {
         self.telemetry.start_fill(key, client, caller.id)
     }
 
-    fn context(&self, key: &Key, caller: &Caller, purpose: Purpose, via: Arc<Mutex<Via>>, progress: FillProgress) -> FetchContext {
+    fn context(
+        &self,
+        key: &Key,
+        caller: &Caller,
+        purpose: Purpose,
+        via: Arc<Mutex<Via>>,
+        progress: FillProgress,
+    ) -> FetchContext {
         let upstreams = Arc::clone(self.upstreams_for(caller));
         let policy = self.policy(upstreams.sources(key), caller, purpose);
         FetchContext { key: key.clone(), page: None, policy, upstreams, via, progress: Arc::new(progress) }

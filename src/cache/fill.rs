@@ -23,7 +23,8 @@ pub(super) async fn fill(
     loop {
         match receive(ingester, download, state).await {
             Ok(Ok(writer)) => {
-                let (ingester, key, end) = (Arc::clone(ingester), download.context().key.clone(), download.so_far().clone());
+                let (ingester, key, end) =
+                    (Arc::clone(ingester), download.context().key.clone(), download.so_far().clone());
                 return blocking(move || commit(&ingester, &key, writer, &end, conflict)).await?.map(Ok);
             }
             Err(CacheError::Fetch(FetchError::Rebuilt)) => {
@@ -37,7 +38,11 @@ pub(super) async fn fill(
 }
 
 /// Receives and hashes here while another thread writes, so that neither waits for the other.
-async fn receive(ingester: &Arc<Ingester>, download: &mut Download, state: &watch::Sender<State>) -> Result<Result<Writer, Overflow>, CacheError> {
+async fn receive(
+    ingester: &Arc<Ingester>,
+    download: &mut Download,
+    state: &watch::Sender<State>,
+) -> Result<Result<Writer, Overflow>, CacheError> {
     let mut next = download.next().await;
     let first = next.clone()?;
     let (ingest, size) = (ingester.begin(Route::Fetched), download.so_far().size);
@@ -55,7 +60,10 @@ async fn receive(ingester: &Arc<Ingester>, download: &mut Download, state: &watc
             Ok(()) => download.next().await,
             Err(unsent) => {
                 let written = writing.await.map_err(|_| CacheError::Abandoned)?;
-                return Ok(written.map_err(|overflow| Overflow { unwritten: [overflow.unwritten, vec![unsent.0]].concat(), ..overflow }));
+                return Ok(written.map_err(|overflow| Overflow {
+                    unwritten: [overflow.unwritten, vec![unsent.0]].concat(),
+                    ..overflow
+                }));
             }
         };
     }
@@ -69,7 +77,12 @@ async fn receive(ingester: &Arc<Ingester>, download: &mut Download, state: &watc
     Ok(written)
 }
 
-fn write(mut writer: Writer, mut chunks: mpsc::Receiver<Bytes>, size: Option<u64>, state: &watch::Sender<State>) -> Result<Writer, Overflow> {
+fn write(
+    mut writer: Writer,
+    mut chunks: mpsc::Receiver<Bytes>,
+    size: Option<u64>,
+    state: &watch::Sender<State>,
+) -> Result<Writer, Overflow> {
     while let Some(chunk) = chunks.blocking_recv() {
         if let Err(cause) = writer.append_downloaded(&chunk) {
             chunks.close();
@@ -85,7 +98,13 @@ fn write(mut writer: Writer, mut chunks: mpsc::Receiver<Bytes>, size: Option<u64
     Ok(writer)
 }
 
-fn commit(ingester: &Arc<Ingester>, key: &Key, mut writer: Writer, end: &Checkpoint, conflict: Conflict) -> Result<Complete, CacheError> {
+fn commit(
+    ingester: &Arc<Ingester>,
+    key: &Key,
+    mut writer: Writer,
+    end: &Checkpoint,
+    conflict: Conflict,
+) -> Result<Complete, CacheError> {
     let (mut ingest, content) = (ingester.begin(Route::Fetched), Content::File(Arc::clone(writer.blob())));
     writer.end_download(end);
     let digest = ingest.seal(writer)?;

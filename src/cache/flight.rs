@@ -74,7 +74,11 @@ pub(super) enum Phase {
     #[default]
     Waiting,
     /// `available` leaves out the last byte.
-    Streaming { blob: Arc<Blob>, size: Option<u64>, available: u64 },
+    Streaming {
+        blob: Arc<Blob>,
+        size: Option<u64>,
+        available: u64,
+    },
     Done(Complete),
     Unstorable(Arc<Handoff>),
     Failed(CacheError),
@@ -114,11 +118,14 @@ impl Flights {
             if let Some((_, refusal)) = table.refusals.get(&job).filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY) {
                 return Err(refusal.clone());
             } else if table.running.len() >= self.limit {
-                return Err(FetchError::Busy(format!("{} fills are running or queued (--max-fills)", self.limit)).into());
+                return Err(
+                    FetchError::Busy(format!("{} fills are running or queued (--max-fills)", self.limit)).into()
+                );
             }
         }
         let (state, via) = (watch::Sender::default(), Arc::new(Mutex::new(caller.via.clone())));
-        let flight = Flight { state: state.subscribe(), started: Instant::now(), outcome: Outcome::Miss, via: Arc::clone(&via) };
+        let flight =
+            Flight { state: state.subscribe(), started: Instant::now(), outcome: Outcome::Miss, via: Arc::clone(&via) };
         table.running.insert(job.clone(), flight.clone());
         drop(table);
         let guard = FlightGuard(Arc::clone(self), job);
@@ -148,7 +155,11 @@ impl Flight {
     ///
     /// Fails once upstream has been failing for `patience`, both in all and since this wait began. An attempt that is
     /// under way is waited for: the factory may be building.
-    pub(super) async fn wait_until(&mut self, patience: Option<Duration>, reached: impl Fn(&State) -> bool) -> Result<(u32, Phase), CacheError> {
+    pub(super) async fn wait_until(
+        &mut self,
+        patience: Option<Duration>,
+        reached: impl Fn(&State) -> bool,
+    ) -> Result<(u32, Phase), CacheError> {
         let began = Instant::now();
         loop {
             let retrying = {

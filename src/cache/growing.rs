@@ -51,7 +51,9 @@ impl Growing {
             (_, Phase::Streaming { available, .. }) => available,
             (_, Phase::Done(complete)) => complete.size,
             (_, Phase::Unstorable(handoff)) if handoff.overflow.written > range.start => handoff.overflow.written,
-            (_, Phase::Unstorable(handoff)) => return Ok(Some((handoff.resume().await?.read(range.clone()), range.end))),
+            (_, Phase::Unstorable(handoff)) => {
+                return Ok(Some((handoff.resume().await?.read(range.clone()), range.end)));
+            }
             (_, Phase::Failed(error)) => return Err(error),
             (_, Phase::Waiting) => return Err(CacheError::Abandoned),
         };

@@ -81,10 +81,17 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(runtime: Handle, settings: Settings, store: Arc<Store>, upstreams: Upstreams, telemetry: Arc<Telemetry>) -> Arc<Self> {
+    pub(crate) fn new(
+        runtime: Handle,
+        settings: Settings,
+        store: Arc<Store>,
+        upstreams: Upstreams,
+        telemetry: Arc<Telemetry>,
+    ) -> Arc<Self> {
         let (upstreams, decoder) = (Arc::new(upstreams), Arc::new(decoder::Decoder::new(settings.max_disk_size)));
         // Flights that pause between attempts are in no queue, so they get a share of their own.
-        let flights = Arc::new(flight::Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
+        let flights =
+            Arc::new(flight::Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
         let verifier = Verifier { store: Arc::clone(&store), decoder: Arc::clone(&decoder) };
         let (max_object_size, news) = (settings.max_object_size, watch::Sender::default());
         let ingester = Arc::new(ingest::Ingester { store: Arc::clone(&store), decoder, max_object_size, news });
@@ -101,9 +108,22 @@ impl Cache {
         });
         let checksums = checksum::Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) };
         let open_disks = parking_lot::Mutex::default();
-        let views = Arc::new(Views { ingester: Arc::clone(&ingester), verifier: verifier.clone(), flights, open_disks });
+        let views =
+            Arc::new(Views { ingester: Arc::clone(&ingester), verifier: verifier.clone(), flights, open_disks });
         let (schematics, adopted) = (schematics::Schematics(Arc::clone(&fetcher)), watch::Sender::new(false));
-        Arc::new(Self { settings, store, upstreams, telemetry, ingester, fetcher, verifier, views, checksums, schematics, adopted })
+        Arc::new(Self {
+            settings,
+            store,
+            upstreams,
+            telemetry,
+            ingester,
+            fetcher,
+            verifier,
+            views,
+            checksums,
+            schematics,
+            adopted,
+        })
     }
 
     pub(crate) async fn wait_for_adoption(&self) {
@@ -139,7 +159,8 @@ impl Cache {
             // The file may be under `image/` already, waiting to be adopted.
             let _ = self.adopted.subscribe().wait_for(|done| *done || self.store.get(key).is_some()).await;
         }
-        if caller.is_client() && !self.upstreams.is_offline() && signatures::is_stored_elsewhere(&self.store, key).await {
+        if caller.is_client() && !self.upstreams.is_offline() && signatures::is_stored_elsewhere(&self.store, key).await
+        {
             // Verifiers move on to the next place only after a 404, so an outage must not hide the stored signature.
             let detail = "upstream has no signature here, or is failing; one is stored under another name".to_owned();
             let absent = FetchError::Refused { status: StatusCode::NOT_FOUND, detail };
@@ -204,7 +225,10 @@ impl Cache {
     /// A pinned tag stays where it is for clients, since its new image would not be complete. Only a seed moves it.
     fn wants_refresh(&self, entry: &Entry, caller: &Caller) -> bool {
         let frozen = entry.pinned && entry.name.kind() == Kind::Tag && caller.is_client();
-        entry.name.kind().is_changeable() && !frozen && !self.fetcher.upstreams_for(caller).is_offline() && self.is_past_ttl(entry, caller)
+        entry.name.kind().is_changeable()
+            && !frozen
+            && !self.fetcher.upstreams_for(caller).is_offline()
+            && self.is_past_ttl(entry, caller)
     }
 
     pub(crate) fn is_past_ttl(&self, entry: &Entry, caller: &Caller) -> bool {
@@ -213,7 +237,10 @@ impl Cache {
 
     fn note_offline_miss(&self, error: &CacheError, caller: &Caller) {
         // Clients look for signatures in three places, of which at least two are always empty.
-        if let CacheError::Offline(key) = error && caller.is_client() && !key.is_signature() {
+        if let CacheError::Offline(key) = error
+            && caller.is_client()
+            && !key.is_signature()
+        {
             self.telemetry.count_offline_miss();
             self.store.note_miss(key);
         }

@@ -53,7 +53,9 @@ impl Object {
         match self {
             Self::Complete(complete) => match complete.content {
                 Content::File(blob) => Segments::One(Segment::File(blob, range)),
-                Content::Memory(bytes) => Segments::One(Segment::Bytes(bytes.slice(clamp(range.start)..clamp(range.end)))),
+                Content::Memory(bytes) => {
+                    Segments::One(Segment::Bytes(bytes.slice(clamp(range.start)..clamp(range.end))))
+                }
                 Content::Disk(disk) => Segments::Decoded(disk.read(range)),
             },
             Self::Growing(growing) => Segments::FromUpstream(growing.read(range)),

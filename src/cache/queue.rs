@@ -49,9 +49,12 @@ impl Queue {
             return Ok(receiver);
         }
         let own_line = state.lines.iter().position(|(other, _)| other == owner);
-        if *owner != Requester::Operator && state.lines.iter().map(|(_, line)| line.len()).sum::<usize>() >= MOST_WAITING {
+        if *owner != Requester::Operator
+            && state.lines.iter().map(|(_, line)| line.len()).sum::<usize>() >= MOST_WAITING
+        {
             let own_length = own_line.map_or(0, |at| state.lines[at].1.len());
-            let clients = state.lines.iter_mut().filter(|(other, _)| *other != Requester::Operator).map(|(_, line)| line);
+            let clients =
+                state.lines.iter_mut().filter(|(other, _)| *other != Requester::Operator).map(|(_, line)| line);
             let longest = clients.max_by_key(|line| line.len()).filter(|line| line.len() > own_length + 1);
             longest.ok_or_else(|| self.full())?.pop_back();
         }
@@ -69,8 +72,8 @@ impl Queue {
 
 impl Permit {
     /// Returns what is needed to queue again.
-pub(super) fn release(self) -> (Arc<Queue>, Requester) {
-(Arc::clone(&self.queue), self.owner.clone())
+    pub(super) fn release(self) -> (Arc<Queue>, Requester) {
+        (Arc::clone(&self.queue), self.owner.clone())
     }
 }
 
@@ -102,7 +105,7 @@ mod tests {
     use super::*;
 
     fn client(number: u8) -> Requester {
-Requester::Client(std::net::IpAddr::from([192, 0, 2, number]).into())
+        Requester::Client(std::net::IpAddr::from([192, 0, 2, number]).into())
     }
 
     #[test]
@@ -126,8 +129,7 @@ Requester::Client(std::net::IpAddr::from([192, 0, 2, number]).into())
     #[test]
     fn a_full_queue_refuses_the_client_that_filled_it_and_no_other() {
         let queue = Queue::new(1);
-        let places: Vec<_> =
-            (0..=MOST_WAITING).map(|_| queue.enter(&client(1)).expect("room in the queue")).collect();
+        let places: Vec<_> = (0..=MOST_WAITING).map(|_| queue.enter(&client(1)).expect("room in the queue")).collect();
         assert!(queue.enter(&client(1)).is_err());
         assert!(queue.enter(&client(2)).is_ok());
         drop(places);

@@ -65,7 +65,10 @@ impl Schematics {
             let fingerprint = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
             add_missing_fingerprints(store);
             let alike = store.entries(|entry| entry.fingerprints.contains(&fingerprint));
-            Ok((fingerprint, alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at()))))
+            Ok((
+                fingerprint,
+                alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at())),
+            ))
         })
         .await?
     }
@@ -81,18 +84,22 @@ impl Schematics {
     }
 
     async fn forward(&self, body: &Bytes, caller: &Caller, is_known: bool) -> Result<Created, FetchError> {
-        let (purpose, patience) = if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
+        let (purpose, patience) =
+            if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
         let (upstreams, via) = (self.0.upstreams_for(caller), self.0.via(caller)?.header());
         let mut policy = self.0.policy(upstreams.factories(), caller, purpose);
         // Giving up before the deadline lets the error name its cause.
         policy.retries = policy.retries.min(fetch::Retries::For(patience.mul_f32(0.9)));
         let answer = tokio::time::timeout(patience, fetch::post_schematic(upstreams, &policy, body, &via)).await;
-        let answer = answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;
-        serde_json::from_slice(&answer).map_err(|_| FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned()))
+        let answer =
+            answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;
+        serde_json::from_slice(&answer)
+            .map_err(|_| FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned()))
     }
 
     async fn remember(&self, mut created: Created, posted: &[u8], fingerprint: Digest) -> Result<Created, CacheError> {
-        let key = Key::schematic(&created.id).map_err(|error| FetchError::Unusable(format!("upstream gave a {error}")))?;
+        let key =
+            Key::schematic(&created.id).map_err(|error| FetchError::Unusable(format!("upstream gave a {error}")))?;
         if !self.0.settings.allows(&key) {
             return Err(CacheError::SchematicNotAllowed);
         }
@@ -101,7 +108,8 @@ impl Schematics {
         }
         let (ingester, body) = (Arc::clone(&self.0.ingester), created.schematic.clone().into_bytes());
         blocking(move || {
-            let entry = ingester.store.get(&key).or_else(|| document::store(&ingester, &key, body, None).ok()?.entry)?;
+            let entry =
+                ingester.store.get(&key).or_else(|| document::store(&ingester, &key, body, None).ok()?.entry)?;
             let is_new = !entry.fingerprints.contains(&fingerprint) && entry.fingerprints.len() < MOST_FINGERPRINTS;
             is_new.then(|| ingester.store.update(&entry, |record| record.fingerprints.push(fingerprint)))
         })
@@ -114,7 +122,9 @@ impl Schematics {
 fn add_missing_fingerprints(store: &Store) {
     for entry in store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.fingerprints.is_empty()) {
         let body = store.open_blob(&entry).ok().and_then(|blob| blob.read(0, clamp(entry.size)).ok());
-        if let Some(Ok(fingerprint)) = body.filter(|body| Digest::of(body) == entry.digest).map(|body| schematic::fingerprint(&body)) {
+        if let Some(Ok(fingerprint)) =
+            body.filter(|body| Digest::of(body) == entry.digest).map(|body| schematic::fingerprint(&body))
+        {
             let _ = store.update(&entry, |record| record.fingerprints.push(fingerprint));
         }
     }

@@ -16,8 +16,14 @@ pub(super) async fn is_stored_elsewhere(store: &Arc<Store>, key: &Key) -> bool {
         return true;
     }
     // These two may list nothing, or only an SBOM.
-    let mut listed: Vec<Key> = [referrers, fallback_tag].iter().filter_map(|place| store.get(place)).flat_map(|place| place.children.clone()).collect();
-    let manifests = |keys: &[Key]| keys.iter().filter(|key| key.kind() == Kind::Manifest).filter_map(|key| store.get(key)).collect::<Vec<_>>();
+    let mut listed: Vec<Key> = [referrers, fallback_tag]
+        .iter()
+        .filter_map(|place| store.get(place))
+        .flat_map(|place| place.children.clone())
+        .collect();
+    let manifests = |keys: &[Key]| {
+        keys.iter().filter(|key| key.kind() == Kind::Manifest).filter_map(|key| store.get(key)).collect::<Vec<_>>()
+    };
     listed.extend(manifests(&listed).iter().flat_map(|index| index.children.clone()));
     for entry in manifests(&listed) {
         if let Ok(Some(manifest)) = Complete::open(store, entry).await

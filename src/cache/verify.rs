@@ -43,7 +43,12 @@ impl Verifier {
     }
 
     /// Reads all of a blob through `on_read`, and sets it aside if it does not match its digest.
-    pub(crate) fn check_digest(&self, entry: &Entry, blob: &Blob, mut on_read: impl FnMut(&[u8])) -> Result<(), CacheError> {
+    pub(crate) fn check_digest(
+        &self,
+        entry: &Entry,
+        blob: &Blob,
+        mut on_read: impl FnMut(&[u8]),
+    ) -> Result<(), CacheError> {
         let mut hasher = Hasher::default();
         blob.scan(entry.size, |bytes| {
             hasher.update(bytes);
@@ -64,7 +69,12 @@ impl Verifier {
     }
 
     /// Passes on the result of decoding `blob`.
-    pub(crate) fn set_aside_if_damaged(&self, entry: &Entry, blob: &Blob, decoded: Result<(), CodecError>) -> Result<(), CodecError> {
+    pub(crate) fn set_aside_if_damaged(
+        &self,
+        entry: &Entry,
+        blob: &Blob,
+        decoded: Result<(), CodecError>,
+    ) -> Result<(), CodecError> {
         if let Err(cause @ CodecError::Damaged(_)) = &decoded {
             self.set_aside(entry.digest, blob, cause);
         }

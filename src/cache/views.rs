@@ -31,23 +31,34 @@ impl Views {
     }
 
     /// Returns the zstd form of `source`, deriving it first if need be.
-    pub(crate) async fn zstd(self: &Arc<Self>, source: &Arc<Entry>, caller: &Caller) -> Result<(Complete, Outcome), CacheError> {
+    pub(crate) async fn zstd(
+        self: &Arc<Self>,
+        source: &Arc<Entry>,
+        caller: &Caller,
+    ) -> Result<(Complete, Outcome), CacheError> {
         let (store, key) = (&self.ingester.store, Key::view(source.digest));
         let current = || store.get(&key).filter(|view| view.version == Some(codec::VIEW_VERSION));
         // A second round follows only when a stored view turns out to be lost.
         for _ in 0..3 {
-            if let Some(entry) = current() && let Some(complete) = Complete::open(store, entry).await? {
+            if let Some(entry) = current()
+                && let Some(complete) = Complete::open(store, entry).await?
+            {
                 return Ok((complete, Outcome::Hit));
             }
-            let flight = self.flights.join(Job::Object(key.clone()), caller, || current().is_some(), |_| {
-                let span = tracing::error_span!(parent: None, "view", path = %source.name, id = %caller.id);
-                let (views, source, hold) = (Arc::clone(self), Arc::clone(source), store.hold(&source.name));
-                async move {
-                    let _held = (hold, views.verifier.decoder.acquire().await);
-                    blocking(move || views.derive(&source)).await?.map(Phase::Done)
-                }
-                .instrument(span)
-            })?;
+            let flight = self.flights.join(
+                Job::Object(key.clone()),
+                caller,
+                || current().is_some(),
+                |_| {
+                    let span = tracing::error_span!(parent: None, "view", path = %source.name, id = %caller.id);
+                    let (views, source, hold) = (Arc::clone(self), Arc::clone(source), store.hold(&source.name));
+                    async move {
+                        let _held = (hold, views.verifier.decoder.acquire().await);
+                        blocking(move || views.derive(&source)).await?.map(Phase::Done)
+                    }
+                    .instrument(span)
+                },
+            )?;
             if let Some(flight) = flight {
                 let outcome = flight.outcome;
                 return Ok((flight.result().await?, outcome));

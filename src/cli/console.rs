@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::say;
-use crate::events::{Event, Fetch};
+use crate::command::{Event, Fetch};
 use crate::model::Key;
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
@@ -84,7 +84,7 @@ fn new_bar(name: &Key) -> ProgressBar {
         ProgressStyle::with_template("{prefix:28!} {wide_bar} {bytes:>10}/{total_bytes:10} {bytes_per_sec:>12}{msg}");
     ProgressBar::new(0)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_prefix(name.last_segment().to_owned())
+        .with_prefix(name.last_segment().into_owned())
 }
 
 fn remark(fetch: &Fetch) -> String {

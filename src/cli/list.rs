@@ -53,7 +53,7 @@ fn write_table(out: &mut impl Write, objects: &[Listed]) -> io::Result<()> {
     writeln!(out, "{:>10}  {:6}  {:12}  NAME", "SIZE", "PINNED", "DIGEST")?;
     for object in objects {
         let (size, pinned) = (ByteSize(object.total_size).to_string(), if object.pinned { "yes" } else { "no" });
-        let name = object.image.as_deref().unwrap_or(object.name.as_str());
+        let name = object.image.clone().unwrap_or_else(|| object.name.to_string());
         writeln!(out, "{size:>10}  {pinned:6}  {:.12}  {name}", object.digest.hex())?;
     }
     Ok(())

@@ -43,8 +43,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut specs = Vec::new();
     for given in &args.references {
         let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
-        specs
-            .push(parse_reference(given).map(SeedSpec::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?);
+        specs.push(
+            parse_reference(given).map(SeedSpec::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?,
+        );
     }
     for path in &args.file {
         specs.extend(

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::values::{Address, Count, Format, Interval, SchematicId, Size, Switch, Time, Timeout};
+use super::values::{Address, Count, Format, Interval, LogLevel, SchematicId, Size, Switch, Time, Timeout};
 use crate::model::{text, yaml};
-use crate::seed::{Item, Wish, one_or_many};
+use crate::seed::{SeedEntry, SeedSpec, one_or_many};
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 
 /// Each key is a flag's name.
@@ -14,7 +14,7 @@ use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 #[serde(default, deny_unknown_fields)]
 #[expect(clippy::struct_field_names, reason = "the names are the public keys")]
 pub(crate) struct File {
-    /// Where its relative paths start from.
+    /// The directory that the file's relative paths start from.
     #[serde(skip)]
     directory: PathBuf,
     pub(super) listen: Option<Address>,
@@ -28,7 +28,7 @@ pub(crate) struct File {
     pub(super) registry_auth_file: Option<PathBuf>,
     pub(super) offline: Option<Switch>,
     #[serde(deserialize_with = "one_or_many")]
-    seed: Vec<Item>,
+    seed: Vec<SeedEntry>,
     pub(super) max_size: Option<Size>,
     pub(super) max_object_size: Option<Size>,
     pub(super) max_disk_size: Option<Size>,
@@ -40,6 +40,8 @@ pub(crate) struct File {
     pub(crate) tag_ttl: Option<Time>,
     pub(super) scrub_interval: Option<Interval>,
     pub(super) log_format: Option<Format>,
+    pub(super) log_level: Option<LogLevel>,
+    pub(super) pace_ranges: Option<Switch>,
     pub(super) public_url: Option<BaseUrl>,
     #[serde(deserialize_with = "one_or_many")]
     pub(super) allow_schematic: Vec<SchematicId>,
@@ -68,7 +70,7 @@ impl File {
         }
     }
 
-    pub(crate) fn take_seeds(&mut self) -> Result<Vec<Wish>, String> {
-        Item::into_wishes(std::mem::take(&mut self.seed), &self.directory)
+    pub(crate) fn take_seeds(&mut self) -> Result<Vec<SeedSpec>, String> {
+        SeedEntry::into_specs(std::mem::take(&mut self.seed), &self.directory)
     }
 }

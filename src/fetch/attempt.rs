@@ -18,11 +18,11 @@ const LOOP_CHECK: Duration = Duration::from_secs(3);
 /// How an attempt ends early.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
-#[error(transparent)]
-Attempt(#[from] AttemptError),
-/// The bytes themselves are wrong, so repeating the attempt would not help.
-#[error(transparent)]
-Content(#[from] FetchError),
+    #[error(transparent)]
+    Attempt(#[from] AttemptError),
+    /// The bytes themselves are wrong, so repeating the attempt would not help.
+    #[error(transparent)]
+    Content(#[from] FetchError),
 }
 
 pub(super) struct Attempt {
@@ -100,7 +100,12 @@ impl Attempt {
     }
 
     /// Reads until the first bytes show whether they fit the name, and keeps them to hand out.
-    async fn check_start(&mut self, context: &FetchContext, size: Option<u64>, media_type: Option<&str>) -> Result<(), Fault> {
+    async fn check_start(
+        &mut self,
+        context: &FetchContext,
+        size: Option<u64>,
+        media_type: Option<&str>,
+    ) -> Result<(), Fault> {
         let mut head = BytesMut::new();
         loop {
             let next = self.read(context).await?;
@@ -137,7 +142,12 @@ impl Attempt {
     }
 
     /// Returns how many of the `count` bytes the body lacked.
-    async fn skip(&mut self, context: &FetchContext, mut count: u64, mut visit: impl FnMut(&[u8])) -> Result<u64, AttemptError> {
+    async fn skip(
+        &mut self,
+        context: &FetchContext,
+        mut count: u64,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<u64, AttemptError> {
         while count > 0 {
             let Some(mut bytes) = self.read(context).await? else { break };
             self.unread = bytes.split_off(bytes.len().min(clamp(count)));
@@ -149,7 +159,11 @@ impl Attempt {
 }
 
 /// Waits for the headers, for as long as a build may take.
-async fn ask(context: &FetchContext, source: usize, resume: Option<(u64, Option<&str>)>) -> Result<Answer, AttemptError> {
+async fn ask(
+    context: &FetchContext,
+    source: usize,
+    resume: Option<(u64, Option<&str>)>,
+) -> Result<Answer, AttemptError> {
     let source = context.policy.sources.get(source).ok_or(AttemptError::Absent)?;
     let known = context.via.lock().clone();
     let via = known.header();

@@ -121,9 +121,10 @@ impl Download {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }
         match so_far.promised {
-            Some(promised) if promised != found => {
-                Err(FetchError::Unusable(format!("upstream's bytes have the digest {found}, not {promised}; nothing was stored")).into())
-            }
+            Some(promised) if promised != found => Err(FetchError::Unusable(format!(
+                "upstream's bytes have the digest {found}, not {promised}; nothing was stored"
+            ))
+            .into()),
             _ => Ok(()),
         }
     }
@@ -133,7 +134,9 @@ impl Download {
         let FetchContext { policy, progress, .. } = &self.context;
         let from_shared_store = matches!(policy.sources.get(self.retry.source()), Some(Source::Shared(_)));
         let error = match fault {
-            Fault::Content(error) if from_shared_store && policy.sources.len() > 1 && !matches!(error, FetchError::Rebuilt) => {
+            Fault::Content(error)
+                if from_shared_store && policy.sources.len() > 1 && !matches!(error, FetchError::Rebuilt) =>
+            {
                 tracing::warn!("passing over the shared store's copy of {}: {error}", self.context.key);
                 self.retry.rule_out_source();
                 return Err(FetchError::Rebuilt);

@@ -46,7 +46,12 @@ pub(crate) enum FetchError {
 }
 
 /// Posts a schematic to the first factory that is up, and returns the answer's body.
-pub(crate) async fn post_schematic(upstreams: &Upstreams, policy: &Policy, body: &Bytes, via: &str) -> Result<Vec<u8>, FetchError> {
+pub(crate) async fn post_schematic(
+    upstreams: &Upstreams,
+    policy: &Policy,
+    body: &Bytes,
+    via: &str,
+) -> Result<Vec<u8>, FetchError> {
     let mut retry = retry::Retry::new(policy);
     loop {
         let source = policy.sources.get(retry.source()).ok_or(FetchError::NoSource)?;

@@ -61,7 +61,13 @@ impl Retry {
     }
 
     /// Picks the next source after an attempt that failed at `offset`, and waits until it is time to ask it.
-    pub(super) async fn after(&mut self, error: AttemptError, offset: u64, policy: &Policy, progress: &dyn Progress) -> Result<(), FetchError> {
+    pub(super) async fn after(
+        &mut self,
+        error: AttemptError,
+        offset: u64,
+        policy: &Policy,
+        progress: &dyn Progress,
+    ) -> Result<(), FetchError> {
         let gained = std::mem::take(&mut self.gained);
         // A fallback's refusal is no reason to drop what another source has partly sent.
         let is_fallback = offset > 0 && self.source > 0 && !gained && self.state.is_some();
@@ -99,7 +105,8 @@ impl Retry {
         }
         report();
 
-        let origins = policy.sources.iter().zip(&self.not_before).filter(|(source, _)| matches!(source, Source::Origin(_)));
+        let origins =
+            policy.sources.iter().zip(&self.not_before).filter(|(source, _)| matches!(source, Source::Origin(_)));
         let asked_for = origins.map(|(_, at)| at.saturating_duration_since(Instant::now())).min().unwrap_or_default();
         let pause = self.backoff.next().unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE).max(asked_for).min(left);
         progress.failing(Some(RetryState { between_attempts: true, ..state.clone() }));

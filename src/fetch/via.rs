@@ -28,11 +28,11 @@ impl Via {
     }
 
     /// The same chain, continued through the cache with this ID.
-pub(crate) fn through(&self, id: u64) -> Self {
-Self([&[id], &self.0[..]].concat())
-}
+    pub(crate) fn through(&self, id: u64) -> Self {
+        Self([&[id], &self.0[..]].concat())
+    }
 
-pub(crate) fn header(&self) -> String {
-self.0.iter().map(|id| format!("{PREFIX}{id:016x}")).collect::<Vec<_>>().join(", ")
+    pub(crate) fn header(&self) -> String {
+        self.0.iter().map(|id| format!("{PREFIX}{id:016x}")).collect::<Vec<_>>().join(", ")
     }
 }

@@ -17,7 +17,9 @@ pub(crate) fn adopt_untracked(ingester: &Arc<Ingester>, adopted: &watch::Sender<
         let outcome = match &key {
             Some(key) => adopt(ingester, &path, key),
             // A harness would find it, and ask for a URL that cannot work.
-            None if path.to_string_lossy().ends_with(".raw.xz") => Err(CacheError::damaged("its path is not image/SCHEMATIC/VERSION/ASSET")),
+            None if path.to_string_lossy().ends_with(".raw.xz") => {
+                Err(CacheError::damaged("its path is not image/SCHEMATIC/VERSION/ASSET"))
+            }
             None => continue,
         };
         match outcome {

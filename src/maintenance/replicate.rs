@@ -29,7 +29,8 @@ pub(crate) struct Replicator {
 impl Replicator {
     /// `None` without a shared store.
     pub(crate) fn new(cache: &Cache) -> Option<Self> {
-        let (shared, verifier, fetcher) = (Arc::clone(cache.upstreams.shared()?), cache.verifier.clone(), Arc::clone(&cache.fetcher));
+        let (shared, verifier, fetcher) =
+            (Arc::clone(cache.upstreams.shared()?), cache.verifier.clone(), Arc::clone(&cache.fetcher));
         Some(Self { shared, verifier, fetcher, started: SystemTime::now(), synced: HashMap::new() })
     }
 
@@ -92,7 +93,9 @@ impl Replicator {
                 Err(error @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::Offline(_))) => {
                     return Err(SharedError::Local(error.into()));
                 }
-                Err(_) => tracing::warn!("keeping this replica's build of {key}: the shared one is damaged or does not fit"),
+                Err(_) => {
+                    tracing::warn!("keeping this replica's build of {key}: the shared one is damaged or does not fit");
+                }
             }
         }
         Ok(())

@@ -19,7 +19,9 @@ pub(super) async fn decode_new_disks(verifier: Verifier, news: watch::Sender<()>
     // Those beyond the limits, or unreadable: trying again would not help.
     let (mut passed_over, mut changes) = (HashSet::new(), news.subscribe());
     while !verifier.decoder.is_stopped() {
-        let unchecked = verifier.store.entries(|entry| entry.name.is_disk() && !entry.decoded && !passed_over.contains(&entry.digest));
+        let unchecked = verifier
+            .store
+            .entries(|entry| entry.name.is_disk() && !entry.decoded && !passed_over.contains(&entry.digest));
         for entry in unchecked {
             let (verifier, digest) = (verifier.clone(), entry.digest);
             match at_low_priority(move || decode(&verifier, &entry)).await {

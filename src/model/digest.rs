@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use serde::{ Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use sha2::Digest as _;
 
 use super::{NameError, text};

@@ -19,9 +19,17 @@ pub(crate) enum Name {
     Asset(Build),
     Pxe(Build),
     Schematic(Box<str>),
-    Talosctl { version: Box<str>, file: Box<str> },
-    TalosctlList { version: Box<str> },
-    Catalog { version: Box<str>, list: &'static str },
+    Talosctl {
+        version: Box<str>,
+        file: Box<str>,
+    },
+    TalosctlList {
+        version: Box<str>,
+    },
+    Catalog {
+        version: Box<str>,
+        list: &'static str,
+    },
     Versions,
     BrokenVersions,
     /// With the key's path.
@@ -174,7 +182,11 @@ impl Key {
 
     pub(crate) fn repository(&self) -> Option<&Repository> {
         match self.name() {
-            Name::Manifest(repository, _) | Name::Blob(repository, _) | Name::Referrers(repository, _) | Name::Tag(repository, _) | Name::Tags(repository) => Some(repository),
+            Name::Manifest(repository, _)
+            | Name::Blob(repository, _)
+            | Name::Referrers(repository, _)
+            | Name::Tag(repository, _)
+            | Name::Tags(repository) => Some(repository),
             _ => None,
         }
     }

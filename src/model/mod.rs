@@ -27,7 +27,7 @@ pub(crate) const LARGEST_DOCUMENT: u64 = 4 << 20;
 
 /// A count of bytes as a length in memory, or the greatest length if it is more.
 pub(crate) fn clamp(count: u64) -> usize {
-usize::try_from(count).unwrap_or(usize::MAX)
+    usize::try_from(count).unwrap_or(usize::MAX)
 }
 
 /// What is wrong with a name that a client or a person gave.

@@ -127,14 +127,15 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
         ["versions"] => Ok(Key::new(Name::Versions)),
         ["versions", "broken"] => Ok(Key::new(Name::BrokenVersions)),
         ["version", version, "extensions", "official"] => Key::catalog(version, "extensions"),
-["version", version, "overlays", "official"] => Key::catalog(version, "overlays"),
-["talosctl", version] => Ok(Key::new(Name::TalosctlList { version: asset::version(version)?.into() })),
-["talosctl", version, file] => {
-Ok(Key::new(Name::Talosctl { version: asset::version(version)?.into(), file: asset::file_name(file)?.into() }))
-}
-["secureboot", "signing-cert.pem"] => Ok(Key::new(Name::SigningKey("/secureboot/signing-cert.pem"))),
-["oci", "cosign", "signing-key.pub"] => Ok(Key::new(Name::SigningKey("/oci/cosign/signing-key.pub"))),
-["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]
+        ["version", version, "overlays", "official"] => Key::catalog(version, "overlays"),
+        ["talosctl", version] => Ok(Key::new(Name::TalosctlList { version: asset::version(version)?.into() })),
+        ["talosctl", version, file] => Ok(Key::new(Name::Talosctl {
+            version: asset::version(version)?.into(),
+            file: asset::file_name(file)?.into(),
+        })),
+        ["secureboot", "signing-cert.pem"] => Ok(Key::new(Name::SigningKey("/secureboot/signing-cert.pem"))),
+        ["oci", "cosign", "signing-key.pub"] => Ok(Key::new(Name::SigningKey("/oci/cosign/signing-key.pub"))),
+        ["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]
             if route != "tags" || last == "list" =>
         {
             if name.iter().any(|segment| segment.contains('/')) {

@@ -12,7 +12,7 @@ pub(crate) const FACTORY_HOST: &str = "factory.talos.dev";
 pub(crate) struct Repository {
     /// `None` is the factory.
     pub(crate) registry: Option<Arc<str>>,
-pub(crate) name: Arc<str>,
+    pub(crate) name: Arc<str>,
 }
 
 impl Repository {

@@ -46,12 +46,12 @@ pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
 
 /// A colon and then an indented line for each item, to end an error message with.
 pub(crate) fn listed(items: &[impl fmt::Display]) -> String {
-const MOST: usize = 50;
-let mut lines: Vec<String> = items.iter().take(MOST).map(ToString::to_string).collect();
-if items.len() > MOST {
-lines.push(format!("and {} more", items.len() - MOST));
-}
-format!(":\n  {}", lines.join("\n  "))
+    const MOST: usize = 50;
+    let mut lines: Vec<String> = items.iter().take(MOST).map(ToString::to_string).collect();
+    if items.len() > MOST {
+        lines.push(format!("and {} more", items.len() - MOST));
+    }
+    format!(":\n  {}", lines.join("\n  "))
 }
 
 /// Someone else's text, for an error message: short, on one line, in quotes and without secrets.
@@ -86,11 +86,11 @@ pub(crate) fn without_secrets(text: &str) -> String {
             clean.push_str(scheme);
             clean.push_str("://");
             // An `@` may end a password that holds a `?`, or lie in a query. Neither side of it is safe to show then.
-kept = match rest.rsplit_once('@') {
-Some((before, _)) if before.contains('?') => "...",
-Some((_, host)) if !host.starts_with("sha256:") => host,
-_ => rest,
-};
+            kept = match rest.rsplit_once('@') {
+                Some((before, _)) if before.contains('?') => "...",
+                Some((_, host)) if !host.starts_with("sha256:") => host,
+                _ => rest,
+            };
         }
         kept = kept.split_once('?').filter(|(_, query)| !query.is_empty()).map_or(kept, |(path, _)| path);
         match kept.to_ascii_lowercase().find("token=") {
@@ -153,6 +153,6 @@ mod tests {
     fn secrets_are_left_out() {
         assert_eq!(without_secrets("at https://me:p/w@host/a?sig=1 now"), "at https://host/a now");
         assert_eq!(without_secrets("http://host/a?sig=x@y"), "http://...");
-assert_eq!(without_secrets("bad Token=abc here"), "bad token=... here");
+        assert_eq!(without_secrets("bad Token=abc here"), "bad token=... here");
     }
 }

@@ -1,7 +1,7 @@
 //! From a list of specs to pinned objects, each with all that it needs offline.
 
-mod pull;
 mod list;
+mod pull;
 mod reconcile;
 mod spec;
 
@@ -13,8 +13,8 @@ use bytesize::ByteSize;
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 
-pub(crate) use pull::missing_parts;
 pub(crate) use list::parse_list;
+pub(crate) use pull::missing_parts;
 pub(crate) use reconcile::{PendingSeeds, reconcile};
 pub(crate) use spec::{SeedEntry, SeedSpec, companions, one_or_many};
 
@@ -88,7 +88,7 @@ impl Seeder {
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {key}"));
                     absent_companions.extend(
-                        companions(key.root()).into_iter().filter(|other| self.cache.store().get(other).is_none()),
+                        companions(key.root()).into_iter().filter(|other| self.cache.store.get(other).is_none()),
                     );
                     continue;
                 }
@@ -133,7 +133,7 @@ impl Seeder {
             SeedSpec::Name(key) => Ok(Some(vec![key.clone()])),
             SeedSpec::FromFile { schematic, matrix, .. } => {
                 let (_, known) = self.cache.schematics.recognise(schematic.clone().into()).await?;
-Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
+                Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
             }
         }
     }
@@ -141,7 +141,7 @@ Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
     /// What the store lacks of it. A tag that answers with another digest than the one asked for is lacking too.
     async fn missing(&self, Reference { key, tag }: &Reference) -> Vec<Key> {
         let mut missing = missing_parts(&self.cache.store, key).await;
-        missing.extend(tag.clone().filter(|tag| self.cache.store().get(tag).map(|entry| entry.digest) != key.digest()));
+        missing.extend(tag.clone().filter(|tag| self.cache.store.get(tag).map(|entry| entry.digest) != key.digest()));
         missing
     }
 
@@ -157,8 +157,7 @@ Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
         let caller = &self.caller.with_retries(Retries::None);
         let wanted: BTreeSet<Key> = seeded.iter().flat_map(companions).filter(|key| !seeded.contains(key)).collect();
         let attempts = stream::iter(wanted).for_each_concurrent(ITEMS_AT_ONCE, |key| async move {
-            match tokio::time::timeout(Duration::from_secs(30), self.pull_and_pin(&key.clone().into(), caller)).await
-            {
+            match tokio::time::timeout(Duration::from_secs(30), self.pull_and_pin(&key.clone().into(), caller)).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(cause)) => self.reporter.warn(format_args!("going on without {key}: {cause}")),
                 Err(_) => self.reporter.warn(format_args!("going on without {key}: no answer within 30s")),
@@ -170,7 +169,7 @@ Ok(known.map(|entry| matrix.keys(&entry.name.last_segment())).transpose()?)
     async fn show_progress(&self) {
         loop {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
-            let own = self.cache.telemetry().fills().into_iter().filter(|fill| self.asked.lock().contains(&fill.path));
+            let own = self.cache.telemetry.fills().into_iter().filter(|fill| self.asked.lock().contains(&fill.path));
             let fetches = own.map(|fill| Fetch {
                 name: fill.path,
                 received: fill.received,
@@ -200,5 +199,9 @@ fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
 }
 
 fn summary(what: &str, failures: &[String]) -> Result<(), CommandError> {
-    if failures.is_empty() { Ok(()) } else { refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  "))) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  ")))
+    }
 }

@@ -30,7 +30,7 @@ struct Parts {
 impl Seeder {
     /// Returns the size of it all.
     pub(super) async fn pull_and_pin(&self, reference: &Reference, caller: &Caller) -> Result<u64, CommandError> {
-let (store, key) = (&self.cache.store, &reference.key);
+        let (store, key) = (&self.cache.store, &reference.key);
         self.cache.admit(key, caller)?;
         let mut found_parts = Parts { holds: vec![store.hold(key)], ..Parts::default() };
         let pinned = store.get(reference.root()).filter(|entry| entry.pinned);
@@ -46,22 +46,25 @@ let (store, key) = (&self.cache.store, &reference.key);
                 (is_new || !just_seeded).then_some(if is_new { Signatures::Required } else { Signatures::Wanted });
             found_parts.holds.push(store.hold(&entry.name));
             self.read_documents(document, caller, signatures, &mut found_parts).await?;
-            manifest = key.repository().filter(|_| reference.root().kind() == Kind::Tag).map(|repository| Key::manifest(repository, entry.digest));
+            manifest = key
+                .repository()
+                .filter(|_| reference.root().kind() == Kind::Tag)
+                .map(|repository| Key::manifest(repository, entry.digest));
         } else {
             found_parts.files.push(Part { key: key.clone(), size: 0, required: true });
         }
         self.fetch_files(found_parts.files, caller).await?;
 
         let (store, root) = (Arc::clone(store), reference.root().clone());
-let pin = move || {
-// A tag goes to the manifest that was just pulled, which moves it if it was pinned elsewhere.
-let is_stored = match manifest {
-Some(manifest) => store.pin_alias(&root, &manifest)?,
-None => !store.set_pins(std::slice::from_ref(&root), true)?.is_empty(),
-};
-if is_stored { Ok(store.total_size(&root)) } else { Err(CacheError::Vanished(root)) }
-};
-Ok(blocking(pin).await??)
+        let pin = move || {
+            // A tag goes to the manifest that was just pulled, which moves it if it was pinned elsewhere.
+            let is_stored = match manifest {
+                Some(manifest) => store.pin_alias(&root, &manifest)?,
+                None => !store.set_pins(std::slice::from_ref(&root), true)?.is_empty(),
+            };
+            if is_stored { Ok(store.total_size(&root)) } else { Err(CacheError::Vanished(root)) }
+        };
+        Ok(blocking(pin).await??)
     }
 
     async fn fetch(&self, key: &Key, caller: &Caller) -> Result<Complete, CacheError> {
@@ -77,7 +80,7 @@ Ok(blocking(pin).await??)
         signatures: Option<Signatures>,
         found_parts: &mut Parts,
     ) -> Result<(), CommandError> {
-let mut pending = vec![(root, signatures)];
+        let mut pending = vec![(root, signatures)];
         while let Some((document, signatures)) = pending.pop() {
             let name = document.stored_entry()?.name.clone();
             let mut parts = parts_of(&document).await?;
@@ -86,14 +89,13 @@ let mut pending = vec![(root, signatures)];
                 parts.into_iter().partition(|part| part.key.kind().is_document());
             found_parts.files.extend(files);
 
-            let fetches = stream::iter(documents).map(|part| async move {
-                within(&part.key, self.fetch(&part.key, caller).await)
-            });
+            let fetches = stream::iter(documents)
+                .map(|part| async move { within(&part.key, self.fetch(&part.key, caller).await) });
             let found: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
             pending.extend(found.into_iter().map(|document| (document, signatures)));
 
             if let (Some(signatures), Some(repository), Some(digest)) = (signatures, name.repository(), name.digest()) {
-                for key in Key::signatures(&repository, digest) {
+                for key in Key::signatures(repository, digest) {
                     if found_parts.seen.insert(key.clone()) {
                         // Nobody looks for the signatures of a signature.
                         pending
@@ -111,13 +113,15 @@ let mut pending = vec![(root, signatures)];
         caller: &Caller,
         signatures: Signatures,
     ) -> Result<Option<Complete>, CommandError> {
-let most = if signatures == Signatures::Required { Retries::For(SIGNATURE_PATIENCE) } else { Retries::None };
-let retries = caller.overrides.retries.unwrap_or(Retries::For(self.cache.settings.give_up_after)).min(most);
-match self.fetch(key, &caller.with_retries(retries)).await {
+        let most = if signatures == Signatures::Required { Retries::For(SIGNATURE_PATIENCE) } else { Retries::None };
+        let retries = caller.overrides.retries.unwrap_or(Retries::For(self.cache.settings.give_up_after)).min(most);
+        match self.fetch(key, &caller.with_retries(retries)).await {
             Ok(found) => Ok(Some(found)),
             Err(cause) if cause.is_not_found() => Ok(None),
             // A registry without referrers may answer them with any kind of refusal, but an outage could hide one.
-            Err(cause @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::NoRoom(_))) if signatures == Signatures::Required => {
+            Err(cause @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::NoRoom(_)))
+                if signatures == Signatures::Required =>
+            {
                 within(key, Err(cause))
             }
             Err(cause) => {
@@ -128,7 +132,7 @@ match self.fetch(key, &caller.with_retries(retries)).await {
     }
 
     async fn fetch_files(&self, files: Vec<Part>, caller: &Caller) -> Result<(), CommandError> {
-let store = Arc::clone(&self.cache.store);
+        let store = Arc::clone(&self.cache.store);
         let absent = files.iter().filter(|part| part.required && store.get(&part.key).is_none());
         let sizes: HashMap<_, _> = absent.map(|part| (part.key.digest(), part.size)).collect();
         let needed = sizes.values().copied().fold(0, u64::saturating_add);
@@ -139,8 +143,8 @@ let store = Arc::clone(&self.cache.store);
         let fetches = stream::iter(files).map(|part| async move {
             match self.fetch_file(&part.key, caller).await {
                 Err(cause) if !part.required && cause.is_not_found() => Ok(()),
-fetched if several => within(&part.key, fetched),
-fetched => Ok(fetched?),
+                fetched if several => within(&part.key, fetched),
+                fetched => Ok(fetched?),
             }
         });
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
@@ -172,10 +176,10 @@ enum Signatures {
 
 /// Names the part that failed, unless the error already does.
 fn within<T>(part: &Key, result: Result<T, CacheError>) -> Result<T, CommandError> {
-match result {
-Err(CacheError::Offline(_)) => Ok(result?),
-_ => result.context(part),
-}
+    match result {
+        Err(CacheError::Offline(_)) => Ok(result?),
+        _ => result.context(part),
+    }
 }
 
 /// What a stored document cannot do without. Signatures are not among it.
@@ -183,13 +187,17 @@ async fn parts_of(document: &Complete) -> Result<Vec<Part>, CacheError> {
     let entry = document.stored_entry()?;
     let required = |key: Key| Part { key, size: 0, required: true };
     match (entry.name.kind(), entry.name.repository()) {
-        (Kind::Tag, Some(repository)) => Ok(vec![required(Key::manifest(&repository, entry.digest))]),
+        (Kind::Tag, Some(repository)) => Ok(vec![required(Key::manifest(repository, entry.digest))]),
         (Kind::Manifest | Kind::Referrers, Some(repository)) => {
             let manifest = Manifest::parse(&document.bytes().await?).map_err(CacheError::damaged)?;
             if let Some(digest) = manifest.unsupported_digest() {
-                return Err(FetchError::Unusable(format!("it names {}, and only sha256 is supported", text::quoted(digest))).into());
+                return Err(FetchError::Unusable(format!(
+                    "it names {}, and only sha256 is supported",
+                    text::quoted(digest)
+                ))
+                .into());
             }
-            Ok(manifest.parts(&repository))
+            Ok(manifest.parts(repository))
         }
         (Kind::Pxe, _) => Ok(links::linked(Kind::Pxe, &document.bytes().await?).into_iter().map(required).collect()),
         _ => Ok(Vec::new()),
@@ -207,9 +215,8 @@ pub(crate) async fn missing_parts(store: &Arc<Store>, key: &Key) -> Vec<Key> {
             missing.push(key);
             continue;
         };
-        pending.extend(
-            entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some()).cloned(),
-        );
+        pending
+            .extend(entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some()).cloned());
         match Complete::open(store, entry).await {
             Ok(Some(object)) => match parts_of(&object).await {
                 Ok(parts) => pending.extend(parts.into_iter().filter(|part| part.required).map(|part| part.key)),
@@ -220,5 +227,3 @@ pub(crate) async fn missing_parts(store: &Arc<Store>, key: &Key) -> Vec<Key> {
     }
     missing
 }
-
-

@@ -7,7 +7,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 
-use super::{Seeder, SeedSpec};
+use super::{SeedSpec, Seeder};
 use crate::cache::{Cache, Caller, Overrides};
 use crate::command::{CommandError, Event, Reporter};
 
@@ -74,7 +74,7 @@ impl Seeder {
                     tracing::warn!("cannot seed {spec} yet: {cause}");
                 }
                 // Offline it can only arrive by `import` or `add`, and looking costs nothing.
-                let pause = pauses.next().filter(|_| !self.cache.upstreams().is_offline());
+                let pause = pauses.next().filter(|_| !self.cache.upstreams.is_offline());
                 tokio::time::sleep(pause.unwrap_or(Duration::from_secs(1))).await;
             }
             pending.0.lock().remove(&number);
@@ -98,7 +98,7 @@ impl Seeder {
     async fn is_in_place(&self, spec: &SeedSpec) -> bool {
         let Ok(Some(keys)) = self.recognise(spec).await else { return false };
         for key in &keys {
-            let pinned = self.cache.store().get(key.root()).is_some_and(|entry| entry.pinned);
+            let pinned = self.cache.store.get(key.root()).is_some_and(|entry| entry.pinned);
             if !pinned || self.cache.admit(&key.key, &self.caller).is_err() || !self.missing(key).await.is_empty() {
                 return false;
             }

@@ -69,7 +69,7 @@ pub(crate) struct Matrix {
 
 impl Matrix {
     pub(super) fn keys(&self, id: &str) -> Result<Vec<Reference>, NameError> {
-let things = self.assets.len() + self.installers.len() + self.pxe.len();
+        let things = self.assets.len() + self.installers.len() + self.pxe.len();
         match (self.versions.is_empty(), things) {
             (true, 0) => return Ok(vec![Key::schematic(id)?.into()]),
             (true, _) => return Err(NameError::Malformed("the entry has no versions".to_owned())),

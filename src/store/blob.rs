@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use super::{Entry, Store, StoreError, layout};
 use crate::model::{Digest, Key};
-use crate::sys;
 
 /// Leaves nearly all descriptors to clients.
 const MOST_KEPT_OPEN: usize = 128;
@@ -25,31 +24,18 @@ const SCAN_STEP: usize = 256 << 10;
 /// An open file that any number of readers share, by position.
 pub(crate) struct Blob {
     file: Arc<File>,
-    longest: u64,
-    mapping: OnceLock<Option<Bytes>>,
     opened: Instant,
     /// When its length was last confirmed, in microseconds since then.
     checked: AtomicU64,
 }
 
 impl Blob {
-    pub(super) fn new(file: File, longest: u64) -> Arc<Self> {
-        Arc::new(Self {
-            file: Arc::new(file),
-            longest,
-            mapping: OnceLock::new(),
-            opened: Instant::now(),
-            checked: 0.into(),
-        })
+    pub(super) fn new(file: File) -> Arc<Self> {
+        Arc::new(Self { file: Arc::new(file), opened: Instant::now(), checked: 0.into() })
     }
 
     pub(crate) fn file(&self) -> &Arc<File> {
         &self.file
-    }
-
-    /// See [`sys::map`]. `None` where the file cannot be mapped.
-    pub(crate) fn mapping(&self) -> Option<&Bytes> {
-        self.mapping.get_or_init(|| sys::map(&self.file, self.longest).ok()).as_ref()
     }
 
     pub(crate) fn read(&self, offset: u64, length: usize) -> io::Result<Bytes> {
@@ -108,7 +94,7 @@ impl Store {
     /// A blob that is missing or has the wrong length loses its names.
     pub(crate) fn open_blob(&self, entry: &Entry) -> Result<Arc<Blob>, StoreError> {
         let (file, fault) = match fs_err::File::open(self.layout.blob(entry.digest)) {
-            Ok(file) if file.metadata()?.len() == entry.size => return Ok(Blob::new(file.into_file(), entry.size)),
+            Ok(file) if file.metadata()?.len() == entry.size => return Ok(Blob::new(file.into_file())),
             Ok(file) => (Some(file.into_file()), "of the wrong length"),
             Err(error) if error.kind() == io::ErrorKind::NotFound => (None, "missing"),
             Err(error) => return Err(error.into()),
@@ -120,12 +106,12 @@ impl Store {
     }
 
     /// Opens a stored blob by its digest, and returns its size too.
-pub(crate) fn open_digest(&self, digest: Digest) -> Result<(Arc<Blob>, u64), StoreError> {
-let size = self.graph.lock().blob_size(digest).ok_or(StoreError::Lost("missing"))?;
-Ok((Blob::new(fs_err::File::open(self.layout.blob(digest))?.into_file(), size), size))
-}
+    pub(crate) fn open_digest(&self, digest: Digest) -> Result<(Arc<Blob>, u64), StoreError> {
+        let size = self.graph.lock().blob_size(digest).ok_or(StoreError::Lost("missing"))?;
+        Ok((Blob::new(fs_err::File::open(self.layout.blob(digest))?.into_file()), size))
+    }
 
-pub(crate) fn close_idle_blobs(&self) {
+    pub(crate) fn close_idle_blobs(&self) {
         self.open_blobs.0.lock().retain(|entry| {
             let Some(entry) = entry.upgrade() else { return false };
             let busy = entry.idle_for() < KEPT_OPEN_FOR;

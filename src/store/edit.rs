@@ -11,8 +11,8 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::error::is_disk_full;
-use super::journal::Change;
 use super::graph::{Graph, addressed_digest};
+use super::journal::Change;
 use super::{Entry, Record, Sealed, Store, StoreError, layout};
 use crate::model::{Digest, Key};
 
@@ -24,7 +24,7 @@ pub(crate) struct Edit<'a> {
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
     markers: Vec<PathBuf>,
-    
+
     skips_links: bool,
 }
 
@@ -39,8 +39,7 @@ impl Store {
             skips_links: false,
         }
     }
-
-    }
+}
 
 impl Edit<'_> {
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
@@ -78,15 +77,15 @@ impl Edit<'_> {
     }
 
     /// Leaves `image/` alone, because the files being stored are there. [`Store::replace_untracked`] links them.
-pub(crate) fn skip_links(&mut self) {
-self.skips_links = true;
-}
+    pub(crate) fn skip_links(&mut self) {
+        self.skips_links = true;
+    }
 
-pub(crate) fn is_empty(&self) -> bool {
-self.earlier.is_empty()
-}
+    pub(crate) fn is_empty(&self) -> bool {
+        self.earlier.is_empty()
+    }
 
-/// Changes a stored record. Returns whether there is one.
+    /// Changes a stored record. Returns whether there is one.
     pub(crate) fn update(&mut self, key: &Key, change: impl FnOnce(&mut Record)) -> bool {
         let Some(earlier) = self.graph.get(key).map(|entry| entry.to_record()) else { return false };
         let mut record = earlier.clone();
@@ -114,8 +113,6 @@ self.earlier.is_empty()
     pub(crate) fn pinned_bytes(&mut self) -> u64 {
         self.graph.pinned_bytes()
     }
-
-    
 
     pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
         let earlier = self.graph.set(key, entry);
@@ -152,9 +149,7 @@ self.earlier.is_empty()
         let delete_first = change.put.is_empty() && recorded.as_ref().is_err_and(is_disk_full);
         if recorded.is_err() && !regardless && !delete_first {
             self.changed_assets().filter_map(|(earlier, _)| earlier).for_each(|entry| store.link(entry));
-            for digest in placed {
-                let _ = std::fs::remove_file(store.layout.blob(digest));
-            }
+            layout::remove_files(placed.into_iter().map(|digest| store.layout.blob(digest)));
             return Ok(recorded?);
         }
 
@@ -245,8 +240,6 @@ impl Drop for Edit<'_> {
         for (key, earlier) in self.earlier.drain() {
             self.graph.set(&key, earlier);
         }
-        for marker in &self.markers {
-            let _ = std::fs::remove_file(marker);
-        }
+        layout::remove_files(&self.markers);
     }
 }

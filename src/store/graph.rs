@@ -133,7 +133,9 @@ impl Graph {
                 continue;
             }
             parents.remove();
-            if let Some(Slot::Occupied(mut names)) = addressed_digest(child).map(|digest| self.addressed_names.entry(digest)) {
+            if let Some(Slot::Occupied(mut names)) =
+                addressed_digest(child).map(|digest| self.addressed_names.entry(digest))
+            {
                 names.get_mut().retain(|name| name != child);
                 if names.get().is_empty() {
                     names.remove();

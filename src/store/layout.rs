@@ -199,6 +199,13 @@ impl Layout {
     }
 }
 
+/// Ignores failures: the next start tries again.
+pub(super) fn remove_files(paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+    for path in paths {
+        let _ = std::fs::remove_file(path);
+    }
+}
+
 pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
     fs_err::File::open(path)?.sync_all()
 }

@@ -5,15 +5,15 @@
 mod blob;
 mod edit;
 mod error;
+mod graph;
 mod journal;
 mod layout;
-mod graph;
 mod missed;
 mod names;
+mod quota;
 mod record;
 mod recovery;
 mod repair;
-mod quota;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -30,9 +30,9 @@ pub(crate) use blob::Blob;
 pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
 pub(crate) use layout::{Layout, Lock};
+pub(crate) use quota::{Eviction, Hold};
 pub(crate) use record::{Entry, Record};
 pub(crate) use recovery::HOW_TO_RECOVER;
-pub(crate) use quota::{Eviction, Hold};
 pub(crate) use staging::{Sealed, Staged};
 
 use crate::model::Key;

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::error::is_disk_full;
-use super::journal::Journal;
 use super::graph::Graph;
+use super::journal::Journal;
 use super::missed::Missed;
-use super::{Entry, Layout, Lock, Store, StoreError};
+use super::{Entry, Layout, Lock, Store, StoreError, layout};
 use crate::model::Digest;
 
 const LARGEST_DEFAULT_LIMIT: u64 = 50 << 30;
@@ -32,7 +32,7 @@ impl Store {
             std::fs::read_dir(layout.staging()).into_iter().flatten().flatten().map(|file| file.path()).collect();
         let (markers, partial): (Vec<_>, Vec<_>) =
             leftovers.iter().partition(|path| path.extension().is_some_and(|end| end == "pending"));
-        partial.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        layout::remove_files(partial);
         layout.prepare()?;
         check_writable(&layout)?;
 
@@ -70,7 +70,7 @@ impl Store {
         };
         let pending = markers.iter().filter_map(|path| Digest::from_hex(path.file_stem()?.to_str()?)).collect();
         let nameless = store.match_blobs_to_names(&pending)?;
-        markers.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        layout::remove_files(markers);
         if has_gap || !nameless.is_empty() {
             let (log, count) = (store.layout.root().join("names.log"), nameless.len());
             tracing::warn!(

@@ -39,9 +39,13 @@ impl Store {
         let assets = || entries.iter().filter(|entry| entry.name.kind().is_linked());
         // Only links to the damaged file go. A separate copy is adoption's to judge.
         let linked: Vec<_> = assets().filter(|entry| self.is_linked(entry)).collect();
-        linked.iter().for_each(|entry| self.unlink(entry));
+        for entry in &linked {
+            self.unlink(entry);
+        }
         fs_err::rename(replacement, target)?;
-        linked.iter().for_each(|entry| self.link(entry));
+        for entry in &linked {
+            self.link(entry);
+        }
         for entry in &entries {
             entry.open_blob.write().take();
             entry.inode.store(0, Ordering::Relaxed);

@@ -42,14 +42,14 @@ impl Drop for Reservation {
 }
 
 impl Store {
-    /// Reserves `size` now, and more if the file grows past it. It will never be longer than `longest`.
-    pub(crate) fn stage(self: &Arc<Self>, size: u64, longest: u64, eviction: Eviction) -> Result<Staged, StoreError> {
+    /// Reserves `size` now, and more if the file grows past it.
+    pub(crate) fn stage(self: &Arc<Self>, size: u64, eviction: Eviction) -> Result<Staged, StoreError> {
         let mut reservation = self.new_reservation()?;
         // The file comes first, so that a read-only disk evicts nothing.
         let file = self.layout.open_or_create(&reservation.path)?;
         self.reserve(size, eviction)?;
         reservation.reserved = size;
-        Ok(Staged { reservation, blob: Blob::new(file, longest), eviction, written: 0, written_back: 0 })
+        Ok(Staged { reservation, blob: Blob::new(file), eviction, written: 0, written_back: 0 })
     }
 
     /// Stages a file that is already in the directory, and so needs no room. `path` stays where it is.
@@ -64,7 +64,7 @@ impl Store {
         let size = file.metadata()?.len();
         Ok(Staged {
             reservation,
-            blob: Blob::new(file, size),
+            blob: Blob::new(file),
             eviction: Eviction::Deferred,
             written: size,
             written_back: size,
@@ -124,7 +124,7 @@ impl Sealed {
     }
 
     pub(crate) fn open(&self) -> Result<Arc<Blob>, StoreError> {
-        Ok(Blob::new(fs_err::File::open(self.path())?.into_file(), self.size))
+        Ok(Blob::new(fs_err::File::open(self.path())?.into_file()))
     }
 
     pub(super) fn path(&self) -> &Path {

@@ -16,7 +16,7 @@ fn key(number: u8) -> Key {
 
 /// Stages ten bytes, and names them in an edit that is not yet committed.
 fn prepare<'a>(store: &'a Arc<Store>, number: u8, children: &[u8]) -> Result<Edit<'a>, StoreError> {
-    let mut staged = store.stage(10, 10, Eviction::Now)?;
+    let mut staged = store.stage(10, Eviction::Now)?;
     staged.append(&[number; 10])?;
     let mut record = Record::new(key(number), Digest::of(&[number; 10]), 10);
     record.children = children.iter().copied().map(key).collect();

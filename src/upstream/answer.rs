@@ -14,20 +14,20 @@ use crate::telemetry::{ByteRange, RetryReason};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum AttemptError {
-/// Upstream's own 4xx.
-#[error("{detail}")]
-Refused { status: StatusCode, detail: String },
-#[error("{detail}")]
-Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
-/// Another attempt would end the same way.
-#[error("{0}")]
-Fatal(String),
-#[error("upstream did not send the range that was asked for")]
-RangeRefused,
-#[error("the caches form a loop")]
-Loop,
-#[error("this source does not have it, and the next may")]
-Absent,
+    /// Upstream's own 4xx.
+    #[error("{detail}")]
+    Refused { status: StatusCode, detail: String },
+    #[error("{detail}")]
+    Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
+    /// Another attempt would end the same way.
+    #[error("{0}")]
+    Fatal(String),
+    #[error("upstream did not send the range that was asked for")]
+    RangeRefused,
+    #[error("the caches form a loop")]
+    Loop,
+    #[error("this source does not have it, and the next may")]
+    Absent,
 }
 
 impl AttemptError {

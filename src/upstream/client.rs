@@ -11,7 +11,7 @@ use url::Url;
 use super::answer::header_of;
 use super::challenge::Challenge;
 use super::token::{self, Scope, Tokens};
-use super::{Answer, Credentials, AttemptError, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
+use super::{Answer, AttemptError, Credentials, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
 use crate::model::Kind;
 use crate::telemetry::RetryReason;
 
@@ -87,14 +87,21 @@ impl Client {
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
         let action = if request.headers_only { Action::Head } else { Action::Get };
-        let outgoing = OriginRequest { origin, headers, action, repository: request.key.repository().map(|r| r.name.to_string()) };
+        let outgoing =
+            OriginRequest { origin, headers, action, repository: request.key.repository().map(|r| r.name.to_string()) };
         self.run(&outgoing, &request.key.upstream_path(), request.page).await
     }
 
-    pub(super) async fn post_schematic(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
+    pub(super) async fn post_schematic(
+        &self,
+        origin: &Origin,
+        body: &Bytes,
+        via: &str,
+    ) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        self.run(&OriginRequest { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None).await
+        self.run(&OriginRequest { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None)
+            .await
     }
 
     async fn run(&self, outgoing: &OriginRequest<'_>, path: &str, query: Option<&str>) -> Result<Answer, AttemptError> {
@@ -211,7 +218,8 @@ impl Client {
 
     fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, AttemptError> {
         let target = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
-        let target = target.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
+        let target =
+            target.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
         self.step(from, response, target)
     }
 

@@ -163,14 +163,19 @@ impl Upstreams {
     }
 
     /// Where to post a schematic, in order.
-pub(crate) fn factories(&self) -> Vec<Source> {
-self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
-}
+    pub(crate) fn factories(&self) -> Vec<Source> {
+        self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
+    }
 
-pub(crate) async fn post_schematic(&self, source: &Source, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
-match (source, &self.client) {
-(Source::Origin(factory), Some(client)) => client.post_schematic(factory, body, via).await,
-_ => Err(AttemptError::Absent),
-}
-}
+    pub(crate) async fn post_schematic(
+        &self,
+        source: &Source,
+        body: &Bytes,
+        via: &str,
+    ) -> Result<Answer, AttemptError> {
+        match (source, &self.client) {
+            (Source::Origin(factory), Some(client)) => client.post_schematic(factory, body, via).await,
+            _ => Err(AttemptError::Absent),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
-use serde::{ Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use url::Url;
 
 use super::{Credentials, DockerConfig};

@@ -13,7 +13,7 @@ use object_store::{
     ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart,
 };
 use parking_lot::Mutex;
-use serde::{Deserialize,  Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::{Answer, AttemptError, Request};
 use crate::model::{Digest, Key, text};
@@ -55,11 +55,11 @@ pub(crate) struct SharedName {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SharedError {
-#[error("{}", describe(.0))]
-Bucket(#[from] object_store::Error),
-/// The fault is on this side.
-#[error(transparent)]
-Local(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{}", describe(.0))]
+    Bucket(#[from] object_store::Error),
+    /// The fault is on this side.
+    #[error(transparent)]
+    Local(Box<dyn std::error::Error + Send + Sync>),
 }
 
 pub(crate) struct SharedStore {
@@ -156,7 +156,8 @@ impl SharedStore {
     pub(crate) async fn upload(
         &self,
         name: &SharedName,
-        chunks: impl Stream<Item = Result<Bytes, SharedError>>) -> Result<(), SharedError> {
+        chunks: impl Stream<Item = Result<Bytes, SharedError>>,
+    ) -> Result<(), SharedError> {
         let mut chunks = std::pin::pin!(chunks);
         let path = self.blob_path(name.digest);
         if name.size <= SMALLEST_PART as u64 {

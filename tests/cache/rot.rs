@@ -7,7 +7,8 @@ use crate::support::{Answer, KERNEL, Site, numbered, side_by_side};
 
 #[test]
 fn a_sound_copy_mends_a_blob_and_its_other_names_keep_their_pins() {
-    let routes: [(&str, fn(&Site)); 4] = [
+    type Bring = fn(&Site);
+    let routes: [(&str, Bring); 4] = [
         ("fill", |site| site.seed(&numbered(1), &kernel(1))),
         ("add", |site| _ = site.run(&["add", &site.write("file", kernel(1)), "--as", &numbered(1)]).succeeds()),
         ("import", |site| {

@@ -12,7 +12,8 @@ use crate::store::Record;
 /// Checks that `body` is what `key` names, and returns its record.
 pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Result<Record, CacheError> {
     let mut record = Record::new(key.clone(), Digest::of(body), body.len() as u64);
-    let mut stated_type = stated_type.filter(|name| name.len() <= 255 && name.bytes().all(|b| b == b' ' || b.is_ascii_graphic()));
+    let mut stated_type =
+        stated_type.filter(|name| name.len() <= 255 && name.bytes().all(|b| b == b' ' || b.is_ascii_graphic()));
     let start = body.trim_ascii_start();
     if start.is_empty() || start.starts_with(b"<") {
         return Err(CacheError::damaged("it is empty, or a web page"));

@@ -63,7 +63,9 @@ pub(crate) enum Conflict {
     /// Replace only this digest, and do not bring back a name that has gone.
     Swap(Digest),
     /// Fail, except for the kinds that may be replaced.
-    Refuse { except: fn(Kind) -> bool },
+    Refuse {
+        except: fn(Kind) -> bool,
+    },
 }
 
 pub(crate) struct Ingest {
@@ -88,7 +90,7 @@ impl Ingest {
         }
         // A command that is refused must have changed nothing, so it evicts only after its commit.
         let eviction = if matches!(self.route, Route::Fetched) { Eviction::Now } else { Eviction::Deferred };
-        Ok(Writer::new(self.shared.store.stage(size.unwrap_or(0), size.unwrap_or(limit), eviction)?, limit))
+        Ok(Writer::new(self.shared.store.stage(size.unwrap_or(0), eviction)?, limit))
     }
 
     /// Makes a written blob durable, mends any damaged copy with it, and keeps it for the commit.
@@ -99,29 +101,34 @@ impl Ingest {
 
     /// Writes and seals all of `input`.
     pub(crate) fn read(&mut self, input: impl Read, size: Option<u64>) -> Result<Digest, CacheError> {
-let mut writer = self.writer(size)?;
-self.copy(input, size, |bytes| writer.append(bytes))?;
-self.seal(writer)
-}
+        let mut writer = self.writer(size)?;
+        self.copy(input, size, |bytes| writer.append(bytes))?;
+        self.seal(writer)
+    }
 
-/// Hashes all of `input` and stores none of it.
-pub(crate) fn skip(&self, input: impl Read, size: u64) -> Result<Digest, CacheError> {
-let mut hasher = Hasher::default();
-self.copy(input, Some(size), |bytes| Ok(hasher.write_all(bytes)?)).map(|()| hasher.digest())
-}
+    /// Hashes all of `input` and stores none of it.
+    pub(crate) fn skip(&self, input: impl Read, size: u64) -> Result<Digest, CacheError> {
+        let mut hasher = Hasher::default();
+        self.copy(input, Some(size), |bytes| Ok(hasher.write_all(bytes)?)).map(|()| hasher.digest())
+    }
 
-fn copy(&self, mut input: impl Read, size: Option<u64>, mut take: impl FnMut(&[u8]) -> Result<(), CacheError>) -> Result<(), CacheError> {
-let mut buffer = vec![0; size.map_or(READ_STEP, |size| clamp(size).clamp(512, READ_STEP))];
-while !matches!(&self.route, Route::Command(sender) if sender.has_left()) {
-match input.read(&mut buffer).map_err(|error| CacheError::Input(Arc::new(error)))? {
-0 => return Ok(()),
-count => take(&buffer[..count])?,
-}
-}
-Err(CacheError::Interrupted)
-}
+    fn copy(
+        &self,
+        mut input: impl Read,
+        size: Option<u64>,
+        mut take: impl FnMut(&[u8]) -> Result<(), CacheError>,
+    ) -> Result<(), CacheError> {
+        let mut buffer = vec![0; size.map_or(READ_STEP, |size| clamp(size).clamp(512, READ_STEP))];
+        while !matches!(&self.route, Route::Command(sender) if sender.has_left()) {
+            match input.read(&mut buffer).map_err(|error| CacheError::Input(Arc::new(error)))? {
+                0 => return Ok(()),
+                count => take(&buffer[..count])?,
+            }
+        }
+        Err(CacheError::Interrupted)
+    }
 
-/// Takes a file that is already in the data directory, and leaves it where it is.
+    /// Takes a file that is already in the data directory, and leaves it where it is.
     pub(crate) fn link(&mut self, path: &Path) -> Result<Digest, CacheError> {
         self.seal(Writer::existing(self.shared.store.stage_existing(path)?)?)
     }
@@ -139,7 +146,12 @@ Err(CacheError::Interrupted)
     }
 
     /// Checks that the blob `digest` can be what `key` names, and gives it that name at the commit.
-    pub(crate) fn name(&mut self, key: &Key, digest: Digest, media_type: Option<&str>) -> Result<&mut Record, CacheError> {
+    pub(crate) fn name(
+        &mut self,
+        key: &Key,
+        digest: Digest,
+        media_type: Option<&str>,
+    ) -> Result<&mut Record, CacheError> {
         let (blob, size) = self.open(digest)?;
         if !key.kind().is_document() {
             let record = self.check_file(key, digest, &blob, size)?;
@@ -155,7 +167,9 @@ Err(CacheError::Interrupted)
 
     /// Adds a document that [`describe`] has checked. A tag brings its manifest's own name too.
     pub(super) fn document(&mut self, record: Record, body: &[u8]) -> Result<(), CacheError> {
-        let is_stored = self.open(record.digest).is_ok_and(|(blob, size)| blob.read(0, clamp(size)).is_ok_and(|stored| stored == body));
+        let is_stored = self
+            .open(record.digest)
+            .is_ok_and(|(blob, size)| blob.read(0, clamp(size)).is_ok_and(|stored| stored == body));
         if !is_stored {
             self.read(body, Some(record.size))?;
         }
@@ -201,7 +215,9 @@ Err(CacheError::Interrupted)
         let store = Arc::clone(&self.shared.store);
         let mut edit = store.edit();
         conflict.refuse(self.records.iter().map(|record| (&record.name, record.digest)), |key| edit.get(key))?;
-        if let Some(gone) = self.records.iter().find(|record| !self.has(record.digest) && edit.blob_size(record.digest).is_none()) {
+        if let Some(gone) =
+            self.records.iter().find(|record| !self.has(record.digest) && edit.blob_size(record.digest).is_none())
+        {
             return Err(CacheError::Vanished(gone.name.clone()));
         }
         let names: Vec<Key> = self.records.iter().map(|record| record.name.clone()).collect();
@@ -212,7 +228,9 @@ Err(CacheError::Interrupted)
             self.put(&mut edit, record, conflict);
         }
         let pinned = if matches!(self.route, Route::Fetched) { Vec::new() } else { pin_roots(&mut edit, &names) };
-        if let Some(kept) = pinned_before && edit.pinned_bytes() > store.limit().max(kept) {
+        if let Some(kept) = pinned_before
+            && edit.pinned_bytes() > store.limit().max(kept)
+        {
             return Err(StoreError::OverQuota { needed: edit.pinned_bytes() - kept, kept, limit: store.limit() }.into());
         }
         if edit.is_empty() {
@@ -267,9 +285,14 @@ Err(CacheError::Interrupted)
 
 impl Conflict {
     /// Fails with the `incoming` names that this rule refuses.
-    pub(crate) fn refuse<'k>(self, incoming: impl Iterator<Item = (&'k Key, Digest)>, stored: impl Fn(&Key) -> Option<Arc<Entry>>) -> Result<(), CacheError> {
+    pub(crate) fn refuse<'k>(
+        self,
+        incoming: impl Iterator<Item = (&'k Key, Digest)>,
+        stored: impl Fn(&Key) -> Option<Arc<Entry>>,
+    ) -> Result<(), CacheError> {
         let Self::Refuse { except } = self else { return Ok(()) };
-        let taken = incoming.filter(|(name, digest)| !except(name.kind()) && stored(name).is_some_and(|entry| entry.digest != *digest));
+        let taken = incoming
+            .filter(|(name, digest)| !except(name.kind()) && stored(name).is_some_and(|entry| entry.digest != *digest));
         let names: Vec<Key> = taken.map(|(name, _)| name.clone()).collect();
         if names.is_empty() { Ok(()) } else { Err(CacheError::Conflict(names)) }
     }
@@ -277,7 +300,8 @@ impl Conflict {
 
 /// Pins those of `names` that no other of them lists.
 fn pin_roots(edit: &mut Edit<'_>, names: &[Key]) -> Vec<Key> {
-    let children: HashSet<Key> = names.iter().filter_map(|name| edit.get(name)).flat_map(|entry| entry.children.clone()).collect();
+    let children: HashSet<Key> =
+        names.iter().filter_map(|name| edit.get(name)).flat_map(|entry| entry.children.clone()).collect();
     let roots = names.iter().filter(|name| !children.contains(name));
     roots.filter(|name| edit.update(name, |record| record.pinned = true)).cloned().collect()
 }

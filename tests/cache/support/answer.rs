@@ -130,7 +130,7 @@ impl Answer {
         match self.framing {
             Framing::Length => headers.set("Content-Length", &span.len().to_string()),
             Framing::Chunked if headers.get("Transfer-Encoding").is_none() => {
-                headers.set("Transfer-Encoding", "chunked")
+                headers.set("Transfer-Encoding", "chunked");
             }
             Framing::Chunked | Framing::UntilClose => {}
         }

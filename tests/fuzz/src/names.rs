@@ -22,9 +22,9 @@ pub fn reference(given: &str) {
 match parse_reference(given) {
 Ok(key) => {
             check_key(&key);
-            assert_eq!(parse_reference(key.as_str()).as_ref(), Ok(&key), "a name that `list` prints is its own REF");
+            assert_eq!(parse_reference(&key.to_string()).as_ref(), Ok(&key), "a name that `list` prints is its own REF");
             // In a REF, the factory's tags gain a `v`.
-            let is_bare_version = asset::version(key.last_segment()).is_ok_and(|version| version != key.last_segment());
+            let is_bare_version = asset::version(&key.last_segment()).is_ok_and(|version| version != key.last_segment());
             if let Some(image) = key.image_reference().filter(|_| !is_bare_version) {
                 assert_eq!(parse_reference(&image).as_ref(), Ok(&key), "and so is {image}");
             }
@@ -35,7 +35,7 @@ Ok(key) => {
 
 /// A key goes unescaped into file paths, URLs, headers and log lines, and is read back from the journal.
 pub(crate) fn check_key(key: &Key) {
-    let name = key.as_str();
+    let name = &*key.to_string();
     assert!(name.bytes().all(|byte| byte.is_ascii_graphic() && !b"%?#\\\"'<>&@=".contains(&byte)), "{name}");
     for path in [name, key.upstream_path().trim_end_matches("?broken=true")] {
         let mut segments = path.strip_prefix('/').expect("an absolute path").split('/');

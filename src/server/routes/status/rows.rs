@@ -37,8 +37,8 @@ pub(super) struct Name {
 
 impl Name {
     pub(super) fn of_key(key: &Key) -> Self {
-        let last = key.last_segment();
-        let repository = || shortened(&key.repository().map(|name| name.to_string()).unwrap_or_default());
+        let last = &*key.last_segment();
+        let repository = || shortened(&key.repository().map(std::string::ToString::to_string).unwrap_or_default());
         let build = || {
             let schematic = key.schematic_ids().next().unwrap_or_default();
             format!("{} · {}", key.talos_version().unwrap_or_default(), shortened(schematic))
@@ -52,7 +52,7 @@ impl Name {
             Kind::Blob => (repository(), format!("layer · {}", shortened(last))),
             Kind::Referrers => (repository(), format!("referrers · {}", shortened(last))),
             Kind::Tags => (repository(), "tags".to_owned()),
-            _ => (shortened(key.as_str()), String::new()),
+            _ => (shortened(&key.to_string()), String::new()),
         };
         Self { path: key.to_string(), title, detail }
     }
