@@ -14,7 +14,7 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import bundle, cdi, cold, decode, derive, hits, mirror, report, startup
+from .suites import baseline, bundle, cdi, cold, decode, derive, hits, mirror, report, startup
 from .table import Row
 
 
@@ -35,6 +35,7 @@ SUITES: dict[str, Suite] = {
     "bundle": bundle,
     "startup": startup,
     "report": report,
+    "baseline": baseline,
 }
 
 
@@ -44,7 +45,7 @@ def _arguments() -> argparse.Namespace:
         description="Measures the cache beside its peers, and prints a Markdown table of medians.",
         epilog="CACHE_BIN names a binary to use instead of building one. BENCH_DIR holds the fixtures (target/bench).",
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(SUITES)} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(SUITES)} (default: all but the last)")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="runs of each side (default: 3)")
     parser.add_argument("--seconds", type=int, default=3, metavar="S", help="length of a timed load (default: 3)")
     arguments = parser.parse_intermixed_args()
@@ -91,7 +92,7 @@ def _measure(bench: Bench, names: Sequence[str]) -> int:
 
 def main() -> int:
     arguments = _arguments()
-    names = list(dict.fromkeys(arguments.names or SUITES))
+    names = list(dict.fromkeys(arguments.names or (name for name in SUITES if name != "baseline")))
     # So that the servers are stopped however this is ended.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)

@@ -30,6 +30,8 @@ impl Checksums {
             (Identity::Digest(_), Algorithm::Sha512) => "sha512",
             (Identity::DiskIn(_), Algorithm::Sha256) => "raw.sha256",
             (Identity::DiskIn(_), Algorithm::Sha512) => "raw.sha512",
+            (Identity::Qcow2Of(_), Algorithm::Sha256) => "qcow2.sha256",
+            (Identity::Qcow2Of(_), Algorithm::Sha512) => "qcow2.sha512",
         };
         let entry = object.stored_entry()?;
         let stored =

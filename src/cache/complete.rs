@@ -26,6 +26,8 @@ pub(crate) enum Identity {
     Digest(Digest),
     /// The disk inside the xz file with this digest. Its own would take a pass over all of it.
     DiskIn(Digest),
+    /// The qcow2 file that is computed from the zstd file with this digest.
+    Qcow2Of(Digest),
 }
 
 #[derive(Clone)]

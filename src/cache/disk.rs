@@ -1,4 +1,4 @@
-//! The plain disk inside a derived zstd file, read at any offset.
+//! The disk inside a derived zstd file, read at any offset, plain or as qcow2.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use tokio::sync::Semaphore;
 
 use super::error::{CacheError, blocking};
 use super::segment::{Segment, SegmentStream};
-use crate::codec::{CodecError, Disk};
+use crate::codec::{CodecError, Disk, Qcow2};
 use crate::model::{Digest, clamp};
 use crate::store::{Blob, Store};
 
 /// Each reader of a disk holds one segment. This much is shared out among them.
 const READ_BUDGET: usize = 8 << 20;
 const SMALLEST_READ: usize = 16 << 10;
-const LARGEST_READ: usize = 512 << 10;
+const LARGEST_READ: usize = 1 << 20;
 
 /// An open zstd file that the store derived.
 #[derive(Clone)]
@@ -41,13 +41,17 @@ impl Derived {
 #[derive(Clone)]
 pub(super) struct DiskView {
     pub(super) disk: Arc<Disk>,
+    pub(super) qcow2: Option<Arc<Qcow2>>,
     pub(super) file: Derived,
 }
 
 impl DiskView {
     /// Reads at least one byte. Blocks.
     pub(super) fn decode(&self, offset: u64, most: usize) -> Result<Bytes, CacheError> {
-        self.file.drop_if_damaged(self.disk.read(offset, most))
+        self.file.drop_if_damaged(match &self.qcow2 {
+            Some(qcow2) => qcow2.read(&self.disk, offset, most),
+            None => self.disk.read(offset, most),
+        })
     }
 
     pub(super) fn read(self, range: Range<u64>) -> SegmentStream {
@@ -57,7 +61,7 @@ impl DiskView {
             if range.is_empty() {
                 return Ok(None);
             }
-            let mut bytes = if let Some(zeros) = view.disk.zeros(range.start) {
+            let mut bytes = if let Some(zeros) = view.disk.zeros(range.start).filter(|_| view.qcow2.is_none()) {
                 zeros
             } else {
                 let share = (READ_BUDGET / Arc::strong_count(&view.disk)).clamp(SMALLEST_READ, LARGEST_READ);

@@ -107,9 +107,7 @@ impl Cache {
             id: fastrand::u64(..),
         });
         let checksums = checksum::Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) };
-        let open_disks = parking_lot::Mutex::default();
-        let views =
-            Arc::new(Views { ingester: Arc::clone(&ingester), verifier: verifier.clone(), flights, open_disks });
+        let views = Arc::new(Views::new(Arc::clone(&ingester), verifier.clone(), flights));
         let (schematics, adopted) = (schematics::Schematics(Arc::clone(&fetcher)), watch::Sender::new(false));
         Arc::new(Self {
             settings,
@@ -186,15 +184,16 @@ impl Cache {
     pub(crate) fn view_for(&self, request: &AssetRequest) -> Option<(Key, View)> {
         let key = &request.key;
         if key.is_disk() {
-            return request.under_zstd.then(|| (key.clone(), View::Zstd));
+            return request.prefix.map(|view| (key.clone(), view));
         }
         let raw = key.disk_source().map(|source| (source, View::Raw));
-        let zstd = || {
-            let source = key.with_suffix(".raw.zst", ".raw.xz")?;
-            (self.upstreams.is_offline() && self.store.get(&source).is_some()).then_some((source, View::Zstd))
+        let stand_in = |suffix, view| {
+            let source = key.with_suffix(suffix, ".raw.xz")?;
+            (self.upstreams.is_offline() && self.store.get(&source).is_some()).then_some((source, view))
         };
+        let view = raw.or_else(|| stand_in(".raw.zst", View::Zstd)).or_else(|| stand_in(".qcow2", View::Qcow2));
         // A file that someone stored under the view's own name comes first.
-        raw.or_else(zstd).filter(|_| self.store.get(key).is_none())
+        view.filter(|_| self.store.get(key).is_none())
     }
 
     /// Fills the source and derives from it, as far as either is needed.
@@ -202,10 +201,7 @@ impl Cache {
         let served = self.get(source, caller, Need::Stored).await?;
         let entry = served.as_complete()?.stored_entry()?;
         let (zstd, outcome) = self.views.zstd(entry, caller).await?;
-        let complete = match view {
-            View::Zstd => zstd,
-            View::Raw => self.views.raw(zstd, entry.digest).await?,
-        };
+        let complete = self.views.open(zstd, entry.digest, view).await?;
         let outcome = if served.outcome == Outcome::Hit { outcome } else { served.outcome };
         Ok(Served { upstream_wait: served.upstream_wait, ..Served::complete(complete, outcome) })
     }

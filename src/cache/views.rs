@@ -1,33 +1,85 @@
-//! A stored `.raw.xz` as zstd and as a plain disk. Both come from one derived file.
+//! A stored `.raw.xz` as zstd, as qcow2 and as a plain disk. All come from one derived file.
 
+use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::caller::Caller;
+use super::caller::{Caller, Requester};
 use super::complete::{Complete, Content, Identity};
 use super::disk::{Derived, DiskView};
 use super::error::{CacheError, blocking};
 use super::flight::{Flights, Job, Phase};
 use super::ingest::{Conflict, Ingester, Route};
 use super::verify::Verifier;
-use crate::codec::{self, Disk};
-use crate::model::{Digest, Key};
+use crate::codec::{self, Disk, Qcow2};
+use crate::model::{Digest, Key, View};
 use crate::store::{Blob, Entry};
 use crate::telemetry::Outcome;
 
+/// CDI's limit on an idle import.
+const FALLBACK_MEMORY: Duration = Duration::from_secs(600);
+const MOST_FALLBACKS: usize = 4_096;
+
 pub(crate) struct Views {
-    pub(super) ingester: Arc<Ingester>,
-    pub(super) verifier: Verifier,
-    pub(super) flights: Arc<Flights>,
-    /// Seek tables that have been read, for as long as their blobs stay open.
-    pub(super) open_disks: Mutex<Vec<(Weak<Blob>, Arc<Disk>)>>,
+    ingester: Arc<Ingester>,
+    verifier: Verifier,
+    flights: Arc<Flights>,
+    /// Tables that have been read, for as long as their blobs stay open.
+    open_disks: Mutex<Vec<OpenDisk>>,
+    /// When each client last got a disk as xz, for lack of room.
+    fallbacks: Mutex<HashMap<(Requester, Key), Instant>>,
 }
 
+type OpenDisk = (Weak<Blob>, Arc<Disk>, Arc<Qcow2>);
+
 impl Views {
+    pub(super) fn new(ingester: Arc<Ingester>, verifier: Verifier, flights: Arc<Flights>) -> Self {
+        Self { ingester, verifier, flights, open_disks: Mutex::default(), fallbacks: Mutex::default() }
+    }
+
     pub(crate) fn close_unused(&self) {
-        self.open_disks.lock().retain(|(blob, _)| blob.strong_count() > 0);
+        self.open_disks.lock().retain(|(blob, ..)| blob.strong_count() > 0);
+        self.fallbacks.lock().retain(|_, at| at.elapsed() < FALLBACK_MEMORY);
+    }
+
+    /// Returns whether no other client has had this fallback lately.
+    pub(crate) fn note_fallback(&self, source: &Key, caller: &Caller) -> bool {
+        let mut fallbacks = self.fallbacks.lock();
+        let is_new = fallbacks.keys().all(|(_, key)| key != source);
+        if fallbacks.len() < MOST_FALLBACKS {
+            fallbacks.insert((caller.requester.clone(), source.clone()), Instant::now());
+        }
+        is_new
+    }
+
+    /// Whether this request is a further range of a download that got the xz. Any other request starts afresh.
+    pub(crate) fn continues_fallback(&self, source: &Key, caller: &Caller, is_range: bool) -> bool {
+        let (mut fallbacks, download) = (self.fallbacks.lock(), (caller.requester.clone(), source.clone()));
+        if is_range {
+            return fallbacks.get_mut(&download).map(|at| *at = Instant::now()).is_some();
+        }
+        if self.has_view(source) {
+            fallbacks.remove(&download);
+        }
+        false
+    }
+
+    fn has_view(&self, source: &Key) -> bool {
+        let store = &self.ingester.store;
+        store.get(source).is_some_and(|entry| store.get(&Key::view(entry.digest)).is_some())
+    }
+
+    /// The disks that are known to lack their views for want of room.
+    pub(crate) fn without_room(&self) -> BTreeSet<Key> {
+        let measured = self.ingester.store.entries(|entry| entry.derived_size.is_some());
+        let mut disks: BTreeSet<Key> = self.fallbacks.lock().keys().map(|(_, key)| key.clone()).collect();
+        disks.extend(measured.iter().map(|entry| entry.name.clone()));
+        disks.retain(|key| !self.has_view(key));
+        disks
     }
 
     /// Returns the zstd form of `source`, deriving it first if need be.
@@ -73,9 +125,28 @@ impl Views {
             store.forget(&outdated)?;
         }
         let (xz, mut ingest) = (store.open_blob(source)?, self.ingester.begin(Route::Fetched));
-        let mut writer = ingest.writer(None)?;
-        let derived = self.verifier.decoder.run(|job| codec::derive(xz.file(), source.size, job, &mut writer));
-        self.verifier.set_aside_if_damaged(source, &xz, derived)?;
+        let derive_into = |out: &mut (dyn io::Write + Send)| {
+            let derived = self.verifier.decoder.run(|job| codec::derive(xz.file(), source.size, job, out));
+            self.verifier.set_aside_if_damaged(source, &xz, derived).map_err(CacheError::from)
+        };
+        // Knowing the size lets a view that cannot fit be refused at once, and before anything is evicted for it.
+        let measure = || {
+            let mut counter = Counter(0);
+            derive_into(&mut counter)?;
+            let _ = store.update(source, |record| (record.decoded, record.derived_size) = (true, Some(counter.0)));
+            Ok::<_, CacheError>(counter.0)
+        };
+        // A view is nearly always about as large as its source.
+        let surely_fits = || store.check_room(source.size / 4 * if source.pinned { 5 } else { 9 }).is_ok();
+        let size = match source.derived_size {
+            None if !surely_fits() => Some(measure()?),
+            known => known,
+        };
+        let mut writer = ingest.writer(size)?.without_limit();
+        derive_into(&mut writer).or_else(|error| match error {
+            CacheError::NoRoom(_) if size.is_none() => measure().and(Err(error)),
+            _ => Err(error),
+        })?;
         store.update(source, |record| record.decoded = true)?;
         let blob = Arc::clone(writer.blob());
         let digest = ingest.seal(writer)?;
@@ -84,23 +155,51 @@ impl Views {
         Ok(Complete::stored(store.get(&key).ok_or_else(|| CacheError::Vanished(source.name.clone()))?, blob))
     }
 
-    /// Opens the plain disk inside `zstd`, which was derived from the blob `source`.
-    pub(super) async fn raw(&self, zstd: Complete, source: Digest) -> Result<Complete, CacheError> {
-        let (Content::File(blob), Identity::Digest(digest)) = (zstd.content, zstd.identity) else {
-            return Err(CacheError::Abandoned);
+    /// Opens `view` of the disk inside `zstd`, which was derived from the blob `source`.
+    pub(super) async fn open(&self, zstd: Complete, source: Digest, view: View) -> Result<Complete, CacheError> {
+        let (Content::File(blob), Identity::Digest(digest), View::Raw | View::Qcow2) =
+            (&zstd.content, zstd.identity, view)
+        else {
+            return Ok(zstd);
         };
-        let known = self.open_disks.lock().iter().find(|(open, _)| open.as_ptr() == Arc::as_ptr(&blob)).cloned();
-        let file = Derived { blob, digest, store: Arc::clone(&self.ingester.store) };
-        let disk = if let Some((_, disk)) = known {
-            disk
+        let known = self.open_disks.lock().iter().find(|(open, ..)| open.as_ptr() == Arc::as_ptr(blob)).cloned();
+        let file = Derived { blob: Arc::clone(blob), digest, store: Arc::clone(&self.ingester.store) };
+        let (_, disk, qcow2) = if let Some(known) = known {
+            known
         } else {
-            let opened = file.clone();
-            let open = move || opened.drop_if_damaged(Disk::open(Arc::clone(opened.blob.file()), zstd.size));
-            let disk = Arc::new(blocking(open).await??);
-            self.open_disks.lock().push((Arc::downgrade(&file.blob), Arc::clone(&disk)));
-            disk
+            let (file, size) = (file.clone(), zstd.size);
+            let open = move || {
+                let disk = file.drop_if_damaged(Disk::open(Arc::clone(file.blob.file()), size))?;
+                let qcow2 = file.drop_if_damaged(Qcow2::new(&disk))?;
+                Ok::<_, CacheError>((Arc::downgrade(&file.blob), Arc::new(disk), Arc::new(qcow2)))
+            };
+            let opened = blocking(open).await??;
+            self.open_disks.lock().push(opened.clone());
+            opened
         };
-        let (size, content) = (disk.size(), Content::Disk(DiskView { disk, file }));
-        Ok(Complete { size, identity: Identity::DiskIn(source), media_type: None, entry: zstd.entry, content })
+        let (size, identity, qcow2) = match view {
+            View::Qcow2 => (qcow2.size(), Identity::Qcow2Of(digest), Some(qcow2)),
+            _ => (disk.size(), Identity::DiskIn(source), None),
+        };
+        Ok(Complete {
+            size,
+            identity,
+            media_type: None,
+            entry: zstd.entry,
+            content: Content::Disk(DiskView { disk, qcow2, file }),
+        })
+    }
+}
+
+struct Counter(u64);
+
+impl io::Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -60,6 +61,23 @@ impl Disk {
     pub(crate) fn zeros(&self, offset: u64) -> Option<Bytes> {
         let (frame, location, skip) = self.locate(offset)?;
         self.is_zeros[frame].then(|| Bytes::from_static(&ZEROS[skip..location.size]))
+    }
+
+    /// Returns the byte range of each frame that is not all zeros. Blocks.
+    pub(super) fn data_extents(&self) -> Result<Vec<Range<u64>>, CodecError> {
+        let (mut extents, mut content) = (Vec::new(), Vec::new());
+        for frame in (0..self.table.frames()).filter(|frame| !self.is_zeros[*frame]) {
+            let location = self.table.location(frame);
+            // Only full frames of zeros are known by their bytes. A short one is a few bytes too, and quick to decode.
+            if location.size < FRAME_SIZE && location.length <= ZERO_FRAME.len() {
+                self.decode(location, &mut content)?;
+                if ZEROS.starts_with(&content) {
+                    continue;
+                }
+            }
+            extents.push(location.disk_offset..location.disk_offset + location.size as u64);
+        }
+        Ok(extents)
     }
 
     /// Returns the index and location of the frame that holds `offset`, and the offset within that frame.

@@ -1,4 +1,4 @@
-//! Checks xz files, derives seekable zstd from them, and reads that back at any offset.
+//! Checks xz files, derives seekable zstd from them, and reads that back at any offset, plain or as qcow2.
 //!
 //! These functions block. They use `pread`, because threads share a descriptor and so cannot share its position.
 
@@ -7,6 +7,7 @@ mod disk;
 mod first_sector;
 mod frame;
 mod frame_cache;
+mod qcow2;
 mod seek_table;
 mod transcode;
 mod workers;
@@ -21,6 +22,7 @@ use std::fs::File;
 use std::io;
 
 pub(crate) use disk::Disk;
+pub(crate) use qcow2::Qcow2;
 pub(crate) use transcode::{derive, verify};
 use xz_index::IndexError;
 

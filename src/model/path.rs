@@ -30,7 +30,8 @@ pub(crate) enum Endpoint {
 pub(crate) struct AssetRequest {
     /// The file as the client named it, without a checksum's suffix.
     pub(crate) key: Key,
-    pub(crate) under_zstd: bool,
+    /// The view that the path's prefix asks for, which applies only to a `.raw.xz`.
+    pub(crate) prefix: Option<View>,
     pub(crate) checksum: Option<Algorithm>,
 }
 
@@ -38,6 +39,29 @@ pub(crate) struct AssetRequest {
 pub(crate) enum View {
     Raw,
     Zstd,
+    Qcow2,
+}
+
+impl View {
+    /// The view that a path's first segment asks for. Every route is served under it too.
+    pub(crate) fn of_prefix(segment: &str) -> Option<Self> {
+        [Self::Zstd, Self::Qcow2].into_iter().find(|view| view.as_str() == segment)
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Zstd => "zstd",
+            Self::Qcow2 => "qcow2",
+        }
+    }
+}
+
+impl AssetRequest {
+    /// The form in which a `.raw.xz` is asked for, if not as it is.
+    pub(crate) fn prefixed_view(&self) -> Option<View> {
+        self.prefix.filter(|_| self.key.is_disk())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +75,8 @@ impl Target {
     pub(crate) fn parse(path: &str, namespace: Option<&str>) -> Result<Self, NameError> {
         let decoded = segments(path);
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
-        let (under_zstd, segments) = match segments.as_slice() {
-            ["zstd", rest @ ..] => (true, rest),
-            all => (false, all),
-        };
+        let prefix = segments.first().and_then(|first| View::of_prefix(first));
+        let segments = &segments[usize::from(prefix.is_some())..];
         let endpoint = match segments {
             [] => Endpoint::Root,
             ["status"] => Endpoint::Status,
@@ -64,7 +86,7 @@ impl Target {
             ["metrics"] => Endpoint::Metrics,
             ["v2"] => Endpoint::RegistryPing,
             ["schematics"] => Endpoint::Schematics,
-            _ => return key_of(segments, namespace).and_then(|key| Self::of(key, under_zstd)),
+            _ => return key_of(segments, namespace).and_then(|key| Self::of(key, prefix)),
         };
         Ok(Self::Endpoint(endpoint))
     }
@@ -83,7 +105,7 @@ impl Target {
         }
     }
 
-    fn of(key: Key, under_zstd: bool) -> Result<Self, NameError> {
+    fn of(key: Key, prefix: Option<View>) -> Result<Self, NameError> {
         if key.kind() != Kind::Asset {
             return Ok(Self::Object(key));
         }
@@ -97,12 +119,12 @@ impl Target {
         if checksum.is_some() && summed(&key).is_some() {
             return Err(NameError::Unknown(format!("{key} is a checksum, and has none of its own")));
         }
-        Ok(Self::Asset(AssetRequest { key, under_zstd, checksum }))
+        Ok(Self::Asset(AssetRequest { key, prefix, checksum }))
     }
 
     /// Whether the clients of `path` expect a registry's errors, even if it does not parse.
     pub(crate) fn is_registry_path(path: &str) -> bool {
-        segments(path).iter().find(|segment| *segment != "zstd").is_some_and(|first| first == "v2")
+        segments(path).iter().find(|segment| View::of_prefix(segment).is_none()).is_some_and(|first| first == "v2")
     }
 }
 
@@ -207,7 +229,7 @@ mod tests {
             schematic in "[0-9a-fA-F]{64}",
             (v, version) in ("v?", "[1-9]\\.[1-9][0-9]?\\.[0-9](-alpha\\.[1-9])?"),
             (arch, extension) in ("amd64|x86_64|i386", "(-secureboot)?(\\.iso|\\.raw\\.xz)?"),
-            (prefix, slash) in ("(/zstd)?", "/{1,3}"),
+            (prefix, slash) in ("(/zstd|/qcow2)?", "/{1,3}"),
         ) {
             let path = format!("{prefix}{slash}image/{schematic}{slash}{v}{version}/metal-{arch}{extension}");
             let canonical = format!("/image/{}/v{version}/metal-amd64{extension}", schematic.to_lowercase());

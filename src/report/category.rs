@@ -1,6 +1,7 @@
 //! Classifies a request path by what a booting node uses it for.
 
 use super::entry::Transfer;
+use crate::model::View;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 #[strum(const_into_str, serialize_all = "lowercase")]
@@ -37,7 +38,8 @@ impl Category {
 
     pub(super) fn of(path: &str) -> Self {
         let path = path.trim_start_matches('/');
-        let path = path.strip_prefix("zstd/").unwrap_or(path);
+        let path =
+            path.split_once('/').filter(|(first, _)| View::of_prefix(first).is_some()).map_or(path, |(_, rest)| rest);
         let (route, rest) = path.split_once('/').unwrap_or((path, ""));
         match route {
             "image" => Self::of_asset(rest.rsplit('/').next().unwrap_or(rest)),

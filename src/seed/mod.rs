@@ -64,6 +64,7 @@ impl Seeder {
                 }
             }
             self.seed_companions(&seeded).await;
+            self.warn_of_missing_views();
         };
         tokio::select! {
             () = work => {}

@@ -12,7 +12,7 @@ use crate::command::{CommandError, Context};
 use crate::fetch::{FetchError, Retries};
 use crate::model::manifest::{Manifest, Part};
 use crate::model::{Key, Kind, Reference, links, text};
-use crate::store::{Hold, Store};
+use crate::store::{Hold, Store, StoreError};
 
 const PARTS_AT_ONCE: usize = 4;
 /// A registry that fails only on signatures is reported after this, not after `--give-up-after`.
@@ -69,7 +69,31 @@ impl Seeder {
 
     async fn fetch(&self, key: &Key, caller: &Caller) -> Result<Complete, CacheError> {
         self.asked.lock().insert(key.clone());
-        Ok(self.cache.get(key, caller, Need::Stored).await?.as_complete()?.clone())
+        self.making_room(|| async {
+            let object = self.cache.get(key, caller, Need::Stored).await?.as_complete()?.clone();
+            object.stored_entry()?;
+            Ok(object)
+        })
+        .await
+    }
+
+    /// Repeats `work` while it lacks room that the store can reclaim for a seed.
+    async fn making_room<T, F: Future<Output = Result<T, CacheError>>>(
+        &self,
+        work: impl Fn() -> F,
+    ) -> Result<T, CacheError> {
+        loop {
+            let (result, store) = (work().await, Arc::clone(&self.cache.store));
+            let lacks_quota = |cause: &(dyn std::error::Error + Send + Sync + 'static)| match cause.downcast_ref() {
+                Some(StoreError::OverQuota { needed, limit, .. }) => needed <= limit,
+                _ => false,
+            };
+            if !matches!(&result, Err(CacheError::NoRoom(cause)) if lacks_quota(&**cause))
+                || !blocking(move || store.reclaim()).await??
+            {
+                return result;
+            }
+        }
     }
 
     /// Reads every manifest before any layer is fetched, so that an image too large for the quota fails early.
@@ -137,7 +161,11 @@ impl Seeder {
         let sizes: HashMap<_, _> = absent.map(|part| (part.key.digest(), part.size)).collect();
         let needed = sizes.values().copied().fold(0, u64::saturating_add);
         if needed > 0 {
-            blocking(move || store.check_room(needed)).await??;
+            self.making_room(|| {
+                let store = Arc::clone(&store);
+                async move { Ok(blocking(move || store.check_room(needed)).await??) }
+            })
+            .await?;
         }
         let several = files.len() > 1;
         let fetches = stream::iter(files).map(|part| async move {
@@ -150,6 +178,31 @@ impl Seeder {
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
     }
 
+    /// Says which pinned disks have no views, and what quota would hold them.
+    pub(super) fn warn_of_missing_views(&self) {
+        let store = &self.cache.store;
+        let disks: Vec<_> = self
+            .cache
+            .views
+            .without_room()
+            .iter()
+            .filter_map(|key| store.get(key))
+            .filter(|disk| disk.pinned)
+            .collect();
+        let sizes: HashMap<_, _> =
+            disks.iter().map(|disk| (disk.digest, disk.derived_size.unwrap_or(disk.size))).collect();
+        if let Some(first) = disks.first() {
+            // One more MiB covers the lists and schematics that come along.
+            let quota = (store.usage().pinned_bytes + sizes.values().sum::<u64>()).div_ceil(1 << 20) + 1;
+            self.reporter.warn(format_args!(
+                "there is no room for the views of {} disks, such as {}, so importers get the much slower xz; \
+ they fit with --max-size {quota}MiB on a volume of that size",
+                disks.len(),
+                first.name
+            ));
+        }
+    }
+
     async fn fetch_file(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
         let entry = Arc::clone(self.fetch(key, caller).await?.stored_entry()?);
         if !key.is_disk() {
@@ -157,9 +210,9 @@ impl Seeder {
         }
         // Deriving decodes all of it, which is the full check too.
         match self.cache.views.zstd(&entry, caller).await {
-            Err(CacheError::NoRoom(cause)) => {
-                self.reporter.warn(format_args!("the views of {key} cannot be stored: {cause}"));
-                let cache = Arc::clone(&self.cache);
+            // The seed ends with one warning for all such disks.
+            Err(CacheError::NoRoom(_)) => {
+                let (cache, entry) = (Arc::clone(&self.cache), self.cache.store.get(key).unwrap_or(entry));
                 blocking(move || cache.verifier.verify(&entry, !entry.decoded, |_| {})).await?
             }
             derived => derived.map(drop),

@@ -78,6 +78,9 @@ impl Seeder {
                 tokio::time::sleep(pause.unwrap_or(Duration::from_secs(1))).await;
             }
             pending.0.lock().remove(&number);
+            if pending.0.lock().is_empty() {
+                self.warn_of_missing_views();
+            }
             loop {
                 tokio::time::sleep(RECHECK_INTERVAL).await;
                 if !self.is_in_place(&spec).await {

@@ -25,7 +25,7 @@ impl ParsedPath {
 fn classify(target: &Result<Target, NameError>, path: &str) -> (Option<&'static str>, ErrorFormat) {
     let (label, not_found) = match target {
         Ok(Target::Asset(AssetRequest { checksum: Some(_), .. })) => ("checksum", None),
-        Ok(Target::Asset(asset)) if asset.key.is_raw() || (asset.under_zstd && asset.key.is_disk()) => ("view", None),
+        Ok(Target::Asset(asset)) if asset.key.is_raw() || asset.prefixed_view().is_some() => ("view", None),
         Ok(Target::Asset(_)) => ("asset", None),
         Ok(Target::Object(key)) => match key.kind() {
             Kind::Tag | Kind::Manifest => ("manifest", Some("MANIFEST_UNKNOWN")),

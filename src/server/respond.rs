@@ -130,6 +130,7 @@ fn validators(identity: Identity, modified: Option<SystemTime>) -> Validators {
     let (etag, repr_digest) = match identity {
         Identity::Digest(digest) => (format!("\"{digest}\""), Some(digest.to_repr_digest())),
         Identity::DiskIn(source) => (format!("\"raw-of-{source}\""), None),
+        Identity::Qcow2Of(zstd) => (format!("\"qcow2-of-{zstd}\""), None),
     };
     [Some(etag), repr_digest, modified.map(httpdate::fmt_http_date)].map(|value| value?.try_into().ok())
 }

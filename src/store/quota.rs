@@ -99,6 +99,28 @@ impl Store {
         Ok(())
     }
 
+    /// Removes the least recently used derived file that a pin covers, so that a seed can have its room. Returns whether
+    /// there was one.
+    pub(crate) fn reclaim(&self) -> Result<bool, StoreError> {
+        let mut edit = self.edit();
+        let covered = edit.graph.closure(edit.graph.pinned());
+        let derived =
+            covered.iter().filter(|entry| entry.name.kind().is_derived()).min_by_key(|entry| entry.last_used());
+        let Some(victim) = derived.map(|entry| Arc::clone(entry)) else { return Ok(false) };
+        let sources: Vec<Key> = covered
+            .iter()
+            .filter(|entry| entry.children.contains(&victim.name))
+            .map(|entry| entry.name.clone())
+            .collect();
+        for source in &sources {
+            edit.update(source, |record| record.derived_size = Some(victim.size));
+        }
+        edit.remove(&victim.name);
+        edit.commit()?;
+        self.evictions.fetch_add(1, Ordering::Relaxed);
+        Ok(true)
+    }
+
     /// Keeps at most `most` evictable objects of one kind, and evicts the least recently used of the rest.
     pub(crate) fn trim_kind(&self, kind: Kind, most: usize) -> Result<(), StoreError> {
         let mut edit = self.edit();

@@ -39,6 +39,9 @@ pub(crate) struct Record {
     /// For a schematic, the fingerprints of the bodies that the factory gave this ID.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fingerprints: Vec<Digest>,
+    /// The size of the file that is derived from this one. It is recorded only when that did not surely fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) derived_size: Option<u64>,
     /// For a derived file, the version of the code that wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) version: Option<u32>,
@@ -60,6 +63,7 @@ impl Record {
             decoded: false,
             sums: BTreeMap::new(),
             fingerprints: Vec::new(),
+            derived_size: None,
             version: None,
         }
     }

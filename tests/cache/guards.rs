@@ -24,7 +24,7 @@ fn routes_of_the_schematic(image: &Image) -> Vec<String> {
         format!("/v2/{INSTALLER}/referrers/{}", image.digest),
         image.layer(INSTALLER).0,
     ];
-    routes.iter().flat_map(|route| ["", "/zstd", "/"].map(|prefix| format!("{prefix}{route}"))).collect()
+    routes.iter().flat_map(|route| ["", "/zstd", "/qcow2", "/"].map(|prefix| format!("{prefix}{route}"))).collect()
 }
 
 fn htpasswd(site: &Site, users: &[(&str, &str)]) -> String {

@@ -16,6 +16,7 @@ mod faults;
 mod flights;
 mod formats;
 mod guards;
+mod importers;
 mod input_mistakes;
 mod journal;
 mod limits;

@@ -105,7 +105,7 @@ fn what_cannot_fit_is_streamed_through_and_evicts_nothing() {
     assert_eq!(cache.head(KERNEL).header("Content-Length"), MIB.to_string());
     site.factory.offer(DISK, disk_xz(1));
     cache.get(DISK).assert_whole(disk_xz(1));
-    cache.get(&format!("/zstd{DISK}")).assert_error(507, "");
+    cache.get(&format!("/zstd{DISK}")).assert_whole(disk_xz(1));
     site.assert_stores(&[&small]);
 }
 

@@ -169,7 +169,7 @@ fn damage_to_the_derived_file_never_reaches_a_raw_disk() {
 fn derived_bytes_count_against_the_quota_and_never_push_out_their_source() {
     let site = Site::offering(DISK, disk_xz(1));
     let cache = site.serve(&["--max-size", "400KiB"]);
-    cache.get(&zstd()).assert_error(507, "max-size");
+    cache.get(&raw()).assert_error(507, "max-size");
     assert_eq!(cache.get(DISK).assert_whole(disk_xz(1)).outcome(), "HIT");
     site.await_empty_staging();
 }

@@ -27,6 +27,11 @@ impl Writer {
         Ok(Self { hasher, ..Self::new(staged, 0) })
     }
 
+    /// For a derived file, which `--max-disk-size` bounds instead.
+    pub(crate) fn without_limit(self) -> Self {
+        Self { limit: u64::MAX, ..self }
+    }
+
     /// Readable while it grows, and after it is committed or dropped.
     pub(crate) fn blob(&self) -> &Arc<Blob> {
         self.staged.blob()

@@ -6,8 +6,9 @@ use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::cache::{Complete, Need, Served};
-use crate::model::{Algorithm, AssetRequest, asset};
+use crate::cache::{CacheError, Complete, Need, Served};
+use crate::model::{Algorithm, AssetRequest, Key, View, asset};
+use crate::server::conditions::asks_for_range;
 use crate::server::context::RequestContext;
 use crate::server::error::HttpError;
 use crate::server::respond::{new_headers, set};
@@ -25,12 +26,12 @@ pub(super) async fn get(request: &RequestContext, asset: &AssetRequest) -> Resul
     }
     let served = match cache.view_for(asset) {
         Some((source, view)) => {
-            // A view that is already derived is ready at once, and needs no span.
-            let mut served = Box::pin(cache.view(&source, view, &caller));
-            match served.as_mut().now_or_never() {
-                Some(served) => served?,
-                None => request.slow_path(served).await?,
-            }
+            let Some(served) = get_view(request, &source, view, asset).await? else {
+                // The clients of a prefix detect the format, so for them the xz is only slower.
+                let served = request.get(key, &caller).await?;
+                return request.send_file(served, file_headers(request, &key.last_segment())).await;
+            };
+            served
         }
         None if asset.checksum.is_some() => request.slow_path(cache.get(key, &caller, Need::Stored)).await?,
         None => request.get(key, &caller).await?,
@@ -39,10 +40,43 @@ pub(super) async fn get(request: &RequestContext, asset: &AssetRequest) -> Resul
         return request.slow_path(checksum(request, &key.last_segment(), served, algorithm)).await;
     }
     let mut headers = file_headers(request, &key.last_segment());
-    if asset.under_zstd && key.is_disk() {
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/zstd"));
+    if let Some(view) = asset.prefixed_view() {
+        let media_type = if view == View::Qcow2 { asset::content_type(".qcow2") } else { "application/zstd" };
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     }
     request.send_file(served, headers).await
+}
+
+/// Returns `None` if the xz is to be sent in the view's place.
+async fn get_view(
+    request: &RequestContext,
+    source: &Key,
+    view: View,
+    asset: &AssetRequest,
+) -> Result<Option<Served>, CacheError> {
+    let (cache, caller) = (request.cache(), request.caller());
+    let can_fall_back = asset.prefixed_view().is_some() && asset.checksum.is_none();
+    // A client that is reading the xz in ranges must not get another format's bytes in between.
+    if can_fall_back && cache.views.continues_fallback(source, &caller, asks_for_range(&request.head.headers)) {
+        return Ok(None);
+    }
+    // A view that is already derived is ready at once, and needs no span.
+    let mut pending = Box::pin(cache.view(source, view, &caller));
+    let served = match pending.as_mut().now_or_never() {
+        Some(served) => served,
+        None => request.slow_path(pending).await,
+    };
+    match served {
+        Err(CacheError::NoRoom(cause)) if can_fall_back => {
+            if cache.views.note_fallback(source, &caller) {
+                request.span().in_scope(|| {
+                    tracing::warn!("no room for the views of {source}, so importers get the slower xz: {cause}");
+                });
+            }
+            Ok(None)
+        }
+        served => served.map(Some),
+    }
 }
 
 async fn checksum(

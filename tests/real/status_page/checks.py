@@ -75,7 +75,8 @@ def check_copying(tab: Tab) -> None:
     for button, expected in (
         (f"{disk} a:nth-child(1)", BASE + DISK),
         (f"{disk} a:nth-child(2)", f"{BASE}/zstd{DISK}"),
-        (f"{disk} a:nth-child(3)", BASE + DISK.removesuffix(".xz")),
+        (f"{disk} a:nth-child(3)", f"{BASE}/qcow2{DISK}"),
+        (f"{disk} a:nth-child(4)", BASE + DISK.removesuffix(".xz")),
         ("#objects button", f"cache.example:{PORT}/installer/{SCHEMATIC}:v1.13.6"),
     ):
         tab.click(button)

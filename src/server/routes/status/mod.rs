@@ -64,6 +64,7 @@ struct Status {
     transfers: Vec<TransferView>,
     recent: Vec<TransferView>,
     missed: Vec<Key>,
+    no_room_for_views: Vec<Key>,
     /// Not filtered, because all requests share it.
     #[serde(skip)]
     roots: Arc<[Root]>,
@@ -91,6 +92,7 @@ impl Status {
             transfers,
             recent,
             missed,
+            no_room_for_views: cache.views.without_room().into_iter().filter(|key| filter.matches(key)).collect(),
             roots,
         }
     }

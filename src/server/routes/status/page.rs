@@ -54,6 +54,7 @@ struct Page<'a> {
     transfers: Rows<TransferRow<'a>>,
     recent: Rows<TransferRow<'a>>,
     missed: Rows<Name>,
+    no_room: Rows<Name>,
     objects: Rows<ObjectRow>,
 }
 
@@ -70,6 +71,7 @@ impl<'a> Page<'a> {
             transfers: Rows::first(MOST_ROWS, &status.transfers, TransferRow::new),
             recent: Rows::first(MOST_ROWS, &status.recent, TransferRow::new),
             missed: Rows::first(MOST_ROWS, status.missed.iter().rev(), Name::of_key),
+            no_room: Rows::first(MOST_ROWS, &status.no_room_for_views, Name::of_key),
             objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(root, base)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Key, Kind, Target};
+use crate::model::{Key, Kind, Target, View};
 use crate::report::units;
 use crate::store::Root;
 use crate::telemetry::{Bottleneck, FillView, TransferView};
@@ -60,9 +60,9 @@ impl Name {
     /// For a path as a client spelled it.
     fn of_path(path: &str) -> Self {
         let name = match Target::parse(path, None) {
-            Ok(Target::Asset(request)) if request.under_zstd && request.key.is_disk() => {
+            Ok(Target::Asset(request)) if request.prefixed_view().is_some() => {
                 let name = Self::of_key(&request.key);
-                Self { detail: format!("as zstd · {}", name.detail), ..name }
+                Self { detail: format!("as {} · {}", request.prefix.map_or("", View::as_str), name.detail), ..name }
             }
             Ok(Target::Asset(request)) => Self::of_key(&request.key),
             Ok(Target::Object(key)) => Self::of_key(&key),
@@ -164,9 +164,13 @@ pub(super) struct ObjectRow {
 impl ObjectRow {
     pub(super) fn new(Root { entry, total_size, pinned }: &Root, base: &str) -> Self {
         let key = &entry.name;
-        let views = key
-            .with_suffix(".raw.xz", ".raw")
-            .map_or_else(Vec::new, |raw| vec![("zstd", format!("{base}/zstd{key}")), (".raw", format!("{base}{raw}"))]);
+        let views = key.with_suffix(".raw.xz", ".raw").map_or_else(Vec::new, |raw| {
+            vec![
+                ("zstd", format!("{base}/zstd{key}")),
+                ("qcow2", format!("{base}/qcow2{key}")),
+                (".raw", format!("{base}{raw}")),
+            ]
+        });
         let stored = jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default();
         Self {
             name: Name::of_key(key),
