@@ -118,13 +118,8 @@ impl Fetcher {
                 let mut log = None;
                 let bypass = handoff.start(need, || {
                     let progress = FillProgress::detached(log.insert(self.start_log(key, caller)));
-                    self.context(
-                        key,
-                        caller,
-                        Purpose::Fill,
-                        Arc::new(Mutex::new(caller.via.through(self.id))),
-                        progress,
-                    )
+                    let via = Arc::new(Mutex::new(caller.via.through(self.id)));
+                    self.context(key, caller, Purpose::Fill, via, progress)
                 });
                 let bypass = bypass.await?;
                 log.inspect(|log| log.finish(FillResult::Bypassed, None));
@@ -145,8 +140,15 @@ impl Fetcher {
 
     /// Replaces the stored build `digest` of `key` with the shared store's. Readers of the old one finish it.
     pub(crate) async fn take_shared_build(self: &Arc<Self>, key: &Key, digest: Digest) -> Result<(), CacheError> {
-        let flight = self.join(key, &Caller::operator(super::Overrides::default()), Purpose::Replace(digest))?;
-        flight.ok_or(CacheError::Abandoned)?.result().await.map(drop)
+        let caller = Caller::operator(super::Overrides::default());
+        loop {
+            let flight = self.join(key, &caller, Purpose::Replace(digest))?.ok_or(CacheError::Abandoned)?;
+            // The fill that stored `digest` may still be in the table, and joining it replaces nothing.
+            let (is_own, result) = (flight.outcome == Outcome::Miss, flight.result().await);
+            if is_own {
+                return result.map(drop);
+            }
+        }
     }
 
     async fn run(
@@ -158,11 +160,8 @@ impl Fetcher {
     ) -> Result<Phase, CacheError> {
         let permit = Arc::new(Mutex::new(Some(self.queue.acquire(&caller.requester).await?)));
         let log = self.start_log(&key, &caller);
-        let progress = FillProgress {
-            log: Arc::clone(&log),
-            state: Some(producer.state.clone()),
-            permit: Arc::downgrade(&permit),
-        };
+        let state = Some(producer.state.clone());
+        let progress = FillProgress { log: Arc::clone(&log), state, permit: Arc::downgrade(&permit) };
         let context = self.context(&key, &caller, purpose, producer.via, progress);
         let mut ended = if key.kind().is_document() {
             document::fetch(Arc::clone(&self.ingester), context).await.map(Phase::Done)
