@@ -12,6 +12,7 @@ use crate::admin::{self, Command, Output};
 use crate::cache::{Cache, blocking};
 use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
+use crate::failure::Failure;
 use crate::server::{Listeners, Secrets, Server, Workers};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
@@ -22,44 +23,23 @@ const LOCK_POLL: Duration = Duration::from_millis(50);
 /// Each thread has a stack and a share of the allocator, and sending files needs few.
 const MOST_CORES: usize = 8;
 
-pub(crate) enum Error {
-    Usage(String),
-    Failed(String),
-}
-
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Failed(format!("cannot start: {error}; check the limits on threads and open files"))
-    }
-}
-
 /// Returns after a signal, once transfers have finished.
-pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
+pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     let Serve { core, server, log_format, scrub_interval, seeds } = settings;
     let runtime = runtime()?;
     let entered = runtime.enter();
-    let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
-    let secrets = Secrets::load(&server).map_err(|error| Error::Usage(error.to_string()))?;
+    let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
+    let secrets = Secrets::load(&server).map_err(Failure::usage)?;
 
     let layout = Layout::at(&core.data_dir)?;
     let _sole_server = layout.lock_as_server()?;
-    let listeners = Listeners::bind(&server).map_err(|error| Error::Failed(error.to_string()))?;
+    let listeners = Listeners::bind(&server).map_err(Failure::failed)?;
     let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
     let store = Store::open(&layout, lock, core.max_size)?;
-    let cache = Cache::new(
-        runtime.handle().clone(),
-        core.cache,
-        store,
-        upstreams,
-        Telemetry::new(Some((log_format, access_log))),
-    );
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let telemetry = Telemetry::new(Some((log_format, access_log)));
+    let cache = Cache::new(runtime.handle().clone(), core.cache, store, upstreams, telemetry);
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
 
     match control::bind(&layout) {
         Ok(listener) => drop(runtime.spawn(control::serve(listener, Arc::clone(&cache)))),
@@ -70,7 +50,8 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Error> {
     maintenance::start(&cache, scrub_interval);
     let pending = seed::reconcile(&cache, seeds);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store.limit()));
-    let server = Server::start(server, secrets, listeners, Workers::start(cores())?, Arc::clone(&cache), pending);
+    let workers = Workers::start(cores()).map_err(cannot_start)?;
+    let server = Server::start(server, secrets, listeners, workers, Arc::clone(&cache), pending);
     drop(entered);
 
     runtime.block_on(async {
@@ -93,21 +74,16 @@ pub(crate) fn run(
     command: Command,
     file: Option<File>,
     mut show: impl FnMut(Event),
-) -> Result<Output, Error> {
+) -> Result<Output, Failure> {
     let runtime = runtime()?;
-    let upstreams = Upstreams::new(core.upstream).map_err(Error::Usage)?;
+    let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let layout = Layout::at(&core.data_dir)?;
     let lock = match gain_access(&layout)? {
-        Access::Remote(server) => return server.run(&command, file, show).map_err(Error::Failed),
+        Access::Remote(server) => return server.run(&command, file, show).map_err(Failure::failed),
         Access::Direct(lock) => lock,
     };
-    let cache = Cache::new(
-        runtime.handle().clone(),
-        core.cache,
-        Store::open(&layout, lock, core.max_size)?,
-        upstreams,
-        Telemetry::new(None),
-    );
+    let store = Store::open(&layout, lock, core.max_size)?;
+    let cache = Cache::new(runtime.handle().clone(), core.cache, store, upstreams, Telemetry::new(None));
     let replicator =
         maintenance::Replicator::new(&cache).filter(|_| matches!(&command, Command::Seed(seed) if !seed.dry_run));
 
@@ -115,15 +91,13 @@ pub(crate) fn run(
     let work = async {
         let adopting = Arc::clone(&cache);
         let _ = blocking(move || maintenance::adopt_untracked(&adopting.ingester, &adopting.adopted)).await;
-        let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone())
-            .await
-            .map_err(|error| error.to_string());
+        let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await;
         if let Some(mut replicator) = replicator
             && let Err(cause) = replicator.sync_all().await
         {
             reporter.warn(format_args!("cannot write to the shared store: {cause}"));
         }
-        outcome
+        outcome.map_err(|error| error.to_string())
     };
     let outcome = runtime.block_on(async {
         tokio::select! {
@@ -134,7 +108,7 @@ pub(crate) fn run(
     std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
     maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome.map_err(Error::Failed)
+    outcome.map_err(Failure::failed)
 }
 
 enum Access {
@@ -143,10 +117,10 @@ enum Access {
 }
 
 /// Waits out whoever has the store without answering for it: another command, or a server that is starting.
-fn gain_access(layout: &Layout) -> Result<Access, Error> {
+fn gain_access(layout: &Layout) -> Result<Access, Failure> {
     let mut tell_at = Some(Instant::now() + Duration::from_secs(2));
     loop {
-        if let Some(server) = Remote::connect(layout).map_err(Error::Failed)? {
+        if let Some(server) = Remote::connect(layout).map_err(Failure::failed)? {
             return Ok(Access::Remote(server));
         }
         if let Some(lock) = layout.try_lock()? {
@@ -159,10 +133,14 @@ fn gain_access(layout: &Layout) -> Result<Access, Error> {
     }
 }
 
-fn runtime() -> std::io::Result<Runtime> {
+fn runtime() -> Result<Runtime, Failure> {
     sys::bound_allocator();
     sys::raise_descriptor_limit();
-    tokio::runtime::Builder::new_multi_thread().worker_threads(cores()).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread().worker_threads(cores()).enable_all().build().map_err(cannot_start)
+}
+
+fn cannot_start(error: impl std::fmt::Display) -> Failure {
+    Failure::failed(format_args!("cannot start: {error}; check the limits on threads and open files"))
 }
 
 fn cores() -> usize {

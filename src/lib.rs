@@ -9,6 +9,9 @@ mod cli;
 // Wiring, and shutting down.
 mod app;
 
+// Exit statuses.
+mod failure;
+
 // Flags, variables and the file.
 mod config;
 

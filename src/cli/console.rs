@@ -80,11 +80,9 @@ impl Drop for Console {
 }
 
 fn new_bar(name: &Key) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{prefix:28!} {wide_bar} {bytes:>10}/{total_bytes:10} {bytes_per_sec:>12}{msg}");
-    ProgressBar::new(0)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_prefix(name.last_segment().into_owned())
+    let template = "{prefix:28!} {wide_bar} {bytes:>10}/{total_bytes:10} {bytes_per_sec:>12}{msg}";
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(0).with_style(style).with_prefix(name.last_segment().into_owned())
 }
 
 fn remark(fetch: &Fetch) -> String {

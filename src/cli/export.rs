@@ -46,10 +46,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         if same_file(std::fs::metadata(earlier), std::fs::metadata(&args.output)) {
             return Err(Failure::usage("the delta would replace its own base; give -o another name than --since"));
         }
-        known.extend(
-            named_blobs(earlier)
-                .map_err(|cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display())))?,
-        );
+        let unusable = |cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display()));
+        known.extend(named_blobs(earlier).map_err(unusable)?);
     }
     let path = &args.output;
     let unwritable = |cause: io::Error| {

@@ -1,4 +1,4 @@
-//! `import`.
+//! `import` and `add`.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,24 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   talos-image-cache import site.tar --sha256 HEX
   cat site.tar.part-* | talos-image-cache import -";
+
+pub(super) const ADD_EXAMPLES: &str = "\
+Examples:
+  talos-image-cache add metal-amd64.iso --as SCHEMATIC/v1.13.6/metal-amd64.iso
+  talos-image-cache add disk.raw.xz --as \"$URL\" --sha256 HEX --replace";
+
+#[derive(clap::Args)]
+#[command(mut_arg("file", |file| file.help("The file; - is stdin")))]
+#[command(mut_arg("sha256", |flag| flag.help("Refuse the file unless it has this SHA-256")))]
+#[command(mut_arg("replace", |flag| flag.help("Allow it to take the place of other bytes stored under that name")))]
+pub(super) struct AddArgs {
+    /// The name to serve it under
+    #[arg(long = "as", value_name = "REF")]
+    name: String,
+
+    #[command(flatten)]
+    input: Args,
+}
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -30,9 +48,13 @@ pub(super) struct Args {
     store: StoreFlags,
 }
 
-pub(super) fn run(args: Args) -> Result<(), Failure> {
+pub(super) fn add(args: AddArgs) -> Result<(), Failure> {
+    let name = store::reference(&args.name)?.key;
+    run(args.input, |options| Command::Add { name, options })
+}
+
+pub(super) fn run(args: Args, command: impl FnOnce(ImportOptions) -> Command) -> Result<(), Failure> {
     let file = store::open_input(&args.file)?;
     store::refuse_terminal(&file)?;
-    store::run(args.store, Command::Import(ImportOptions { sha256: args.sha256, replace: args.replace }), Some(file))
-        .map(drop)
+    store::run(args.store, command(ImportOptions { sha256: args.sha256, replace: args.replace }), Some(file)).map(drop)
 }

@@ -1,11 +1,9 @@
 //! The command line: a file for each command, and the only place that prints.
 
-mod add;
 mod client_config;
 mod console;
 mod diagnostics;
 mod export;
-mod failure;
 mod import;
 mod list;
 mod names;
@@ -22,7 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::admin::Command as StoreCommand;
-use failure::Failure;
+use crate::failure::{self, Failure};
 
 const NAME: &str = "talos-image-cache";
 
@@ -57,8 +55,8 @@ enum Command {
     #[command(after_help = seed::EXAMPLES)]
     Seed(Box<seed::Args>),
     /// Check, store and pin a file that was downloaded some other way
-    #[command(after_help = add::EXAMPLES)]
-    Add(add::Args),
+    #[command(after_help = import::ADD_EXAMPLES)]
+    Add(import::AddArgs),
     /// Write the store, or part of it, as one file
     #[command(after_help = export::EXAMPLES)]
     Export(export::Args),
@@ -102,9 +100,9 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(*args),
         Command::Seed(args) => seed::run(*args),
-        Command::Add(args) => add::run(args),
+        Command::Add(args) => import::add(args),
         Command::Export(args) => export::run(args),
-        Command::Import(args) => import::run(args),
+        Command::Import(args) => import::run(args, StoreCommand::Import),
         Command::List(args) => list::run(args),
         Command::Pin(args) => names::run(args, StoreCommand::Pin),
         Command::Unpin(args) => names::run(args, StoreCommand::Unpin),
@@ -115,7 +113,9 @@ pub fn run() -> ExitCode {
         Command::ClientConfig(args) => client_config::run(args),
         Command::Completions { shell } => completions(shell),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(Failure { status, message }) = outcome else { return ExitCode::SUCCESS };
+    message.inspect(|message| say(format_args!("error: {message}")));
+    ExitCode::from(status)
 }
 
 /// An empty variable counts as unset, since templates leave them so. `--help` shows no value, which may hold a password.

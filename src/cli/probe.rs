@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::failure::Failure;
 use super::say;
@@ -58,10 +58,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let url = ProbeUrl::parse(&url)
         .map_err(|cause| Failure::usage(format_args!("cannot probe that URL: {cause}; give one like {URL_FORM}")))?;
     let tls = Arc::new(tls::client_config(ca_file.as_deref()).map_err(Failure::usage)?);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(|error| Failure::failed(format_args!("cannot start the probe: {error}")))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::failed(format_args!("cannot start the probe: {error}")))?;
 
     let mut attempts = 1_u64;
     let probe = runtime.block_on(async {
@@ -85,47 +83,39 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-fn code(probe: &Probe) -> u16 {
-    probe.status.map_or(0, |status| status.as_u16())
+/// The fields of both outputs. `time` and `code` give each output's own spelling.
+fn fields(probe: &Probe, time: fn(Duration) -> Value, code: fn(u16) -> Value) -> [(&'static str, Value); 10] {
+    let fault = probe.fault.as_ref();
+    [
+        ("code", code(probe.status.map_or(0, |status| status.as_u16()))),
+        ("failed", fault.map(|_| probe.step.into_str()).into()),
+        ("reason", fault.map(Fault::into_str).into()),
+        ("dns", probe.dns.map(time).into()),
+        ("connect", probe.connect.map(time).into()),
+        ("tls", probe.tls.map(time).into()),
+        ("first_byte", probe.first_byte.map(time).into()),
+        ("size", probe.size.into()),
+        ("cache", probe.cache.clone().into()),
+        ("address", json!(probe.address)),
+    ]
 }
 
 fn as_line(probe: &Probe) -> String {
-    let seconds = |time: Option<Duration>| time.map(|time| format!("{:.3}s", time.as_secs_f64()));
-    let fields = [
-        ("code", Some(format!("{:03}", code(probe)))),
-        ("failed", probe.fault.as_ref().map(|_| probe.step.into_str().to_owned())),
-        ("reason", probe.fault.as_ref().map(|fault| fault.into_str().to_owned())),
-        ("dns", seconds(probe.dns)),
-        ("connect", seconds(probe.connect)),
-        ("tls", seconds(probe.tls)),
-        ("first_byte", seconds(probe.first_byte)),
-        ("size", probe.size.map(|size| size.to_string())),
-        ("cache", probe.cache.clone()),
-        ("address", probe.address.map(|address| address.to_string())),
-    ];
-    let known: Vec<_> = fields.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
-    known.join(" ")
+    let fields = fields(probe, |time| format!("{:.3}s", time.as_secs_f64()).into(), |code| format!("{code:03}").into());
+    let known = fields.into_iter().filter_map(|(name, value)| match value {
+        Value::Null => None,
+        Value::String(word) => Some(format!("{name}={word}")),
+        number => Some(format!("{name}={number}")),
+    });
+    known.collect::<Vec<_>>().join(" ")
 }
 
 fn as_json(probe: &Probe, url: &ProbeUrl, attempts: u64) -> String {
-    let seconds = |time: Option<Duration>| time.map(units::seconds);
-    let fault = probe.fault.as_ref();
-    let result = json!({
-        "url": url.to_string(),
-        "ok": fault.is_none(),
-        "code": code(probe),
-        "failed": fault.map(|_| probe.step.into_str()),
-        "reason": fault.map(Fault::into_str),
-        "cause": fault.map(|fault| fault.cause(url)),
-        "next_step": fault.map(|fault| fault.next_step(url)),
-        "dns": seconds(probe.dns),
-        "connect": seconds(probe.connect),
-        "tls": seconds(probe.tls),
-        "first_byte": seconds(probe.first_byte),
-        "size": probe.size,
-        "cache": probe.cache,
-        "address": probe.address,
-        "attempts": attempts,
-    });
+    let mut result = Value::from_iter(fields(probe, |time| units::seconds(time).into(), Value::from));
+    result["url"] = url.to_string().into();
+    result["ok"] = probe.fault.is_none().into();
+    result["cause"] = probe.fault.as_ref().map(|fault| fault.cause(url)).into();
+    result["next_step"] = probe.fault.as_ref().map(|fault| fault.next_step(url)).into();
+    result["attempts"] = attempts.into();
     result.to_string()
 }

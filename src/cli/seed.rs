@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Failure, say, store};
 use crate::admin::{Command, Seed};
-use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::config::{FetchFlags, Settings, StoreFlags};
 use crate::model::parse_reference;
 use crate::seed::{SeedSpec, parse_list};
 
@@ -39,19 +39,17 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let mut settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
+    let mut settings = args.store.load().map_err(Failure::usage)?;
+    args.fetch.apply(&mut settings).map_err(Failure::usage)?;
     let mut specs = Vec::new();
     for given in &args.references {
         let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
-        specs.push(
-            parse_reference(given).map(SeedSpec::of).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?,
-        );
+        let reference = parse_reference(given).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?;
+        specs.push(SeedSpec::of(reference));
     }
     for path in &args.file {
-        specs.extend(
-            read_list(path)
-                .map_err(|cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display())))?,
-        );
+        let unusable = |cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display()));
+        specs.extend(read_list(path).map_err(unusable)?);
     }
     if args.references.is_empty() && args.file.is_empty() {
         specs = settings.take_seeds().map_err(Failure::usage)?;
@@ -59,9 +57,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             return Err(Failure::usage("nothing to seed: give a REF, or a list with -f"));
         }
     }
-    let give_up_after = args.fetch.give_up_after.or(settings.give_up_after).map(|time| time.0);
-    let tag_ttl = args.fetch.tag_ttl.or(settings.tag_ttl).map(|time| time.0);
-    let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
+    let [give_up_after, tag_ttl] = [settings.give_up_after, settings.tag_ttl].map(|time| time.map(|time| time.0));
+    let core = settings.into_core().map_err(Failure::usage)?;
     if specs.is_empty() {
         say("warning: the list is empty, so there is nothing to seed or check");
     }
@@ -81,10 +78,10 @@ fn read_list(path: &Path) -> Result<Vec<SeedSpec>, String> {
     }
     parse_list(&bytes, path.parent().unwrap_or(Path::new(""))).or_else(|cause| {
         // A configuration file is a list too.
-        let settings = path.is_file().then(|| config::File::load(Some(path)).ok()).flatten();
+        let settings = path.is_file().then(|| Settings::load(path).ok()).flatten();
         let seeds = settings.map(|mut settings| settings.take_seeds()).transpose()?.filter(|seeds| !seeds.is_empty());
-        seeds
-            .inspect(|_| say("note: -f takes only the seeds of a configuration file; --config takes its settings too"))
-            .ok_or(cause)
+        let seeds = seeds.ok_or(cause)?;
+        say("note: -f takes only the seeds of a configuration file; --config takes its settings too");
+        Ok(seeds)
     })
 }

@@ -34,5 +34,5 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let outcome = app::serve(settings, access_log.clone());
     access_log.finish();
     warnings.finish();
-    Ok(outcome?)
+    outcome
 }

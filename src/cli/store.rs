@@ -9,13 +9,12 @@ use super::console::Console;
 use super::{Failure, diagnostics};
 use crate::admin::{Command, Output};
 use crate::app;
-use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::config::{Core, Settings, StoreFlags};
 use crate::model::{Digest, Kind, Reference, parse_reference};
 
 /// Runs a command that fetches nothing.
 pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Result<Output, Failure> {
-    let settings = config::File::load(flags.config.as_deref()).map_err(Failure::usage)?;
-    let mut core = Core::resolve(flags, FetchFlags::default(), &settings).map_err(Failure::usage)?;
+    let mut core = flags.load().and_then(Settings::into_core).map_err(Failure::usage)?;
     core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
     if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import(_)) {
         diagnostics::init(core.log_level, io::stderr);
@@ -27,7 +26,7 @@ pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Re
 pub(super) fn run_with(core: Core, command: Command, file: Option<File>) -> Result<Output, Failure> {
     diagnostics::init(core.log_level, io::stderr);
     let mut console = Console::new();
-    Ok(app::run(core, command, file, |event| console.show(event))?)
+    app::run(core, command, file, |event| console.show(event))
 }
 
 /// References are parsed here and not by clap, which would repeat a refused URL with any password in it.
@@ -70,9 +69,8 @@ pub(super) fn open_input(path: &Path) -> Result<File, Failure> {
 
 pub(super) fn refuse_terminal(file: &File) -> Result<(), Failure> {
     if file.is_terminal() {
-        return Err(Failure::usage(
-            "- is a terminal here; use a file or a pipe, and leave -t out of ssh or kubectl exec",
-        ));
+        let advice = "use a file or a pipe, and leave -t out of ssh or kubectl exec";
+        return Err(Failure::usage(format_args!("- is a terminal here; {advice}")));
     }
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
 use tracing::Level;
 
+use super::merge::Value;
 use crate::model::{Digest, asset, text};
 use crate::telemetry::LogFormat;
 
@@ -15,7 +15,10 @@ const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 macro_rules! value {
     ($name:ident($inner:ty), $expected:literal, $parse:expr) => {
-        #[derive(Clone, Copy)]
+        value!($name($inner), $expected, $parse, flag: Self => Ok);
+    };
+    ($name:ident($inner:ty), $expected:literal, $parse:expr, flag: $flag:ty => $convert:expr) => {
+        #[derive(Clone, Copy, serde_with::DeserializeFromStr)]
         pub(crate) struct $name(pub(crate) $inner);
 
         impl FromStr for $name {
@@ -27,9 +30,11 @@ macro_rules! value {
             }
         }
 
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                text::deserialize_parsed(deserializer)
+        impl Value for $name {
+            type Flag = $flag;
+
+            fn from_flag(flag: $flag) -> Result<Self, String> {
+                $convert(flag)
             }
         }
     };
@@ -44,7 +49,8 @@ value!(Interval(Option<Duration>), "a time such as 7d, or off", |given| match gi
 });
 value!(Count(usize), "a whole number above zero", |given| given.parse().ok().filter(|count| *count > 0));
 value!(Address(SocketAddr), "an address such as 127.0.0.1:8080 or [::]:8080", address);
-value!(Format(LogFormat), "text, legacy or json", |given| clap::ValueEnum::from_str(given, true).ok());
+value!(Format(LogFormat), "text, legacy or json", |given| clap::ValueEnum::from_str(given, true).ok(),
+    flag: LogFormat => |format| Ok(Self(format)));
 value!(LogLevel(Level), "error, warn, info or debug", |given| {
     let levels = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG];
     levels.into_iter().find(|level| given.eq_ignore_ascii_case(level.as_str()))
@@ -54,7 +60,8 @@ value!(Switch(bool), "true or false", |given| match given.to_ascii_lowercase().a
     "false" | "no" | "off" | "0" => Some(false),
     _ => None,
 });
-value!(SchematicId(Digest), "a schematic ID of 64 hex digits", |id| Digest::from_hex(&asset::schematic_id(id).ok()?));
+value!(SchematicId(Digest), "a schematic ID of 64 hex digits", |id| Digest::from_hex(&asset::schematic_id(id).ok()?),
+    flag: String => |id: String| id.parse());
 
 fn duration(given: &str) -> Option<Duration> {
     humantime::parse_duration(given).ok().map(|time| time.min(LONGEST))

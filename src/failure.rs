@@ -2,41 +2,30 @@
 
 use std::fmt::Display;
 use std::io;
-use std::process::ExitCode;
 
-use crate::app;
+use crate::store::StoreError;
 
 #[derive(Debug)]
-pub(super) struct Failure {
-    status: u8,
-    message: Option<String>,
+pub(crate) struct Failure {
+    pub(crate) status: u8,
+    pub(crate) message: Option<String>,
 }
 
 impl Failure {
     /// The work was tried and did not succeed.
-    pub(super) fn failed(cause: impl Display) -> Self {
+    pub(crate) fn failed(cause: impl Display) -> Self {
         Self { status: 1, message: Some(cause.to_string()) }
     }
 
     /// The command line or the configuration is wrong.
-    pub(super) fn usage(cause: impl Display) -> Self {
+    pub(crate) fn usage(cause: impl Display) -> Self {
         Self { status: 2, message: Some(cause.to_string()) }
-    }
-
-    pub(super) fn report(self) -> ExitCode {
-        if let Some(message) = self.message {
-            super::say(format_args!("error: {message}"));
-        }
-        ExitCode::from(self.status)
     }
 }
 
-impl From<app::Error> for Failure {
-    fn from(error: app::Error) -> Self {
-        match error {
-            app::Error::Usage(cause) => Self::usage(cause),
-            app::Error::Failed(cause) => Self::failed(cause),
-        }
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::failed(error)
     }
 }
 
