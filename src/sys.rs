@@ -1,88 +1,52 @@
-//! Calls into the kernel that std lacks, with their fallbacks off Linux. All of the crate's `unsafe` is here.
+//! Calls into Linux that std lacks. All of the crate's `unsafe` is here.
 
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd};
 
-/// Whether [`send_file`] and [`send_more`] work.
-pub(crate) const HAS_SENDFILE: bool = cfg!(target_os = "linux");
+use rustix::io::{Errno, ReadWriteFlags};
+use rustix::net::{SendAncillaryBuffer, SendFlags};
 
-#[cfg(target_os = "linux")]
-mod platform {
-    use std::io::{IoSlice, IoSliceMut};
-    use std::os::fd::AsRawFd;
+pub(crate) fn send_file(socket: impl AsFd, file: &File, mut offset: u64, count: usize) -> io::Result<usize> {
+    Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), count)?)
+}
 
-    use rustix::io::{Errno, ReadWriteFlags};
-    use rustix::net::{SendAncillaryBuffer, SendFlags};
+/// Writes `parts`, and lets them wait to share a packet with what follows.
+pub(crate) fn send_more(socket: impl AsFd, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+    Ok(rustix::net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags)?)
+}
 
-    use super::{AsFd, File, io};
-
-    pub(crate) fn send_file(socket: impl AsFd, file: &File, mut offset: u64, count: usize) -> io::Result<usize> {
-        Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), count)?)
-    }
-
-    /// Writes `parts`, and lets them wait to share a packet with what follows.
-    pub(crate) fn send_more(socket: impl AsFd, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
-        Ok(rustix::net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags)?)
-    }
-
-    /// Reads what the page cache has. `WouldBlock` means the disk is needed, `Unsupported` that the system cannot tell.
-    pub(crate) fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        match rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Err(io::ErrorKind::Unsupported.into()),
-            result => Ok(result?),
-        }
-    }
-
-    pub(crate) fn read_ahead(file: &File, offset: u64, length: u64) {
-        let _ = rustix::fs::fadvise(file, offset, std::num::NonZeroU64::new(length), rustix::fs::Advice::WillNeed);
-    }
-
-    /// Starts writing a range out, so that the final `fsync` has little left to do.
-    pub(crate) fn start_writeback(file: &File, offset: u64, length: u64) {
-        if let (Ok(offset), Ok(length)) = (offset.try_into(), length.try_into()) {
-            // SAFETY: It takes a live descriptor and integers, and touches no memory of ours.
-            unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE) };
-        }
-    }
-
-    /// On Linux niceness belongs to a thread, and cannot be taken back.
-    pub(crate) fn lower_thread_priority() {
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+/// Reads what the page cache has. `WouldBlock` means the disk is needed, `Unsupported` that the system cannot tell.
+pub(crate) fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    match rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Err(io::ErrorKind::Unsupported.into()),
+        result => Ok(result?),
     }
 }
 
-#[cfg(not(target_os = "linux"))]
-mod platform {
-    use super::{AsFd, File, io};
-
-    pub(crate) fn send_file(_: impl AsFd, _: &File, _: u64, _: usize) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn send_more(_: impl AsFd, _: &[io::IoSlice<'_>]) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn read_cached(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn read_ahead(_: &File, _: u64, _: u64) {}
-
-    pub(crate) fn start_writeback(_: &File, _: u64, _: u64) {}
-
-    pub(crate) fn lower_thread_priority() {}
+pub(crate) fn read_ahead(file: &File, offset: u64, length: u64) {
+    let _ = rustix::fs::fadvise(file, offset, std::num::NonZeroU64::new(length), rustix::fs::Advice::WillNeed);
 }
 
-pub(crate) use platform::{lower_thread_priority, read_ahead, read_cached, send_file, send_more, start_writeback};
+/// Starts writing a range out, so that the final `fsync` has little left to do.
+pub(crate) fn start_writeback(file: &File, offset: u64, length: u64) {
+    if let (Ok(offset), Ok(length)) = (offset.try_into(), length.try_into()) {
+        // SAFETY: It takes a live descriptor and integers, and touches no memory of ours.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+}
+
+/// On Linux niceness belongs to a thread, and cannot be taken back.
+pub(crate) fn lower_thread_priority() {
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+}
 
 /// Keeps glibc from holding on to freed memory, which counts against a container's limit.
 pub(crate) fn bound_allocator() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes two integers and locks what it changes.
     unsafe {
         // Each arena keeps its own free lists, and by default a large host gets eight for every core.

@@ -58,13 +58,13 @@ pub(crate) fn bind(layout: &Layout) -> io::Result<UnixListener> {
 pub(crate) async fn serve(listener: UnixListener, cache: Arc<Cache>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(attend(stream, Arc::clone(&cache)))),
+            Ok((stream, _)) => drop(tokio::spawn(handle_command(stream, Arc::clone(&cache)))),
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
+async fn handle_command(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
     let file = stream.async_io(Interest::READABLE, || receive_file(&stream)).await?;
     let (requests, mut answers) = stream.split();
     let (mut requests, mut line) = (BufReader::new(requests), String::new());
@@ -73,9 +73,8 @@ async fn attend(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
     let (reporter, mut events) = Reporter::new();
     let mut work = std::pin::pin!(async {
         let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
-        execute(cache, serde_json::from_str(&line).map_err(unknown)?, file, reporter)
-            .await
-            .map_err(|error| error.to_string())
+        let command = serde_json::from_str(&line).map_err(unknown)?;
+        execute(cache, command, file, reporter).await.map_err(|error| error.to_string())
     });
     let mut confirmation = None;
     let outcome = loop {

@@ -49,11 +49,8 @@ fn add_file(
         return refuse(format_args!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
     }
     let added = ingest.name(name, digest, None).map(|record| (record.size, record.digest))?;
-    ingest.commit(if options.replace {
-        Conflict::Replace
-    } else {
-        Conflict::Refuse { except: Kind::is_changeable }
-    })?;
+    let conflict = if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_changeable } };
+    ingest.commit(conflict)?;
     Ok(added)
 }
 
@@ -85,17 +82,15 @@ async fn derive_and_check(cache: &Cache, names: &[Key], reporter: &Reporter) {
             reporter.warn(format_args!("the views of {} are not ready: {cause}", entry.name));
         }
     }
-    warn_of_gaps(cache, names, reporter).await;
+    warn_of_missing_parts(cache, names, reporter).await;
 }
 
-pub(super) async fn warn_of_gaps(cache: &Cache, names: &[Key], reporter: &Reporter) {
+pub(super) async fn warn_of_missing_parts(cache: &Cache, names: &[Key], reporter: &Reporter) {
     for name in names.iter().filter(|name| name.kind().is_document() && cache.store.get(name).is_some()) {
         let missing = missing_parts(&cache.store, name).await;
         if let Some(first) = missing.first() {
-            reporter.warn(format_args!(
-                "{name} lacks {} of its parts, such as {first}; `seed` fetches them",
-                missing.len()
-            ));
+            let count = missing.len();
+            reporter.warn(format_args!("{name} lacks {count} of its parts, such as {first}; `seed` fetches them"));
         }
     }
 }
@@ -115,7 +110,7 @@ pub(super) async fn export(
     if names.is_empty() {
         return refuse("the store is empty; check --data-dir, or `seed` it first");
     }
-    warn_of_gaps(&cache, &names, &reporter).await;
+    warn_of_missing_parts(&cache, &names, &reporter).await;
     let companions: BTreeSet<Key> = names.iter().flat_map(companions).collect();
     names.extend(companions);
     let (digest, size) = blocking(move || bundle::export(&cache.verifier, &names, &known, file, &reporter)).await??;

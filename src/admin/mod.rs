@@ -79,7 +79,7 @@ pub(crate) async fn execute(
         Command::ListMissed => Ok(Output::Missed(cache.store.missed())),
         Command::Pin(names) => {
             let keys = sources(&cache, names);
-            import_export::warn_of_gaps(&cache, &keys, &reporter).await;
+            import_export::warn_of_missing_parts(&cache, &keys, &reporter).await;
             blocking(move || names::set_pins(&cache, &keys, true, &reporter)).await?
         }
         Command::Unpin(names) => {

@@ -8,7 +8,7 @@ use tar::EntryType;
 
 use super::catalog::Index;
 use crate::command::{CommandError, refuse};
-use crate::model::{Digest, text};
+use crate::model::{Digest, Hasher, text};
 
 const BUFFER: usize = 256 << 10;
 /// The limit for `index.json` and the catalog: enough for some hundred thousand names.
@@ -22,15 +22,17 @@ pub(super) enum Member {
 }
 
 /// Notes when the input ends, since tar takes a missing end for a proper one.
-struct Watched<R> {
+struct Watched<'a, R> {
     input: R,
+    hasher: Option<&'a mut Hasher>,
     consumed: u64,
     ended: bool,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for Watched<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
+        self.hasher.iter_mut().for_each(|hasher| hasher.update(&buffer[..count]));
         self.consumed += count as u64;
         self.ended |= count == 0 && !buffer.is_empty();
         Ok(count)
@@ -38,12 +40,14 @@ impl<R: Read> Read for Watched<R> {
 }
 
 /// Visits each file with its size until `visit` returns `false`, or else reads on to the very end of `input`.
+/// `hasher` gets every byte that is read.
 pub(super) fn walk(
     input: impl Read,
+    hasher: Option<&mut Hasher>,
     mut visit: impl FnMut(Member, u64, &mut dyn Read) -> Result<bool, CommandError>,
 ) -> Result<(), CommandError> {
-    let mut archive =
-        tar::Archive::new(Watched { input: BufReader::with_capacity(BUFFER, input), consumed: 0, ended: false });
+    let input = BufReader::with_capacity(BUFFER, input);
+    let mut archive = tar::Archive::new(Watched { input, hasher, consumed: 0, ended: false });
     let mut members = 0;
     let mut run = || {
         for entry in archive.entries()?.raw(true) {
@@ -128,7 +132,7 @@ pub(super) fn check_blob(digest: Digest, found: Digest) -> Result<(), CommandErr
 pub(crate) fn named_blobs(bundle: &Path) -> Result<BTreeSet<Digest>, CommandError> {
     let find = |wanted: &dyn Fn(&Member) -> bool| {
         let mut found = None;
-        walk(std::fs::File::open(bundle)?, |member, size, content| {
+        walk(std::fs::File::open(bundle)?, None, |member, size, content| {
             found = wanted(&member).then(|| read_table(size, content)).transpose()?;
             Ok(found.is_none())
         })?;

@@ -27,7 +27,8 @@ pub(super) struct Catalog {
     manifests_digest: Digest,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, derive_more::Display)]
+#[display("{name} ({digest})")]
 pub(super) struct Object {
     pub(super) name: Key,
     pub(super) digest: Digest,

@@ -40,10 +40,8 @@ pub(crate) fn export(
     let contents = catalog::contents(entries.iter().map(object).collect(), &parts, omitted);
 
     let mut tar = Tar { out: BufWriter::with_capacity(64 << 10, out), hasher: Hasher::default(), written: 0 };
-
-    tar.file("oci-layout", catalog::LAYOUT_FILE)
-        .and_then(|()| tar.file("index.json", &contents.index))
-        .context(UNWRITABLE)?;
+    tar.file("oci-layout", catalog::LAYOUT_FILE).context(UNWRITABLE)?;
+    tar.file("index.json", &contents.index).context(UNWRITABLE)?;
     let mut written = BTreeSet::new();
     for bytes in &contents.blobs {
         let digest = Digest::of(bytes);

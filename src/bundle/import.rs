@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -51,16 +51,6 @@ impl Drop for StoredBlobs<'_> {
     }
 }
 
-struct Hashed<R>(R, Option<Hasher>);
-
-impl<R: Read> Read for Hashed<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.iter_mut().for_each(|hasher| hasher.update(&buffer[..count]));
-        Ok(count)
-    }
-}
-
 /// Returns the names that it pinned.
 pub(crate) fn import(
     cache: &Cache,
@@ -78,16 +68,14 @@ pub(crate) fn import(
         catalog: None,
         needed: None,
     };
-    let mut input = Hashed(bundle, options.sha256.map(|_| Hasher::default()));
-    archive::walk(&mut input, |member, size, content| import.receive(&member, size, content).map(|()| true))?;
-    if let Some((expected, found)) = options.sha256.zip(input.1.map(|hasher| hasher.digest()))
+    let mut hasher = options.sha256.map(|_| Hasher::default());
+    let receive = |member, size, content: &mut dyn Read| import.receive(&member, size, content).map(|()| true);
+    archive::walk(bundle, hasher.as_mut(), receive)?;
+    if let Some((expected, found)) =
+        options.sha256.zip(hasher).map(|(given, hasher)| (given.hex(), hasher.digest().hex()))
         && expected != found
     {
-        return refuse(format_args!(
-            "its SHA-256 is {}, not {} (--sha256); copy it again",
-            found.hex(),
-            expected.hex()
-        ));
+        return refuse(format_args!("its SHA-256 is {found}, not {expected} (--sha256); copy it again"));
     }
     for Object { name, digest, size, media_type } in import.take_catalog()?.objects {
         let record = import.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
@@ -121,10 +109,8 @@ impl Import<'_> {
         let (catalog, store) = (index.parse_catalog(bytes)?, &self.stored.0.store);
         let absent = |object: &&Object| !self.stored.has(object.digest);
         let lacking = catalog.objects.iter().filter(|object| catalog.omitted.contains(&object.digest)).filter(absent);
-        CommandError::unless_empty(
-            "it is a delta, and this store lacks its base; import the earlier bundle first, which has",
-            lacking,
-        )?;
+        let cause = "it is a delta, and this store lacks its base; import the earlier bundle first, which has";
+        CommandError::unless_empty(cause, lacking)?;
         self.conflict
             .refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
         let sizes: HashMap<Digest, u64> =
@@ -159,11 +145,5 @@ impl Import<'_> {
             catalog.objects.iter().filter(|object| !self.ingest.has(object.digest) && !self.stored.has(object.digest));
         CommandError::unless_empty("it is incomplete: it lacks the blobs of", lacking)?;
         Ok(catalog)
-    }
-}
-
-impl std::fmt::Display for Object {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} ({})", self.name, self.digest)
     }
 }

@@ -118,9 +118,8 @@ impl Flights {
             if let Some((_, refusal)) = table.refusals.get(&job).filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY) {
                 return Err(refusal.clone());
             } else if table.running.len() >= self.limit {
-                return Err(
-                    FetchError::Busy(format!("{} fills are running or queued (--max-fills)", self.limit)).into()
-                );
+                let cause = format!("{} fills are running or queued (--max-fills)", self.limit);
+                return Err(FetchError::Busy(cause).into());
             }
         }
         let (state, via) = (watch::Sender::default(), Arc::new(Mutex::new(caller.via.clone())));

@@ -49,9 +49,8 @@ impl Queue {
             return Ok(receiver);
         }
         let own_line = state.lines.iter().position(|(other, _)| other == owner);
-        if *owner != Requester::Operator
-            && state.lines.iter().map(|(_, line)| line.len()).sum::<usize>() >= MOST_WAITING
-        {
+        let waiting: usize = state.lines.iter().map(|(_, line)| line.len()).sum();
+        if *owner != Requester::Operator && waiting >= MOST_WAITING {
             let own_length = own_line.map_or(0, |at| state.lines[at].1.len());
             let clients =
                 state.lines.iter_mut().filter(|(other, _)| *other != Requester::Operator).map(|(_, line)| line);

@@ -65,10 +65,8 @@ impl Schematics {
             let fingerprint = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
             add_missing_fingerprints(store);
             let alike = store.entries(|entry| entry.fingerprints.contains(&fingerprint));
-            Ok((
-                fingerprint,
-                alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at())),
-            ))
+            let best = alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at()));
+            Ok((fingerprint, best))
         })
         .await?
     }

@@ -16,11 +16,8 @@ pub(super) async fn is_stored_elsewhere(store: &Arc<Store>, key: &Key) -> bool {
         return true;
     }
     // These two may list nothing, or only an SBOM.
-    let mut listed: Vec<Key> = [referrers, fallback_tag]
-        .iter()
-        .filter_map(|place| store.get(place))
-        .flat_map(|place| place.children.clone())
-        .collect();
+    let indexes = [referrers, fallback_tag].map(|name| store.get(&name));
+    let mut listed: Vec<Key> = indexes.iter().flatten().flat_map(|index| index.children.clone()).collect();
     let manifests = |keys: &[Key]| {
         keys.iter().filter(|key| key.kind() == Kind::Manifest).filter_map(|key| store.get(key)).collect::<Vec<_>>()
     };

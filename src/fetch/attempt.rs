@@ -50,12 +50,8 @@ impl Attempt {
                 // A digest in the name outranks a validator, which each of a registry's servers may make up anew.
                 let other_build = (context.key.digest().is_none() && known != validator.as_deref())
                     || digest.zip(so_far.promised).is_some_and(|(stated, promised)| stated != promised);
-                if first != asked
-                    || last.checked_add(1) != Some(size)
-                    || size < so_far.received
-                    || other_size
-                    || other_build
-                {
+                let is_the_rest = first == asked && last.checked_add(1) == Some(size) && size >= so_far.received;
+                if !is_the_rest || other_size || other_build {
                     return Err(AttemptError::RangeRefused.into());
                 }
                 attempt.match_overlap(context, &so_far.tail).await?;

@@ -120,13 +120,11 @@ impl Download {
         if !proven && so_far.doubtful_end.replace(so_far.received) != Some(so_far.received) {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }
-        match so_far.promised {
-            Some(promised) if promised != found => Err(FetchError::Unusable(format!(
-                "upstream's bytes have the digest {found}, not {promised}; nothing was stored"
-            ))
-            .into()),
-            _ => Ok(()),
+        if let Some(promised) = so_far.promised.filter(|promised| *promised != found) {
+            let cause = format!("upstream's bytes have the digest {found}, not {promised}; nothing was stored");
+            return Err(FetchError::Unusable(cause).into());
         }
+        Ok(())
     }
 
     /// Returns when it is time for the next attempt.

@@ -55,7 +55,7 @@ pub(crate) async fn post_schematic(
     let mut retry = retry::Retry::new(policy);
     loop {
         let source = policy.sources.get(retry.source()).ok_or(FetchError::NoSource)?;
-        let post = async { upstreams.post_schematic(source, body, via).await?.collect(clamp(LARGEST_DOCUMENT)).await };
+        let post = async { upstreams.post(source, body, via).await?.collect(clamp(LARGEST_DOCUMENT)).await };
         match post.await {
             Ok(answer) => return Ok(answer),
             Err(error) => retry.after(error, 0, policy, &()).await?,

@@ -17,16 +17,14 @@ const SCRUB_BYTES_PER_SECOND: u64 = 16 << 20;
 /// Also signals `news` for each disk that passes, since it may be shared from then on.
 pub(super) async fn decode_new_disks(verifier: Verifier, news: watch::Sender<()>) {
     // Those beyond the limits, or unreadable: trying again would not help.
-    let (mut passed_over, mut changes) = (HashSet::new(), news.subscribe());
+    let (mut skipped, mut changes) = (HashSet::new(), news.subscribe());
     while !verifier.decoder.is_stopped() {
-        let unchecked = verifier
-            .store
-            .entries(|entry| entry.name.is_disk() && !entry.decoded && !passed_over.contains(&entry.digest));
-        for entry in unchecked {
+        let is_unchecked = |entry: &Entry| entry.name.is_disk() && !entry.decoded && !skipped.contains(&entry.digest);
+        for entry in verifier.store.entries(is_unchecked) {
             let (verifier, digest) = (verifier.clone(), entry.digest);
             match at_low_priority(move || decode(&verifier, &entry)).await {
                 Some(Ok(()) | Err(CodecError::Cancelled | CodecError::Damaged(_))) => news.send_replace(()),
-                _ => drop(passed_over.insert(digest)),
+                _ => drop(skipped.insert(digest)),
             }
         }
         let _ = changes.changed().await;

@@ -1,17 +1,30 @@
 //! SHA-256 digests, which name blobs and schematics.
 
-use std::fmt;
 use std::io;
 use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use serde::{Serialize, Serializer};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha2::Digest as _;
 
 use super::{NameError, text};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    derive_more::Display,
+    derive_more::Debug,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
+#[debug("{self}")]
+#[display("sha256:{}", self.hex())]
 pub(crate) struct Digest([u8; 32]);
 
 impl Digest {
@@ -48,33 +61,11 @@ impl FromStr for Digest {
     fn from_str(given: &str) -> Result<Self, NameError> {
         let digits = given.strip_prefix("sha256:").filter(|digits| !digits.bytes().any(|b| b.is_ascii_uppercase()));
         digits.and_then(Self::from_hex).ok_or_else(|| {
-            let given = text::quoted(given);
-            NameError::MalformedDigest(format!(
-                "malformed digest {given}: expected sha256: and 64 lower-case hex digits"
-            ))
+            let expected = "sha256: and 64 lower-case hex digits";
+            NameError::MalformedDigest(format!("malformed digest {}: expected {expected}", text::quoted(given)))
         })
     }
 }
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", self.hex())
-    }
-}
-
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Serialize for Digest {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-text::deserialize_from_str!(Digest);
 
 #[derive(Clone, Default)]
 pub(crate) struct Hasher(sha2::Sha256);

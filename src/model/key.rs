@@ -4,17 +4,20 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::repository::check_tag;
-use super::{Digest, FACTORY_HOST, Kind, NameError, Repository, asset, path, text};
+use super::{Digest, FACTORY_HOST, NameError, Repository, asset, path};
 
 /// A checked [`Name`]. It prints as the path that serves it, which is safe in a file's path, a URL, a header and a log
 /// line.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Debug, SerializeDisplay, DeserializeFromStr)]
+#[debug("{self}")]
 pub(crate) struct Key(Arc<Name>);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// [`Kind`] has the same variants without their fields. An image's kinds are in order, parents first.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Kind), derive(PartialOrd, Ord, Hash))]
 pub(crate) enum Name {
     Asset(Build),
     Pxe(Build),
@@ -26,6 +29,7 @@ pub(crate) enum Name {
     TalosctlList {
         version: Box<str>,
     },
+    /// A version's extensions or overlays.
     Catalog {
         version: Box<str>,
         list: &'static str,
@@ -39,7 +43,7 @@ pub(crate) enum Name {
     Blob(Repository, Digest),
     Referrers(Repository, Digest),
     Tags(Repository),
-    /// With the digest of its source.
+    /// The zstd form of a `.raw.xz`, with the digest of that source.
     View(Digest),
 }
 
@@ -109,23 +113,7 @@ impl Key {
     }
 
     pub(crate) fn kind(&self) -> Kind {
-        match self.name() {
-            Name::Asset(_) => Kind::Asset,
-            Name::Pxe(_) => Kind::Pxe,
-            Name::Schematic(_) => Kind::Schematic,
-            Name::Talosctl { .. } => Kind::Talosctl,
-            Name::TalosctlList { .. } => Kind::TalosctlList,
-            Name::Catalog { .. } => Kind::Catalog,
-            Name::Versions => Kind::Versions,
-            Name::BrokenVersions => Kind::BrokenVersions,
-            Name::SigningKey(_) => Kind::SigningKey,
-            Name::Tag(..) => Kind::Tag,
-            Name::Manifest(..) => Kind::Manifest,
-            Name::Blob(..) => Kind::Blob,
-            Name::Referrers(..) => Kind::Referrers,
-            Name::Tags(_) => Kind::Tags,
-            Name::View(_) => Kind::View,
-        }
+        self.name().into()
     }
 
     /// A file's name, a tag, a digest, or whatever else ends the path.
@@ -273,17 +261,3 @@ impl fmt::Display for Key {
         }
     }
 }
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Serialize for Key {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-text::deserialize_from_str!(Key);

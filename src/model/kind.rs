@@ -1,25 +1,6 @@
-//! The kinds of object, and the one table of how each is treated.
+//! The one table of how each kind of object is treated.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Kind {
-    Asset,
-    Talosctl,
-    Pxe,
-    Schematic,
-    Versions,
-    BrokenVersions,
-    /// A version's extensions or overlays.
-    Catalog,
-    TalosctlList,
-    SigningKey,
-    Tag,
-    Manifest,
-    Blob,
-    Referrers,
-    Tags,
-    /// The zstd form of a `.raw.xz`.
-    View,
-}
+use super::Kind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {

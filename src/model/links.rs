@@ -38,10 +38,8 @@ pub(crate) fn rebased(kind: Kind, document: &[u8], base: &str) -> Vec<u8> {
 fn file_at(url: &str) -> Option<Key> {
     // A password may hold any character, a slash too.
     let location = url.rsplit_once('@').map_or_else(|| url.to_owned(), |(_, host)| format!("http://{host}"));
-    parse_reference(&location)
-        .ok()
-        .map(|reference| reference.key)
-        .filter(|key| matches!(key.kind(), Kind::Asset | Kind::Talosctl))
+    let key = parse_reference(&location).ok()?.key;
+    matches!(key.kind(), Kind::Asset | Kind::Talosctl).then_some(key)
 }
 
 fn is_url(word: &str) -> bool {

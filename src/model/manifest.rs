@@ -65,11 +65,8 @@ impl Manifest {
     pub(crate) fn parts(&self, repository: &Repository) -> Vec<Part> {
         let part = |descriptor: &Descriptor, key: fn(&Repository, Digest) -> Key| {
             let foreign = ["nondistributable", ".foreign."].iter().any(|word| descriptor.media_type.contains(word));
-            Some(Part {
-                key: key(repository, descriptor.digest.parse().ok()?),
-                size: descriptor.size,
-                required: !foreign,
-            })
+            let key = key(repository, descriptor.digest.parse().ok()?);
+            Some(Part { key, size: descriptor.size, required: !foreign })
         };
         let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
         let blobs = self.config.iter().chain(self.layers.iter().flatten());

@@ -16,8 +16,8 @@ pub(crate) mod yaml;
 mod yaml_tree;
 
 pub(crate) use digest::{Digest, Hasher};
-pub(crate) use key::{Key, Name};
-pub(crate) use kind::{Format, Kind, Storage};
+pub(crate) use key::{Key, Kind, Name};
+pub(crate) use kind::{Format, Storage};
 pub(crate) use path::{Algorithm, AssetRequest, Endpoint, Target, View};
 pub(crate) use reference::{Reference, parse_reference};
 pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};

@@ -56,10 +56,9 @@ pub(crate) fn canonical_registry(given: &str) -> Result<String, NameError> {
         && given.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
         && given.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_:[]".contains(&b));
     if !well_formed || !is_host(given) {
-        let given = text::quoted(given);
-        return Err(NameError::Unknown(format!(
-            "{given} is not a registry's name, which looks like ghcr.io or HOST:PORT"
-        )));
+        let message =
+            format!("{} is not a registry's name, which looks like ghcr.io or HOST:PORT", text::quoted(given));
+        return Err(NameError::Unknown(message));
     }
     let name = given.to_ascii_lowercase();
     Ok(match name.as_str() {

@@ -43,7 +43,7 @@ const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N"
 pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed || text.contains('\0') {
-        return Err(super::text::NotText.into());
+        return Err(super::text::NOT_TEXT.into());
     }
     let mut hasher = Hasher::default();
     match first_document(&text)? {

@@ -42,12 +42,10 @@ pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool, media_type: Option<&str
         // pzstd and others start with a skippable frame.
         Some(("zstd", _)) if matches!(head, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) => Verdict::Fits,
         Some((format, _)) => Verdict::Unfit(format!("it does not begin as a {format} file does")),
-        None => unless_error_page(
-            name,
-            &head[..head.len().min(LOOKAHEAD)],
-            whole || head.len() >= LOOKAHEAD,
-            media_type.unwrap_or_default(),
-        ),
+        None => {
+            let (start, is_enough) = (&head[..head.len().min(LOOKAHEAD)], whole || head.len() >= LOOKAHEAD);
+            unless_error_page(name, start, is_enough, media_type.unwrap_or_default())
+        }
     }
 }
 

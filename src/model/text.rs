@@ -3,33 +3,20 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::marker::PhantomData;
 use std::path::Path;
-use std::str::FromStr;
 
-use serde::Deserializer;
-use serde::de::{self, Visitor};
+pub(super) const NOT_TEXT: &str = "it is not text; save it as UTF-8";
 
 /// Reads UTF-8, or UTF-16 that has a byte order mark, and turns every kind of line end into `\n`.
 ///
 /// A comment in a Windows code page does not spoil the file. In a name or password, U+FFFD is refused later.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, NotText> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(NotText);
+        return Err(NOT_TEXT);
     }
     // Files joined with `cat` have marks in the middle too.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it is not text; save it as UTF-8")]
-pub(crate) struct NotText;
-
-impl From<NotText> for String {
-    fn from(error: NotText) -> Self {
-        error.to_string()
-    }
 }
 
 /// Follows a byte order mark and changes nothing else, for files whose bytes must stay exact.
@@ -41,7 +28,7 @@ pub(crate) fn without_bom(input: impl Read) -> impl Read {
 pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     without_bom(File::open(path)?).read_to_end(&mut bytes)?;
-    if bytes.contains(&0) { Err(io::Error::other(NotText)) } else { Ok(bytes) }
+    if bytes.contains(&0) { Err(io::Error::other(NOT_TEXT)) } else { Ok(bytes) }
 }
 
 /// A colon and then an indented line for each item, to end an error message with.
@@ -102,41 +89,6 @@ pub(crate) fn without_secrets(text: &str) -> String {
     clean
 }
 
-/// Deserializes any scalar through the type's `FromStr`, so that a file and a flag take the same spellings.
-pub(crate) fn deserialize_parsed<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: FromStr<Err: fmt::Display>,
-{
-    struct Parsed<T>(PhantomData<T>);
-
-    impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
-        type Value = T;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a single value")
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            text.parse().map_err(E::custom)
-        }
-    }
-
-    deserializer.deserialize_string(Parsed(PhantomData))
-}
-
-/// Implements `Deserialize` by [`deserialize_parsed`].
-macro_rules! deserialize_from_str {
-    ($type:ty) => {
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                $crate::model::text::deserialize_parsed(deserializer)
-            }
-        }
-    };
-}
-pub(crate) use deserialize_from_str;
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,7 +97,7 @@ mod tests {
     fn windows_encodings_read_like_plain_text() {
         let utf16: Vec<u8> = "\u{feff}a\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(decode(&utf16).as_deref(), Ok("a\nb"));
-        assert_eq!(decode(&utf16[2..]), Err(NotText));
+        assert_eq!(decode(&utf16[2..]), Err(NOT_TEXT));
         assert_eq!(decode("\u{feff}a\r\nb".as_bytes()).as_deref(), Ok("a\nb"));
     }
 

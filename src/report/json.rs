@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use super::clock::{self, Clock};
 use super::entry::{LogEntry, Transfer};
 use super::row::Row;
 use super::timeline::Timeline;
-use super::totals::Totals;
+use super::totals::{Totals, Traffic};
 use super::units::{rate, seconds};
 use crate::telemetry::Bottleneck;
 
@@ -66,8 +67,8 @@ impl Writer {
             if position > 0 {
                 out.write_all(b",")?;
             }
-            let record = ClientRecord { sums: client_sums(timeline, clock), timeline: Rows(&timeline.rows, clock) };
-            write_on_new_line(out, &record)?;
+            let (traffic, sums) = (timeline.traffic, client_sums(timeline, clock));
+            write_on_new_line(out, &ClientRecord { traffic, sums, timeline: Rows(&timeline.rows, clock) })?;
         }
         out.write_all(b"\n],\"summary\":")?;
         write_on_new_line(out, &summary(totals))?;
@@ -101,6 +102,8 @@ struct TransferRecord<'a> {
 #[derive(Serialize)]
 struct ClientRecord<'a> {
     #[serde(flatten)]
+    traffic: Traffic,
+    #[serde(flatten)]
     sums: Value,
     timeline: Rows<'a>,
 }
@@ -116,21 +119,14 @@ impl Serialize for Rows<'_> {
 
 fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
     let (retries, time) = (timeline.retries(), timeline.all_time());
-    let gaps: Vec<_> = timeline
-        .gaps()
-        .map(|gap| json!({"start": clock.show(gap.start), "duration": seconds(clock::between(gap.start, gap.end))}))
-        .collect();
+    let gap =
+        |Range { start, end }| json!({"start": clock.show(start), "duration": seconds(clock::between(start, end))});
     json!({
         "client": timeline.client,
         "start": clock.show(timeline.active.start()),
         "end": clock.show(timeline.active.end()),
         "elapsed": seconds(timeline.elapsed()),
         "busy": seconds(timeline.busy()),
-        "requests": timeline.traffic.requests,
-        "errors": timeline.traffic.errors,
-        "transfers": timeline.traffic.transfers,
-        "interrupted": timeline.traffic.interrupted,
-        "sent": timeline.traffic.sent,
         "rate": rate(timeline.traffic.sent, timeline.busy()),
         "restarts": retries.map(|retries| retries.restarts),
         "resumes": retries.map(|retries| retries.resumes),
@@ -143,7 +139,7 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
             "cache": seconds(time.cache),
             "unknown": seconds(time.unknown),
         },
-        "gaps": gaps,
+        "gaps": timeline.gaps().map(gap).collect::<Value>(),
     })
 }
 

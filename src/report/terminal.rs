@@ -98,20 +98,13 @@ fn write_row(out: &mut impl Write, row: &Row, scale: &Range<Millis>) -> io::Resu
     let has_body = row.code.is_none();
     // A `legacy` request line has neither an outcome nor a time.
     let is_timed = has_body || row.cache != CacheStatus::Unknown;
-    write_cells(
-        out,
-        [
-            &clock::time_of_day(row.active.start()),
-            row.category.into_str(),
-            &bar(row.active.ranges(), scale, '█'),
-            &if is_timed { units::time(row.busy()) } else { "unknown".to_owned() },
-            &row.code.map_or_else(|| size(row.sent), |code| format!("HTTP {code}")),
-            &if has_body && row.category != Category::Probe { show_rate(row.sent, row.busy()) } else { String::new() },
-            row.cache.into_str(),
-            &row.time.bottleneck().to_string(),
-            &short_path(&row.path),
-        ],
-    )?;
+    let (start, bar) = (clock::time_of_day(row.active.start()), bar(row.active.ranges(), scale, '█'));
+    let time = if is_timed { units::time(row.busy()) } else { "unknown".to_owned() };
+    let sent = row.code.map_or_else(|| size(row.sent), |code| format!("HTTP {code}"));
+    let rate =
+        if has_body && row.category != Category::Probe { show_rate(row.sent, row.busy()) } else { String::new() };
+    let (what, cache, bottleneck) = (row.category.into_str(), row.cache.into_str(), row.time.bottleneck().to_string());
+    write_cells(out, [&start, what, &bar, &time, &sent, &rate, cache, &bottleneck, &short_path(&row.path)])?;
     let mut notes = retry_notes(row.retries());
     if row.count > 1 {
         notes.insert(0, count(row.count, if has_body { "transfer" } else { "request" }));

@@ -25,7 +25,7 @@ pub(super) struct Totals {
 }
 
 /// The counters that are kept both for the whole log and for each client.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize)]
 pub(super) struct Traffic {
     pub(super) requests: u64,
     pub(super) errors: u64,

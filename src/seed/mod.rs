@@ -50,7 +50,7 @@ impl Seeder {
                     Err(cause) => failures.push(format!("{spec}: {cause}")),
                 }
             }
-            failures.extend(settle_tags(&mut keys));
+            failures.extend(deduplicate(&mut keys));
             let seeding = stream::iter(keys.clone()).map(|key| async move { (self.seed_one(&key).await, key) });
             let mut seeding = seeding.buffer_unordered(ITEMS_AT_ONCE);
             let mut seeded = BTreeSet::new();
@@ -87,9 +87,8 @@ impl Seeder {
                 let missing = self.missing(&key).await;
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {key}"));
-                    absent_companions.extend(
-                        companions(key.root()).into_iter().filter(|other| self.cache.store.get(other).is_none()),
-                    );
+                    let is_absent = |other: &Key| self.cache.store.get(other).is_none();
+                    absent_companions.extend(companions(key.root()).into_iter().filter(is_absent));
                     continue;
                 }
                 if !must_be_complete && let Err(cause) = self.cache.admit(&key.key, &self.caller) {
@@ -107,14 +106,8 @@ impl Seeder {
             self.reporter
                 .warn(format_args!("{key} is not stored; tools may ask for it, but no machine needs it to boot"));
         }
-        summary(
-            if must_be_complete {
-                "missing or incomplete; seed them where there is a network"
-            } else {
-                "cannot be seeded"
-            },
-            &failures,
-        )
+        let incomplete = "missing or incomplete; seed them where there is a network";
+        summary(if must_be_complete { incomplete } else { "cannot be seeded" }, &failures)
     }
 
     /// Posts a schematic file to learn its ID.
@@ -182,7 +175,7 @@ impl Seeder {
 }
 
 /// Drops repeats, and each bare tag that another entry gives a digest. Returns the tags that are given two digests.
-fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
+fn deduplicate(references: &mut Vec<Reference>) -> Vec<String> {
     let mut digests = std::collections::BTreeMap::<Key, BTreeSet<Key>>::new();
     for Reference { key, tag } in references.iter() {
         if let Some(tag) = tag {
@@ -200,8 +193,7 @@ fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
 
 fn summary(what: &str, failures: &[String]) -> Result<(), CommandError> {
     if failures.is_empty() {
-        Ok(())
-    } else {
-        refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  ")))
+        return Ok(());
     }
+    refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  ")))
 }

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use super::{SeedSpec, Seeder};
 use crate::cache::{Cache, Caller, Overrides};
 use crate::command::{CommandError, Event, Reporter};
-
 use crate::telemetry::Telemetry;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

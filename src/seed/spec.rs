@@ -12,10 +12,11 @@ use crate::model::{FACTORY_HOST, Key, NameError, Reference, asset, parse_referen
 
 const LARGEST_SCHEMATIC: usize = 1 << 20;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, derive_more::Display)]
 pub(crate) enum SeedSpec {
     Name(Reference),
     /// Only the factory can tell the ID of a schematic file.
+    #[display("{path}")]
     FromFile {
         path: String,
         schematic: String,
@@ -34,23 +35,11 @@ fn source_of(key: Key) -> Key {
     key.disk_source().unwrap_or(key)
 }
 
-impl fmt::Display for SeedSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(key) => key.fmt(f),
-            Self::FromFile { path, .. } => path.fmt(f),
-        }
-    }
-}
-
 /// The schematic's body and the version's lists that go with something built from them.
 pub(crate) fn companions(key: &Key) -> Vec<Key> {
     let schematics = key.schematic_ids().map(Key::schematic);
-    let lists = key
-        .talos_version()
-        .into_iter()
-        .flat_map(|version| ["extensions", "overlays"].map(|list| Key::catalog(version, list)));
-    schematics.chain(lists).flatten().collect()
+    let lists = |version| ["extensions", "overlays"].map(|list| Key::catalog(version, list));
+    schematics.chain(key.talos_version().into_iter().flat_map(lists)).flatten().collect()
 }
 
 #[derive(Clone, Serialize, Deserialize)]

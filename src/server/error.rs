@@ -85,20 +85,17 @@ impl From<NameError> for HttpError {
 impl From<CacheError> for HttpError {
     fn from(error: CacheError) -> Self {
         let with_status = |status| Self::new(status, error.to_string());
+        let retry_after = |status, seconds| with_status(status).with_header(header::RETRY_AFTER, seconds);
         match &error {
             CacheError::Fetch(cause) => match cause {
                 FetchError::Refused { status, .. } => with_status(*status),
-                FetchError::Unavailable(_) | FetchError::Rebuilt => {
-                    with_status(StatusCode::BAD_GATEWAY).with_header(header::RETRY_AFTER, "10")
-                }
+                FetchError::Unavailable(_) | FetchError::Rebuilt => retry_after(StatusCode::BAD_GATEWAY, "10"),
                 FetchError::Unusable(_) | FetchError::ObjectTooLarge(_) | FetchError::DocumentTooLarge => {
                     with_status(StatusCode::BAD_GATEWAY)
                 }
                 FetchError::NoSource => with_status(StatusCode::NOT_FOUND),
                 FetchError::Loop => with_status(StatusCode::LOOP_DETECTED),
-                FetchError::Busy(_) => {
-                    with_status(StatusCode::SERVICE_UNAVAILABLE).with_header(header::RETRY_AFTER, "5")
-                }
+                FetchError::Busy(_) => retry_after(StatusCode::SERVICE_UNAVAILABLE, "5"),
             },
             CacheError::TooLarge(_) | CacheError::Damaged(_) => with_status(StatusCode::BAD_GATEWAY),
             CacheError::Offline(_) | CacheError::UnknownSchematic => with_status(StatusCode::NOT_FOUND),

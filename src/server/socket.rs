@@ -150,7 +150,7 @@ impl Stall {
 
 impl Socket {
     pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>) -> Self {
-        let sends_files = sys::HAS_SENDFILE && matches!(transport, Transport::Plain(_));
+        let sends_files = matches!(transport, Transport::Plain(_));
         let slot = Arc::new(ChunkSlot { sends_files, state: Mutex::default() });
         Self { transport, slot, telemetry, stall: Stall::default(), linger: None }
     }
@@ -249,9 +249,8 @@ impl AsyncWrite for Socket {
         if linger.is_none() {
             ready!(stall.watch(transport.writer().poll_shutdown(context), None, context))?;
         }
-        let (latest, mut silence) = linger
-            .take()
-            .unwrap_or_else(|| (Instant::now() + LONGEST_LINGER, Box::pin(tokio::time::sleep(LINGER_SILENCE))));
+        let start = || (Instant::now() + LONGEST_LINGER, Box::pin(tokio::time::sleep(LINGER_SILENCE)));
+        let (latest, mut silence) = linger.take().unwrap_or_else(start);
         let mut unwanted = [0; 16 << 10];
         while silence.as_mut().poll(context).is_pending() {
             let mut unwanted = ReadBuf::new(&mut unwanted);

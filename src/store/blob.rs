@@ -1,18 +1,16 @@
 //! Reading blobs, keeping the busy ones open, and dropping those found damaged.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use super::{Entry, Store, StoreError, layout};
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, clamp};
 
 /// Leaves nearly all descriptors to clients.
 const MOST_KEPT_OPEN: usize = 128;
@@ -50,19 +48,15 @@ impl Blob {
         size: u64,
         mut visit: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut buffer = vec![0; usize::try_from(size).map_or(SCAN_STEP, |size| size.min(SCAN_STEP))];
+        let mut buffer = vec![0; clamp(size).min(SCAN_STEP)];
         for offset in (0..size).step_by(SCAN_STEP) {
-            let part = &mut buffer[..usize::try_from(size - offset).map_or(SCAN_STEP, |left| left.min(SCAN_STEP))];
+            let part = &mut buffer[..clamp(size - offset).min(SCAN_STEP)];
             self.file.read_exact_at(part, offset)?;
             visit(part)?;
         }
         Ok(())
     }
 }
-
-/// The entries that keep their blob open, oldest first.
-#[derive(Default)]
-pub(super) struct OpenBlobs(Mutex<VecDeque<Weak<Entry>>>);
 
 impl Store {
     /// The blob of a busy entry, without touching the disk.
@@ -80,7 +74,7 @@ impl Store {
     pub(crate) fn open_to_serve(&self, entry: &Arc<Entry>) -> Result<Arc<Blob>, StoreError> {
         let blob = self.open_blob(entry)?;
         if entry.open_blob.write().replace(Arc::clone(&blob)).is_none() {
-            let mut open = self.open_blobs.0.lock();
+            let mut open = self.open_blobs.lock();
             open.push_back(Arc::downgrade(entry));
             if open.len() > MOST_KEPT_OPEN
                 && let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade())
@@ -112,7 +106,7 @@ impl Store {
     }
 
     pub(crate) fn close_idle_blobs(&self) {
-        self.open_blobs.0.lock().retain(|entry| {
+        self.open_blobs.lock().retain(|entry| {
             let Some(entry) = entry.upgrade() else { return false };
             let busy = entry.idle_for() < KEPT_OPEN_FOR;
             if !busy {

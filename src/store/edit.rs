@@ -24,7 +24,6 @@ pub(crate) struct Edit<'a> {
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
     markers: Vec<PathBuf>,
-
     skips_links: bool,
 }
 

@@ -97,19 +97,15 @@ impl Journal {
         }
         has_gap |= log.damaged > 0 && (is_unnumbered || (restored == 0 && (copy.damaged > 0 || copy.length == 0)));
         if restored > 0 || (log.damaged > 0 && !has_gap) {
-            tracing::warn!(
-                "{} is damaged or incomplete; restored {restored} changes from names.copy",
-                log_path.display()
-            );
+            let path = log_path.display();
+            tracing::warn!("{path} is damaged or incomplete; restored {restored} changes from names.copy");
         } else if copy.damaged > 0 {
             tracing::warn!("{} is damaged, and is written again from names.log", copy_path.display());
         }
         let needs_repair = differ || has_gap || log.damaged + copy.damaged > 0;
-        let lengths = (log.length, copy.length);
-        let files = [
-            JournalFile { path: log_path, file: log_file, length: lengths.0 },
-            JournalFile { path: copy_path, file: copy_file, length: lengths.1 },
-        ];
+        let (log_length, copy_length) = (log.length, copy.length);
+        let parts = [(log_length, log_path, log_file), (copy_length, copy_path, copy_file)];
+        let files = parts.map(|(length, path, file)| JournalFile { path, file, length });
         let journal = Self { files, last_number, weight, needs_repair };
         // A crash may have cut the last line short, and then nobody was told that it counts.
         journal.drop_partial_line();

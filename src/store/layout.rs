@@ -92,11 +92,6 @@ impl Layout {
         ["names.log", "names.copy"].map(|name| self.root.join(name))
     }
 
-    /// Exists while a blob is gaining its first name or losing its last. Only then may a crash leave it without one.
-    pub(super) fn pending_marker(&self, digest: Digest) -> PathBuf {
-        self.staging().join(format!("{}.pending", digest.hex()))
-    }
-
     pub(super) fn missed(&self) -> PathBuf {
         self.root.join("missed")
     }

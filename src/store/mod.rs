@@ -19,9 +19,9 @@ mod staging;
 mod tests;
 mod tree;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ pub(crate) use recovery::HOW_TO_RECOVER;
 pub(crate) use staging::{Sealed, Staged};
 
 use crate::model::Key;
+use crate::telemetry::Usage;
 
 pub(crate) struct Store {
     layout: Layout,
@@ -47,7 +48,8 @@ pub(crate) struct Store {
     reservations: Mutex<quota::Reservations>,
     /// Entries used since the journal last recorded it.
     recently_used: Mutex<Vec<Key>>,
-    open_blobs: blob::OpenBlobs,
+    /// The entries that keep their blob open, oldest first.
+    open_blobs: Mutex<VecDeque<Weak<Entry>>>,
     missed: missed::Missed,
     evictions: AtomicU64,
     damaged: AtomicU64,
@@ -55,16 +57,6 @@ pub(crate) struct Store {
     /// `Some` if names were lost, with the blobs that this left without one.
     nameless: Mutex<Option<Vec<crate::model::Digest>>>,
     _lock: Lock,
-}
-
-#[derive(Clone, Copy, Debug, serde::Serialize)]
-pub(crate) struct Usage {
-    pub(crate) bytes: u64,
-    pub(crate) pinned_bytes: u64,
-    pub(crate) limit_bytes: u64,
-    pub(crate) objects: u64,
-    pub(crate) evictions: u64,
-    pub(crate) damaged: u64,
 }
 
 /// A name as people see it: with everything under it, such as a tag's layers.
@@ -100,9 +92,8 @@ impl Store {
         let graph = self.graph.lock();
         let pinned_parts: HashSet<&Key> =
             graph.closure(graph.pinned()).into_iter().flat_map(|entry| &entry.children).collect();
-        let listed = graph
-            .entries()
-            .filter(|entry| entry.pinned || entry.name.kind().is_linked() || !graph.has_parent(&entry.name));
+        let is_root = |key: &Key| key.kind().is_linked() || !graph.has_parent(key);
+        let listed = graph.entries().filter(|entry| entry.pinned || is_root(&entry.name));
         let mut roots: Vec<Root> = listed
             .map(|entry| Root {
                 entry: Arc::clone(entry),

@@ -102,10 +102,8 @@ impl Store {
     /// Keeps at most `most` evictable objects of one kind, and evicts the least recently used of the rest.
     pub(crate) fn trim_kind(&self, kind: Kind, most: usize) -> Result<(), StoreError> {
         let mut edit = self.edit();
-        let loose = edit
-            .graph
-            .entries()
-            .filter(|entry| entry.name.kind() == kind && !entry.pinned && !edit.graph.has_parent(&entry.name));
+        let is_loose = |key: &Key| key.kind() == kind && !edit.graph.has_parent(key);
+        let loose = edit.graph.entries().filter(|entry| !entry.pinned && is_loose(&entry.name));
         let mut loose: Vec<_> = loose.map(|entry| (entry.last_used(), entry.name.clone())).collect();
         let Some(excess) = loose.len().checked_sub(most).filter(|excess| *excess > 0) else { return Ok(()) };
         loose.sort_unstable();

@@ -1,7 +1,7 @@
 //! What the store knows about a name.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, Not};
+use std::ops::Not;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -70,7 +70,9 @@ impl Record {
 }
 
 /// A record, with what changes on every hit and so stays in memory.
+#[derive(derive_more::Deref)]
 pub(crate) struct Entry {
+    #[deref]
     record: Record,
     last_used: AtomicU64,
     use_is_unrecorded: AtomicBool,
@@ -136,14 +138,6 @@ impl Entry {
 
     pub(crate) fn unconfirmed_for(&self) -> Duration {
         since(self.confirmed.load(Ordering::Relaxed))
-    }
-}
-
-impl Deref for Entry {
-    type Target = Record;
-
-    fn deref(&self) -> &Record {
-        &self.record
     }
 }
 

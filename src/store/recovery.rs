@@ -59,7 +59,7 @@ impl Store {
             journal: Mutex::new(journal),
             reservations: Mutex::default(),
             recently_used: Mutex::default(),
-            open_blobs: super::blob::OpenBlobs::default(),
+            open_blobs: Mutex::default(),
             missed: Missed::load(&layout),
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
@@ -72,11 +72,8 @@ impl Store {
         let nameless = store.match_blobs_to_names(&pending)?;
         layout::remove_files(markers);
         if has_gap || !nameless.is_empty() {
-            let (log, count) = (store.layout.root().join("names.log"), nameless.len());
-            tracing::warn!(
-                "{} has lost names or pins, and {count} blobs have no name; {HOW_TO_RECOVER}",
-                log.display()
-            );
+            let (log, count) = (store.layout.root().join("names.log").display().to_string(), nameless.len());
+            tracing::warn!("{log} has lost names or pins, and {count} blobs have no name; {HOW_TO_RECOVER}");
             store.damaged.fetch_add(count.max(1) as u64, Ordering::Relaxed);
             *store.nameless.lock() = Some(nameless);
         }
@@ -96,9 +93,10 @@ impl Store {
         (!paths.is_empty()).then_some(paths)
     }
 
+    /// A marker exists while a blob gains its first name or loses its last. Only then may a crash leave it without one.
     /// Returns the marker's path. Without a marker a crash causes a false alarm at worst, so a failure is ignored.
     pub(super) fn mark_pending(&self, digest: Digest) -> PathBuf {
-        let path = self.layout.pending_marker(digest);
+        let path = self.layout.staging().join(format!("{}.pending", digest.hex()));
         let _ = std::fs::File::create(&path);
         path
     }

@@ -61,14 +61,8 @@ impl Store {
             self.layout.give_to_owner(&reservation.path, 0o666)?;
         }
         let file = fs_err::File::open(&reservation.path)?.into_file();
-        let size = file.metadata()?.len();
-        Ok(Staged {
-            reservation,
-            blob: Blob::new(file),
-            eviction: Eviction::Deferred,
-            written: size,
-            written_back: size,
-        })
+        let (written, blob) = (file.metadata()?.len(), Blob::new(file));
+        Ok(Staged { reservation, blob, eviction: Eviction::Deferred, written, written_back: written })
     }
 
     fn new_reservation(self: &Arc<Self>) -> io::Result<Reservation> {

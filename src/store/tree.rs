@@ -40,7 +40,7 @@ impl Store {
     pub(super) fn unlink(&self, entry: &Entry) {
         let link = self.layout.link(&entry.name);
         if std::fs::remove_file(&link).is_ok() {
-            // These inherit only when empty.
+            // The version's and the schematic's directories are removed only if they are empty.
             let _ = link.ancestors().skip(1).take(2).try_for_each(std::fs::remove_dir);
         }
     }

@@ -1,6 +1,5 @@
 //! Which side a transfer spent most of its time waiting for.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -8,7 +7,8 @@ use serde::Serialize;
 /// The log counts in milliseconds, so a shorter transfer has no shares to compare.
 const RESOLUTION: Duration = Duration::from_millis(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Bottleneck {
     Upstream,
@@ -30,17 +30,6 @@ impl Bottleneck {
         } else {
             Self::Client
         }
-    }
-}
-
-impl fmt::Display for Bottleneck {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Upstream => "upstream",
-            Self::Client => "client",
-            Self::Cache => "cache",
-            Self::Unknown => "unknown",
-        })
     }
 }
 

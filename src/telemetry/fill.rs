@@ -10,7 +10,8 @@ use super::line::{Event, Value};
 use super::{Client, PROGRESS_INTERVAL, RequestId, Telemetry};
 use crate::model::Key;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum FillResult {
     Stored,
     Failed,
@@ -21,18 +22,10 @@ pub(crate) enum FillResult {
 
 impl FillResult {
     pub(super) const ALL: [Self; 4] = [Self::Stored, Self::Failed, Self::Refused, Self::Bypassed];
-
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::Stored => "stored",
-            Self::Failed => "failed",
-            Self::Refused => "refused",
-            Self::Bypassed => "bypassed",
-        }
-    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum RetryReason {
     Network,
     Stall,
@@ -44,19 +37,8 @@ pub(crate) enum RetryReason {
 }
 
 impl RetryReason {
-    pub(super) const ALL: [Self; 6] =
+    pub(crate) const ALL: [Self; 6] =
         [Self::Network, Self::Stall, Self::Timeout, Self::Status, Self::Rebuilt, Self::Resume];
-
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::Network => "network",
-            Self::Stall => "stall",
-            Self::Timeout => "timeout",
-            Self::Status => "status",
-            Self::Rebuilt => "rebuilt",
-            Self::Resume => "resume",
-        }
-    }
 }
 
 pub(crate) struct Fill {
@@ -120,16 +102,10 @@ impl Fill {
     pub(crate) fn retry(&self, reason: RetryReason, offset: u64, kept: u64, detail: &str) {
         self.progress.lock().retries += 1;
         self.progress.lock().last_failure = Some(detail.to_owned());
-        self.telemetry.metrics.count_retry(reason);
-        self.log(
-            "fill-retry",
-            &[
-                ("reason", Value::Word(reason.as_str())),
-                ("offset", Value::Count(Some(offset))),
-                ("kept", Value::Count(Some(kept))),
-                ("detail", Value::Sentence(detail)),
-            ],
-        );
+        self.telemetry.metrics.retries[reason as usize].inc();
+        let (offset, kept, detail) = (Value::Count(Some(offset)), Value::Count(Some(kept)), Value::Sentence(detail));
+        let reason = Value::Word(reason.into());
+        self.log("fill-retry", &[("reason", reason), ("offset", offset), ("kept", kept), ("detail", detail)]);
     }
 
     /// Logs and counts the end of the fill. Later calls do nothing.
@@ -141,9 +117,10 @@ impl Fill {
         let received = progress.received;
         drop(progress);
         self.telemetry.activity.fills.remove(self);
-        self.telemetry.metrics.count_fill(result);
+        self.telemetry.metrics.fills_in_flight.dec();
+        self.telemetry.metrics.fills[result as usize].inc();
         let mut fields = vec![
-            ("result", Value::Word(result.as_str())),
+            ("result", Value::Word(result.into())),
             ("received", Value::Count(Some(received))),
             ("duration", Value::Seconds(self.started.elapsed())),
         ];
@@ -163,10 +140,8 @@ impl Fill {
         let mut progress = self.progress.lock();
         if due > std::mem::replace(&mut progress.lines_logged, due) {
             let (received, size) = (Value::Count(Some(progress.received)), Value::Count(progress.size));
-            self.log(
-                "fill-progress",
-                &[("received", received), ("size", size), ("duration", Value::Seconds(duration))],
-            );
+            let duration = Value::Seconds(duration);
+            self.log("fill-progress", &[("received", received), ("size", size), ("duration", duration)]);
         }
     }
 

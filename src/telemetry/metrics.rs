@@ -17,15 +17,15 @@ const PREFIX: &str = "talos_image_cache";
 /// From a hit in the page cache to the factory's longest build.
 const SECONDS: [f64; 15] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 180.0, 600.0, 1500.0];
 
-/// Values that other modules own, read at each scrape.
-pub(crate) struct Gauges {
-    pub(crate) store_bytes: u64,
+/// The store's totals, read at each scrape.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
     pub(crate) pinned_bytes: u64,
     pub(crate) limit_bytes: u64,
     pub(crate) objects: u64,
     pub(crate) evictions: u64,
     pub(crate) damaged: u64,
-    pub(crate) ready: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -44,11 +44,11 @@ pub(super) struct Metrics {
     transfer_duration: Histogram,
     upstream_wait: Counter<f64, AtomicU64>,
     client_wait: Counter<f64, AtomicU64>,
-    sent_bytes: [Counter; 5],
-    fills: [Counter; 4],
+    pub(super) sent_bytes: [Counter; 5],
+    pub(super) fills: [Counter; 4],
     pub(super) fills_in_flight: Gauge,
     pub(super) upstream_bytes: Counter,
-    retries: [Counter; 6],
+    pub(super) retries: [Counter; 6],
     pub(super) offline_misses: Counter,
     pub(super) sendfile_misses: Counter,
 }
@@ -60,7 +60,7 @@ impl Metrics {
         let build: Family<[(&str, &str); 1], Gauge> = plain(r, "build_info", "The release that is running");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let sent_labels = Outcome::ALL.map(Outcome::as_str);
-        let retry_labels = RetryReason::ALL.map(RetryReason::as_str);
+        let retry_labels = RetryReason::ALL.map(<&str>::from);
         Self {
             requests: plain(r, "requests", "Requests answered"),
             first_byte: add(r, "first_byte_seconds", "Time from a request to its headers", Histogram::new(SECONDS)),
@@ -69,7 +69,7 @@ impl Metrics {
             upstream_wait: plain(r, "upstream_wait_seconds", "Time that transfers waited for upstream"),
             client_wait: plain(r, "client_wait_seconds", "Time that transfers waited for their clients"),
             sent_bytes: labelled(r, "sent_bytes", "Body bytes that sockets took", "cache", sent_labels),
-            fills: labelled(r, "fills", "Fills that ended", "result", FillResult::ALL.map(FillResult::as_str)),
+            fills: labelled(r, "fills", "Fills that ended", "result", FillResult::ALL.map(<&str>::from)),
             fills_in_flight: plain(r, "fills_in_flight", "Fills running"),
             upstream_bytes: plain(r, "upstream_bytes", "Body bytes received, rereads included"),
             retries: labelled(r, "upstream_retries", "Attempts that had to be repeated", "reason", retry_labels),
@@ -92,10 +92,6 @@ impl Metrics {
         self.first_byte.observe(first_byte.as_secs_f64());
     }
 
-    pub(super) fn count_sent(&self, outcome: Outcome, bytes: u64) {
-        self.sent_bytes[outcome as usize].inc_by(bytes);
-    }
-
     pub(super) fn count_transfer(&self, complete: bool, duration: Duration, upstream: Duration, client: Duration) {
         self.transfers[usize::from(complete)].inc();
         self.transfer_duration.observe(duration.as_secs_f64());
@@ -106,29 +102,20 @@ impl Metrics {
         }
     }
 
-    pub(super) fn count_fill(&self, result: FillResult) {
-        self.fills_in_flight.dec();
-        self.fills[result as usize].inc();
-    }
-
-    pub(super) fn count_retry(&self, reason: RetryReason) {
-        self.retries[reason as usize].inc();
-    }
-
-    pub(super) fn render(&self, gauges: &Gauges, lines_dropped: u64) -> String {
+    pub(super) fn render(&self, usage: &Usage, ready: bool, lines_dropped: u64) -> String {
         let mut scraped = Registry::with_prefix(PREFIX);
         for (name, help, value) in [
-            ("store_bytes", "Bytes stored or reserved", gauges.store_bytes),
-            ("store_pinned_bytes", "Bytes that eviction cannot free", gauges.pinned_bytes),
-            ("store_limit_bytes", "The quota", gauges.limit_bytes),
-            ("store_objects", "Names stored, without views", gauges.objects),
-            ("ready", "Whether /readyz answers 200", gauges.ready.into()),
+            ("store_bytes", "Bytes stored or reserved", usage.bytes),
+            ("store_pinned_bytes", "Bytes that eviction cannot free", usage.pinned_bytes),
+            ("store_limit_bytes", "The quota", usage.limit_bytes),
+            ("store_objects", "Names stored, without views", usage.objects),
+            ("ready", "Whether /readyz answers 200", ready.into()),
         ] {
             scraped.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
         }
         for (name, help, total) in [
-            ("evictions", "Objects evicted to make room", gauges.evictions),
-            ("damaged", "Blobs found damaged or missing", gauges.damaged),
+            ("evictions", "Objects evicted to make room", usage.evictions),
+            ("damaged", "Blobs found damaged or missing", usage.damaged),
             ("log_lines_dropped", "Log lines that stdout did not take", lines_dropped),
         ] {
             scraped.register(name, help, ConstCounter::new(total));

@@ -8,7 +8,6 @@ mod metrics;
 mod sink;
 mod transfer;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +16,7 @@ pub(crate) use activity::Snapshot;
 pub(crate) use bottleneck::Bottleneck;
 pub(crate) use fill::{Fill, FillResult, FillView, RetryReason};
 pub(crate) use line::{LogFormat, loggable_path};
-pub(crate) use metrics::Gauges;
+pub(crate) use metrics::Usage;
 pub(crate) use sink::Sink;
 pub(crate) use transfer::{ByteRange, Side, Transfer, TransferView};
 
@@ -31,7 +30,8 @@ pub(crate) struct Telemetry {
 }
 
 /// The value of `X-Cache`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "UPPERCASE")]
 pub(crate) enum Outcome {
     Hit,
     Miss,
@@ -44,18 +44,13 @@ impl Outcome {
     pub(crate) const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass];
 
     pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Hit => "HIT",
-            Self::Miss => "MISS",
-            Self::Join => "JOIN",
-            Self::Stale => "STALE",
-            Self::Bypass => "BYPASS",
-        }
+        self.into()
     }
 }
 
 /// Ties together a response's `X-Request-Id`, its log lines, and those of the fill that it started.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{_0:08x}")]
 pub(crate) struct RequestId(u32);
 
 impl RequestId {
@@ -67,12 +62,6 @@ impl RequestId {
         let mut digits = [b'0'; 8];
         let _ = hex::encode_to_slice(self.0.to_be_bytes(), &mut digits);
         digits
-    }
-}
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(str::from_utf8(&self.digits()).unwrap_or_default())
     }
 }
 
@@ -138,8 +127,8 @@ impl Telemetry {
         self.metrics.sendfile_misses.inc();
     }
 
-    pub(crate) fn render_metrics(&self, gauges: &Gauges) -> String {
-        self.metrics.render(gauges, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
+    pub(crate) fn render_metrics(&self, usage: &Usage, ready: bool) -> String {
+        self.metrics.render(usage, ready, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
     }
 
     fn emit(&self, event: &line::Event<'_>) {

@@ -95,7 +95,7 @@ impl Telemetry {
 impl Transfer {
     /// Counts bytes that the socket took.
     pub(crate) fn add_sent(self: &Arc<Self>, bytes: u64) {
-        self.telemetry.metrics.count_sent(self.request.outcome, bytes);
+        self.telemetry.metrics.sent_bytes[self.request.outcome as usize].inc_by(bytes);
         let mut progress = self.progress.lock();
         progress.sent += bytes;
         if progress.requested != Some(progress.sent) {

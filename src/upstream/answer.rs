@@ -153,10 +153,8 @@ impl Answer {
 fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allowed: &str) -> Result<(), AttemptError> {
     let values = response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
     let codings = values.collect::<Vec<_>>().join(", ");
-    let mut applied = codings
-        .split(',')
-        .map(str::trim)
-        .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case("identity"));
+    let is_applied = |coding: &&str| !coding.is_empty() && !coding.eq_ignore_ascii_case("identity");
+    let mut applied = codings.split(',').map(str::trim).filter(is_applied);
     if applied.next().is_none_or(|first| first.eq_ignore_ascii_case(allowed)) && applied.next().is_none() {
         return Ok(());
     }

@@ -17,11 +17,8 @@ impl Challenge {
             |scheme: &str| challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme));
         let Some(bearer) = of_scheme("Bearer") else { return of_scheme("Basic").map(|_| Self::Basic) };
         let parameter = |wanted: &str| {
-            bearer
-                .params
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
-                .map(|(_, value)| value.to_unescaped())
+            let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+            Some(value.to_unescaped())
         };
         let mut url = Url::parse(&parameter("realm")?).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
         if let Some(service) = parameter("service") {

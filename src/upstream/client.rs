@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
+use http::{Method, StatusCode};
 use hyper_util::client::proxy::matcher::Matcher;
 use url::Url;
 
@@ -35,15 +35,9 @@ pub(super) struct Client {
 struct OriginRequest<'a> {
     origin: &'a Origin,
     headers: HeaderMap,
-    action: Action<'a>,
+    method: Method,
+    body: Option<&'a Bytes>,
     repository: Option<String>,
-}
-
-#[derive(Clone, Copy)]
-enum Action<'a> {
-    Get,
-    Head,
-    Post(&'a Bytes),
 }
 
 /// Where a request is going, and whether a public server sent it there.
@@ -86,22 +80,17 @@ impl Client {
             headers.extend(HeaderValue::try_from(format!("bytes={offset}-")).map(|range| (header::RANGE, range)));
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
-        let action = if request.headers_only { Action::Head } else { Action::Get };
-        let outgoing =
-            OriginRequest { origin, headers, action, repository: request.key.repository().map(|r| r.name.to_string()) };
+        let method = if request.headers_only { Method::HEAD } else { Method::GET };
+        let repository = request.key.repository().map(|repository| repository.name.to_string());
+        let outgoing = OriginRequest { origin, headers, method, body: None, repository };
         self.run(&outgoing, &request.key.upstream_path(), request.page).await
     }
 
-    pub(super) async fn post_schematic(
-        &self,
-        origin: &Origin,
-        body: &Bytes,
-        via: &str,
-    ) -> Result<Answer, AttemptError> {
+    pub(super) async fn post(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        self.run(&OriginRequest { origin, headers, action: Action::Post(body), repository: None }, "/schematics", None)
-            .await
+        let outgoing = OriginRequest { origin, headers, method: Method::POST, body: Some(body), repository: None };
+        self.run(&outgoing, "/schematics", None).await
     }
 
     async fn run(&self, outgoing: &OriginRequest<'_>, path: &str, query: Option<&str>) -> Result<Answer, AttemptError> {
@@ -118,9 +107,9 @@ impl Client {
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => return Answer::from_response(response),
-                201 if matches!(outgoing.action, Action::Post(_)) => return Answer::from_response(response),
+                201 if outgoing.method == Method::POST => return Answer::from_response(response),
                 // These two say nothing about the schematic.
-                status @ 400..=499 if matches!(outgoing.action, Action::Post(_)) && ![408, 429].contains(&status) => {
+                status @ 400..=499 if outgoing.method == Method::POST && ![408, 429].contains(&status) => {
                     return Err(AttemptError::refused(response, false).await);
                 }
                 _ => {
@@ -144,7 +133,7 @@ impl Client {
         // A registry may refuse a password where it wants a token, so it is left to ask.
         let unasked = credentials.filter(|_| outgoing.origin.registry.is_none());
         let known = self.tokens.get(&scope).or_else(|| unasked.cloned());
-        let response = self.send(hop, outgoing.headers.clone(), outgoing.action, known.as_ref()).await?;
+        let response = self.send(hop, Some(outgoing), known.as_ref()).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
@@ -163,7 +152,7 @@ impl Client {
             _ => return Ok(response),
         };
         self.tokens.keep(scope, answer.clone(), life);
-        self.send(hop, outgoing.headers.clone(), outgoing.action, Some(&answer)).await
+        self.send(hop, Some(outgoing), Some(&answer)).await
     }
 
     async fn fetch_token(
@@ -174,9 +163,7 @@ impl Client {
         let realm = hop.url.origin();
         let grant = async {
             for _ in 0..=MOST_REDIRECTS {
-                let response = self
-                    .send(&hop, HeaderMap::new(), Action::Get, credentials.filter(|_| hop.url.origin() == realm))
-                    .await?;
+                let response = self.send(&hop, None, credentials.filter(|_| hop.url.origin() == realm)).await?;
                 match response.status() {
                     StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
                     status if status.is_redirection() => hop = self.follow(&hop, &response)?,
@@ -198,29 +185,28 @@ impl Client {
         }
     }
 
+    /// Without `outgoing`, sends a plain `GET`.
     async fn send(
         &self,
         hop: &Hop,
-        mut headers: HeaderMap,
-        action: Action<'_>,
+        outgoing: Option<&OriginRequest<'_>>,
         credentials: Option<&Credentials>,
     ) -> Result<reqwest::Response, AttemptError> {
+        let mut headers = outgoing.map(|outgoing| outgoing.headers.clone()).unwrap_or_default();
         headers.extend(credentials.map(|credentials| (header::AUTHORIZATION, credentials.header())));
         let client = if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere };
-        let request = match action {
-            Action::Get => client.get(hop.url.clone()),
-            Action::Head => client.head(hop.url.clone()),
-            Action::Post(body) => client.post(hop.url.clone()).body(body.clone()),
-        };
+        let mut request = client.request(outgoing.map_or(Method::GET, |it| it.method.clone()), hop.url.clone());
+        if let Some(body) = outgoing.and_then(|outgoing| outgoing.body) {
+            request = request.body(body.clone());
+        }
         let host = hop.url.host_str().unwrap_or_default();
         request.headers(headers).send().await.map_err(|error| AttemptError::from_network(host, error))
     }
 
     fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, AttemptError> {
-        let target = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
-        let target =
-            target.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
-        self.step(from, response, target)
+        let to = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
+        let to = to.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
+        self.step(from, response, to)
     }
 
     fn step(&self, from: &Hop, response: &reqwest::Response, to: Url) -> Result<Hop, AttemptError> {

@@ -78,14 +78,12 @@ struct Auth {
 impl DockerConfig {
     pub(super) fn from_file(path: &Path) -> Result<Self, String> {
         let refuse = |cause: &str| {
-            format!(
-                "cannot use the registry auth file {}: {cause}; give a Docker config.json with \"auths\"",
-                path.display()
-            )
+            let path = path.display();
+            format!("cannot use the registry auth file {path}: {cause}; give a Docker config.json with \"auths\"")
         };
-        let file: ConfigFile =
-            serde_json::from_slice(&text::read_secrets(path).map_err(|error| refuse(&error.to_string()))?)
-                .map_err(|error| refuse(&format!("line {} is not as expected", error.line())))?;
+        let content = text::read_secrets(path).map_err(|error| refuse(&error.to_string()))?;
+        let file: ConfigFile = serde_json::from_slice(&content)
+            .map_err(|error| refuse(&format!("line {} is not as expected", error.line())))?;
         let mut auths = BTreeMap::new();
         for (address, auth) in file.auths {
             let credentials = if !auth.encoded.is_empty() {

@@ -104,14 +104,11 @@ impl Upstreams {
             settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
 
         let tls = || tls::client_config(settings.ca_file.as_deref());
+        let shared = settings.shared_store.as_ref().map(|url| SharedStore::new(url, tls()?).map(Arc::new));
         Ok(Self {
             factories,
             registries: registries.collect(),
-            shared: settings
-                .shared_store
-                .as_ref()
-                .map(|url| SharedStore::new(url, tls()?).map(Arc::new))
-                .transpose()?,
+            shared: shared.transpose()?,
             client: (!settings.offline).then(|| client::Client::new(&tls()?)).transpose()?,
             settings,
         })
@@ -140,7 +137,7 @@ impl Upstreams {
         // The longest prefix wins, and of equals the first.
         let covering =
             self.registries.iter().rev().filter(|(spec, _)| repository.as_ref().is_some_and(|r| spec.covers(r)));
-        factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix_length()).map(|(_, origin)| origin))
+        factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix.len()).map(|(_, origin)| origin))
     }
 
     /// Where to ask for `key`, in order. The shared store has the one agreed build of what never changes, but only an
@@ -167,14 +164,10 @@ impl Upstreams {
         self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
     }
 
-    pub(crate) async fn post_schematic(
-        &self,
-        source: &Source,
-        body: &Bytes,
-        via: &str,
-    ) -> Result<Answer, AttemptError> {
+    /// Posts a schematic.
+    pub(crate) async fn post(&self, source: &Source, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         match (source, &self.client) {
-            (Source::Origin(factory), Some(client)) => client.post_schematic(factory, body, via).await,
+            (Source::Origin(factory), Some(client)) => client.post(factory, body, via).await,
             _ => Err(AttemptError::Absent),
         }
     }

@@ -1,17 +1,18 @@
 //! The servers that the operator named. Nothing else is ever dialled first.
 
-use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
+use serde_with::DeserializeFromStr;
 use url::Url;
 
 use super::{Credentials, DockerConfig};
 use crate::model::{FACTORY_HOST, Repository, canonical_registry, text};
 
 /// An HTTP or HTTPS URL that paths are appended to. It may hold credentials, which `Debug` leaves out.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, derive_more::Debug, DeserializeFromStr)]
+#[debug("{}", self.public())]
 pub(crate) struct BaseUrl(Url);
 
 impl BaseUrl {
@@ -45,25 +46,17 @@ impl FromStr for BaseUrl {
     }
 }
 
-impl fmt::Debug for BaseUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.public())
-    }
-}
-
 impl Serialize for BaseUrl {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.0.as_str())
     }
 }
 
-text::deserialize_from_str!(BaseUrl);
-
 /// `NAME[/PREFIX][=URL]`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, DeserializeFromStr)]
 pub(crate) struct RegistrySpec {
     name: String,
-    prefix: String,
+    pub(super) prefix: String,
     url: BaseUrl,
 }
 
@@ -73,10 +66,6 @@ impl RegistrySpec {
         repository.registry.as_deref() == Some(&self.name)
             && rest.is_some_and(|rest| self.prefix.is_empty() || rest.is_empty() || rest.starts_with('/'))
     }
-
-    pub(super) fn prefix_length(&self) -> usize {
-        self.prefix.len()
-    }
 }
 
 impl FromStr for RegistrySpec {
@@ -85,9 +74,8 @@ impl FromStr for RegistrySpec {
     fn from_str(given: &str) -> Result<Self, String> {
         let (path, url) = given.trim().split_once('=').map_or((given.trim(), None), |(path, url)| (path, Some(url)));
         if path.contains("://") {
-            return Err(
-                "a registry is named without a scheme: expected NAME[/PREFIX][=URL], such as ghcr.io".to_owned()
-            );
+            let expected = "expected NAME[/PREFIX][=URL], such as ghcr.io";
+            return Err(format!("a registry is named without a scheme: {expected}"));
         }
         let (name, prefix) = path.trim().split_once('/').unwrap_or((path.trim(), ""));
         let name = canonical_registry(name).map_err(|error| error.to_string())?;
@@ -109,8 +97,6 @@ impl Serialize for RegistrySpec {
         serializer.collect_str(&format_args!("{}/{}={}", self.name, self.prefix, self.url.0))
     }
 }
-
-text::deserialize_from_str!(RegistrySpec);
 
 pub(crate) struct Origin {
     pub(super) base: String,

@@ -16,19 +16,19 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, AttemptError, Request};
-use crate::model::{Digest, Key, text};
+use crate::model::{Digest, Key, clamp, text};
 use crate::telemetry::{ByteRange, RetryReason};
 
 /// The most that a silent bucket delays a miss.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failure, misses go straight upstream for this long.
-const REST: Duration = Duration::from_secs(5);
+const COOLDOWN: Duration = Duration::from_secs(5);
 /// S3 takes at most 10,000 parts, of at least 5 MiB.
 const SMALLEST_PART: usize = 5 << 20;
 const MOST_PARTS: u64 = 9_000;
 
 /// `s3://bucket/prefix`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde_with::DeserializeFromStr)]
 pub(crate) struct SharedStoreUrl(String);
 
 impl FromStr for SharedStoreUrl {
@@ -43,8 +43,6 @@ impl FromStr for SharedStoreUrl {
         }
     }
 }
-
-text::deserialize_from_str!(SharedStoreUrl);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SharedName {
@@ -65,7 +63,7 @@ pub(crate) enum SharedError {
 pub(crate) struct SharedStore {
     bucket: AmazonS3,
     prefix: String,
-    resting_until: Mutex<Option<Instant>>,
+    skipped_until: Mutex<Option<Instant>>,
 }
 
 /// Gives the bucket our roots, and no total timeout to cut a large download.
@@ -91,7 +89,7 @@ impl SharedStore {
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .build()
             .map_err(|error| refuse(&error))?;
-        Ok(Self { bucket, prefix: prefix.to_owned(), resting_until: Mutex::default() })
+        Ok(Self { bucket, prefix: prefix.to_owned(), skipped_until: Mutex::default() })
     }
 
     fn name_path(&self, key: &Key) -> Path {
@@ -105,16 +103,16 @@ impl SharedStore {
 
     /// Whatever goes wrong, the answer is `Absent`: upstream can still supply the object.
     pub(super) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, AttemptError> {
-        if self.resting_until.lock().is_some_and(|until| Instant::now() < until) {
+        if self.skipped_until.lock().is_some_and(|until| Instant::now() < until) {
             return Err(AttemptError::Absent);
         }
-        let cause = match tokio::time::timeout(PATIENCE, self.open(request)).await {
+        let cause = match tokio::time::timeout(LOOKUP_TIMEOUT, self.open(request)).await {
             Ok(Ok(answer)) => return answer.ok_or(AttemptError::Absent),
             Ok(Err(cause)) => cause.to_string(),
-            Err(_) => format!("no answer within {}s", PATIENCE.as_secs()),
+            Err(_) => format!("no answer within {}s", LOOKUP_TIMEOUT.as_secs()),
         };
         tracing::warn!("going on without the shared store: {cause}");
-        *self.resting_until.lock() = Some(Instant::now() + REST);
+        *self.skipped_until.lock() = Some(Instant::now() + COOLDOWN);
         Err(AttemptError::Absent)
     }
 
@@ -164,7 +162,7 @@ impl SharedStore {
             let whole = chunks.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
             return Ok(self.bucket.put(&path, whole).await.map(drop)?);
         }
-        let part = usize::try_from(name.size / MOST_PARTS).unwrap_or(usize::MAX).max(SMALLEST_PART);
+        let part = clamp(name.size / MOST_PARTS).max(SMALLEST_PART);
         let upload = self.bucket.put_multipart(&path).await?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, part);
         while let Some(chunk) = chunks.next().await {

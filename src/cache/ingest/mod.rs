@@ -167,10 +167,8 @@ impl Ingest {
 
     /// Adds a document that [`describe`] has checked. A tag brings its manifest's own name too.
     pub(super) fn document(&mut self, record: Record, body: &[u8]) -> Result<(), CacheError> {
-        let is_stored = self
-            .open(record.digest)
-            .is_ok_and(|(blob, size)| blob.read(0, clamp(size)).is_ok_and(|stored| stored == body));
-        if !is_stored {
+        let stored = self.open(record.digest).ok().and_then(|(blob, size)| blob.read(0, clamp(size)).ok());
+        if stored.is_none_or(|stored| stored != body) {
             self.read(body, Some(record.size))?;
         }
         if let (Kind::Tag, [manifest], Route::Fetched) = (record.name.kind(), &record.children[..], &self.route) {

@@ -7,14 +7,13 @@ use serde::Deserialize;
 
 use crate::report::clock::Stamp;
 use crate::report::entry::{CacheStatus, Completion, LogEntry, LogEvent, LoggedRange, Request, Transfer, Waits};
+use crate::telemetry::RetryReason;
 
 /// Longer than any address with its port and zone.
 const LONGEST_CLIENT: usize = 100;
 
 /// About 30 years. Refusing more keeps arithmetic on times far from overflow.
 const LONGEST_SECONDS: f64 = 1e9;
-
-const RETRY_REASONS: [&str; 6] = ["network", "stall", "timeout", "status", "rebuilt", "resume"];
 
 #[derive(Default, Deserialize)]
 pub(super) struct Fields<'a> {
@@ -81,7 +80,8 @@ impl<'a> Fields<'a> {
             "fill-started" => LogEvent::FillStarted,
             "fill-progress" => LogEvent::FillProgress,
             "fill-retry" => {
-                let known = RETRY_REASONS.into_iter().find(|reason| self.reason.as_deref() == Some(reason));
+                let known =
+                    RetryReason::ALL.map(<&str>::from).into_iter().find(|it| self.reason.as_deref() == Some(it));
                 LogEvent::FillRetry { reason: known.unwrap_or("unknown") }
             }
             "fill-finished" => LogEvent::FillFinished { failed: self.result.as_deref() == Some("failed") },
@@ -147,13 +147,5 @@ fn printable(text: &str) -> String {
     if text.bytes().all(|byte| byte.is_ascii_graphic()) {
         return text.to_owned();
     }
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if character.is_ascii_graphic() {
-            escaped.push(character);
-        } else {
-            escaped.extend(character.escape_unicode());
-        }
-    }
-    escaped
+    text.chars().map(|c| if c.is_ascii_graphic() { c.to_string() } else { c.escape_unicode().to_string() }).collect()
 }

@@ -9,7 +9,6 @@ use crate::cache::blocking;
 use crate::server::context::Routed;
 use crate::server::error::{HttpError, response};
 use crate::server::guards::{self, Guard};
-use crate::telemetry::Gauges;
 
 /// Where the status page is not allowed, the answer is an empty 200, which test harnesses take as a sign of life.
 pub(super) async fn root(request: Routed) -> Result<Response, HttpError> {
@@ -33,16 +32,8 @@ pub(super) async fn ready(request: Routed) -> (StatusCode, String) {
 pub(super) async fn metrics(Extension(request): Routed) -> Result<Response, HttpError> {
     // `usage` blocks while the store is being changed.
     let text = blocking(move || {
-        let usage = request.cache().store.usage();
-        request.cache().telemetry.render_metrics(&Gauges {
-            store_bytes: usage.bytes,
-            pinned_bytes: usage.pinned_bytes,
-            limit_bytes: usage.limit_bytes,
-            objects: usage.objects,
-            evictions: usage.evictions,
-            damaged: usage.damaged,
-            ready: request.server().not_ready_reasons().is_empty(),
-        })
+        let (cache, ready) = (request.cache(), request.server().not_ready_reasons().is_empty());
+        cache.telemetry.render_metrics(&cache.store.usage(), ready)
     });
     Ok(response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.await?))
 }

@@ -1,7 +1,5 @@
 //! The URL to probe. Its password and query go to the server and nowhere else.
 
-use std::fmt;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
@@ -34,6 +32,8 @@ pub(crate) enum UrlError {
     Request(#[from] http::Error),
 }
 
+#[derive(derive_more::Display)]
+#[display("{}", origin_and_path(url))]
 pub(crate) struct ProbeUrl {
     url: Url,
     pub(super) request: Request<Empty<Bytes>>,
@@ -108,12 +108,6 @@ impl ProbeUrl {
             return None;
         }
         Some(text.chars().take(LONGEST_QUOTE).map(|c| if c == ' ' || c.is_ascii_graphic() { c } else { '?' }).collect())
-    }
-}
-
-impl fmt::Display for ProbeUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&origin_and_path(&self.url))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::xz_index::{IndexError, BlockGroup, check_tail, walk};
+use crate::xz_index::{BlockGroup, IndexError, check_tail, walk};
 
 /// Each block's length and decompressed size, changes made to the index before it is summed, and how much padding follows.
 pub type Stream = (Vec<(u8, u64)>, Vec<Edit>, u8);

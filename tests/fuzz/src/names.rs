@@ -19,12 +19,17 @@ pub fn path(input: &str) {
 
 pub fn reference(given: &str) {
     let parse_reference = |given: &str| parse_reference(given).map(|reference| reference.key);
-match parse_reference(given) {
-Ok(key) => {
+    match parse_reference(given) {
+        Ok(key) => {
             check_key(&key);
-            assert_eq!(parse_reference(&key.to_string()).as_ref(), Ok(&key), "a name that `list` prints is its own REF");
+            assert_eq!(
+                parse_reference(&key.to_string()).as_ref(),
+                Ok(&key),
+                "a name that `list` prints is its own REF"
+            );
             // In a REF, the factory's tags gain a `v`.
-            let is_bare_version = asset::version(&key.last_segment()).is_ok_and(|version| version != key.last_segment());
+            let is_bare_version =
+                asset::version(&key.last_segment()).is_ok_and(|version| version != key.last_segment());
             if let Some(image) = key.image_reference().filter(|_| !is_bare_version) {
                 assert_eq!(parse_reference(&image).as_ref(), Ok(&key), "and so is {image}");
             }

@@ -21,8 +21,8 @@ use crate::cache::{Cache, blocking};
 use crate::model::Key;
 use crate::server::Server;
 use crate::server::error::HttpError;
-use crate::store::{Root, Usage};
-use crate::telemetry::{FillView, Snapshot, TransferView};
+use crate::store::Root;
+use crate::telemetry::{FillView, Snapshot, TransferView, Usage};
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
@@ -81,18 +81,9 @@ impl Status {
         transfers.retain(|transfer| filter.matches_transfer(transfer));
         recent.retain(|transfer| filter.matches_transfer(transfer));
         missed.retain(|key| filter.matches(key));
-        Self {
-            version: env!("CARGO_PKG_VERSION"),
-            ready: waiting_for.is_empty(),
-            waiting_for,
-            offline: cache.upstreams.is_offline(),
-            store,
-            fills,
-            transfers,
-            recent,
-            missed,
-            roots,
-        }
+        let (version, offline) = (env!("CARGO_PKG_VERSION"), cache.upstreams.is_offline());
+        let ready = waiting_for.is_empty();
+        Self { version, ready, waiting_for, offline, store, fills, transfers, recent, missed, roots }
     }
 }
 

@@ -164,15 +164,13 @@ pub(super) struct ObjectRow {
 impl ObjectRow {
     pub(super) fn new(Root { entry, total_size, pinned }: &Root, base: &str) -> Self {
         let key = &entry.name;
-        let views = key
-            .with_suffix(".raw.xz", ".raw")
-            .map_or_else(Vec::new, |raw| vec![("zstd", format!("{base}/zstd{key}")), (".raw", format!("{base}{raw}"))]);
+        let views = |raw| [("zstd", format!("{base}/zstd{key}")), (".raw", format!("{base}{raw}"))];
         let stored = jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default();
         Self {
             name: Name::of_key(key),
             url: format!("{base}{key}"),
             pull: pull_reference(key, base),
-            views,
+            views: key.with_suffix(".raw.xz", ".raw").into_iter().flat_map(views).collect(),
             size: units::size(*total_size),
             pinned: *pinned,
             stored: stored.strftime("%Y-%m-%d %H:%M").to_string(),
@@ -182,14 +180,10 @@ impl ObjectRow {
 
 /// An image reference has no place for a path before `/v2`, or for a second port.
 fn pull_reference(key: &Key, base: &str) -> Option<String> {
-    let separator = match key.kind() {
-        Kind::Tag => ':',
-        Kind::Manifest => '@',
-        _ => return None,
-    };
-    let (host, repository) = (base.split_once("://")?.1, key.repository()?.to_string());
-    (!host.contains('/') && !repository.contains(':'))
-        .then(|| format!("{host}/{repository}{separator}{}", key.last_segment()))
+    let (host, image) = (base.split_once("://")?.1, key.image_reference()?);
+    let repository = key.repository().filter(|repository| !repository.to_string().contains(':'))?;
+    let path = if repository.registry.is_some() { &image } else { image.split_once('/')?.1 };
+    (!host.contains('/')).then(|| format!("{host}/{path}"))
 }
 
 #[expect(clippy::cast_precision_loss, reason = "it is the width of a bar")]
