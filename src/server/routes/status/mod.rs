@@ -21,8 +21,8 @@ use crate::cache::{Cache, blocking};
 use crate::model::Key;
 use crate::server::Server;
 use crate::server::error::HttpError;
-use crate::store::{Root, Usage};
-use crate::telemetry::{FillView, Snapshot, TransferView};
+use crate::store::Root;
+use crate::telemetry::{FillView, Snapshot, TransferView, Usage};
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
