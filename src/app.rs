@@ -25,7 +25,7 @@ const MOST_CORES: usize = 8;
 
 /// Returns after a signal, once transfers have finished.
 pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
-    let Serve { core, server, log_format, scrub_interval, seeds } = settings;
+    let Serve { core, server, log_format, scrub_interval, seeds, platforms } = settings;
     let runtime = runtime()?;
     let entered = runtime.enter();
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
@@ -48,7 +48,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
         }
     }
     maintenance::start(&cache, scrub_interval);
-    let pending = seed::reconcile(&cache, seeds);
+    let pending = seed::reconcile(&cache, seeds, &platforms);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store.limit()));
     let workers = Workers::start(cores()).map_err(cannot_start)?;
     let server = Server::start(server, secrets, listeners, workers, Arc::clone(&cache), pending);
@@ -79,7 +79,7 @@ pub(crate) fn run(
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let layout = Layout::at(&core.data_dir)?;
     let lock = match gain_access(&layout)? {
-        Access::Remote(server) => return server.run(&command, file, show).map_err(Failure::failed),
+        Access::Remote(server) => return server.run(&command, file, show),
         Access::Direct(lock) => lock,
     };
     let store = Store::open(&layout, lock, core.max_size)?;
@@ -97,18 +97,18 @@ pub(crate) fn run(
         {
             reporter.warn(format_args!("cannot write to the shared store: {cause}"));
         }
-        outcome.map_err(|error| error.to_string())
+        outcome.map_err(Failure::from)
     };
     let outcome = runtime.block_on(async {
         tokio::select! {
             outcome = work => outcome,
-            () = async { while let Some(event) = events.recv().await { show(event) } } => Err("the command was lost".to_owned()),
+            () = async { while let Some(event) = events.recv().await { show(event) } } => Err(Failure::failed("the command was lost")),
         }
     });
     std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
     maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome.map_err(Failure::failed)
+    outcome
 }
 
 enum Access {

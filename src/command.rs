@@ -23,11 +23,20 @@ pub(crate) enum CommandError {
     /// The command's own verdict on its input, with the next step.
     #[error("{0}")]
     Refused(String),
+    /// The same, where the command line is what is wrong.
+    #[error("{0}")]
+    Usage(String),
     #[error("{0}: {1}")]
     Context(String, #[source] Box<Self>),
 }
 
 impl CommandError {
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        match self {
+            Self::Context(_, cause) => cause.is_lack_of_room(),
+            other => matches!(other, Self::Cache(CacheError::NoRoom(_))),
+        }
+    }
     /// Fails with `cause` and the list, unless that is empty.
     pub(crate) fn unless_empty(cause: impl Display, items: impl IntoIterator<Item = impl Display>) -> Result<(), Self> {
         let items: Vec<_> = items.into_iter().collect();
@@ -58,6 +67,8 @@ pub(crate) enum Event {
     Warning(String),
     /// All that is being fetched now.
     Fetching(Vec<Fetch>),
+    /// The bars that a terminal should show now.
+    Progress(Vec<Task>),
     /// The command must answer this, to show that its input did not end only because it was killed.
     EndOfInput(#[serde(skip)] Option<std::sync::mpsc::Sender<()>>),
 }
@@ -68,6 +79,22 @@ pub(crate) struct Fetch {
     pub(crate) received: u64,
     pub(crate) size: Option<u64>,
     pub(crate) last_failure: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) label: String,
+    pub(crate) done: u64,
+    /// Zero while it is not known.
+    pub(crate) size: u64,
+    /// Why it is retrying.
+    pub(crate) failure: Option<String>,
+}
+
+impl Task {
+    pub(crate) fn new(label: impl Into<String>, done: u64, size: u64) -> Self {
+        Self { label: label.into(), done, size, failure: None }
+    }
 }
 
 #[derive(Clone)]

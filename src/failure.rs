@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io;
 
+use crate::command::CommandError;
 use crate::store::StoreError;
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Failure {
     pub(crate) status: u8,
     pub(crate) message: Option<String>,
@@ -20,6 +21,12 @@ impl Failure {
     /// The command line or the configuration is wrong.
     pub(crate) fn usage(cause: impl Display) -> Self {
         Self { status: 2, message: Some(cause.to_string()) }
+    }
+}
+
+impl From<CommandError> for Failure {
+    fn from(error: CommandError) -> Self {
+        if matches!(error, CommandError::Usage(_)) { Self::usage(error) } else { Self::failed(error) }
     }
 }
 

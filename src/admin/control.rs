@@ -23,6 +23,7 @@ use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use super::{Command, Output, execute};
 use crate::cache::Cache;
 use crate::command::{Event, Reporter};
+use crate::failure::Failure;
 use crate::store::Layout;
 
 /// A socket's path must fit 104 to 108 bytes, depending on the system.
@@ -31,7 +32,7 @@ const LONGEST_PATH: usize = 100;
 #[derive(Serialize, Deserialize)]
 enum Message {
     Event(Event),
-    Done(Result<Output, String>),
+    Done(Result<Output, Failure>),
 }
 
 /// Reaches a long path through a descriptor of its directory.
@@ -72,9 +73,9 @@ async fn handle_command(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result
 
     let (reporter, mut events) = Reporter::new();
     let mut work = std::pin::pin!(async {
-        let unknown = |_| "the running server is another release; use its own binary, or stop it".to_owned();
+        let unknown = |_| Failure::failed("the running server is another release; use its own binary, or stop it");
         let command = serde_json::from_str(&line).map_err(unknown)?;
-        execute(cache, command, file, reporter).await.map_err(|error| error.to_string())
+        execute(cache, command, file, reporter).await.map_err(Failure::from)
     });
     let mut confirmation = None;
     let outcome = loop {
@@ -136,9 +137,10 @@ impl Remote {
         command: &Command,
         file: Option<File>,
         mut show: impl FnMut(Event),
-    ) -> Result<Output, String> {
-        let lost =
-            |cause: &dyn std::fmt::Display| format!("lost the server in mid-command ({cause}); run the command again");
+    ) -> Result<Output, Failure> {
+        let lost = |cause: &dyn std::fmt::Display| {
+            Failure::failed(format_args!("lost the server in mid-command ({cause}); run the command again"))
+        };
         self.send(command, file.as_ref()).map_err(|error| lost(&error))?;
         // A pipe must end when the server's copy is closed.
         drop(file);

@@ -11,8 +11,8 @@ use crate::bundle::{self, ImportOptions};
 use crate::cache::ingest::Conflict;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Context, Reporter, refuse};
-use crate::model::{Digest, Key, Kind};
-use crate::seed::{companions, missing_parts};
+use crate::model::{Digest, Key, Kind, Platform};
+use crate::seed::{companions, survey};
 
 pub(super) async fn add(
     cache: Arc<Cache>,
@@ -70,7 +70,10 @@ pub(super) async fn import(
     let registries: BTreeSet<&str> = names.iter().filter_map(|name| name.repository()?.registry.as_deref()).collect();
     if !registries.is_empty() {
         let flags: Vec<String> = registries.iter().map(|registry| format!("--registry {registry}")).collect();
-        reporter.note(format_args!("to serve its images, the cache needs: {}", flags.join(" ")));
+        reporter.note(format_args!(
+            "an offline cache serves its images as they are; an online one needs: {}",
+            flags.join(" ")
+        ));
     }
     Ok(Output::Nothing)
 }
@@ -82,13 +85,13 @@ async fn derive_and_check(cache: &Cache, names: &[Key], reporter: &Reporter) {
             reporter.warn(format_args!("the views of {} are not ready: {cause}", entry.name));
         }
     }
-    warn_of_missing_parts(cache, names, reporter).await;
+    warn_of_missing_parts(cache, names, &[], reporter).await;
 }
 
-pub(super) async fn warn_of_missing_parts(cache: &Cache, names: &[Key], reporter: &Reporter) {
+pub(super) async fn warn_of_missing_parts(cache: &Cache, names: &[Key], platforms: &[Platform], reporter: &Reporter) {
     for name in names.iter().filter(|name| name.kind().is_document() && cache.store.get(name).is_some()) {
-        let missing = missing_parts(&cache.store, name).await;
-        if let Some(first) = missing.first() {
+        let (_, missing) = survey(&cache.store, name, platforms).await;
+        if let Some(first) = missing.first().map(|part| &part.key) {
             let count = missing.len();
             reporter.warn(format_args!("{name} lacks {count} of its parts, such as {first}; `seed` fetches them"));
         }
@@ -99,6 +102,7 @@ pub(super) async fn export(
     cache: Arc<Cache>,
     file: File,
     mut names: Vec<Key>,
+    platforms: Vec<Platform>,
     known: BTreeSet<Digest>,
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
@@ -110,9 +114,20 @@ pub(super) async fn export(
     if names.is_empty() {
         return refuse("the store is empty; check --data-dir, or `seed` it first");
     }
-    warn_of_missing_parts(&cache, &names, &reporter).await;
+    warn_of_missing_parts(&cache, &names, &platforms, &reporter).await;
     let companions: BTreeSet<Key> = names.iter().flat_map(companions).collect();
     names.extend(companions);
-    let (digest, size) = blocking(move || bundle::export(&cache.verifier, &names, &known, file, &reporter)).await??;
+    let _holds: Vec<_> = names.iter().map(|key| cache.store.hold(key)).collect();
+    let mut entries = cache.store.closure(&names);
+    if !platforms.is_empty() {
+        let mut needed = std::collections::HashSet::new();
+        for name in &names {
+            needed.extend(survey(&cache.store, name, &platforms).await.0);
+        }
+        entries.retain(|entry| needed.contains(&entry.name));
+    }
+    let verifier = cache.verifier.clone();
+    let (digest, size) =
+        blocking(move || bundle::export(&verifier, entries, &platforms, &known, file, &reporter)).await??;
     Ok(Output::Exported { digest, size })
 }

@@ -3,8 +3,10 @@
 pub(crate) mod control;
 mod import_export;
 mod names;
+mod prune;
+mod selection;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,22 +14,31 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use names::Listed;
+pub(crate) use selection::Selection;
 
 use crate::bundle::ImportOptions;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Reporter};
 use crate::fetch::Retries;
-use crate::model::{Digest, Key, Reference};
+use crate::model::{Digest, Key, Platform};
 use crate::seed::{SeedSpec, Seeder};
 use crate::upstream::{self, Upstreams};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
-    List,
+    List(Selection),
     ListMissed,
-    Pin(Vec<Reference>),
-    Unpin(Vec<Reference>),
-    Remove(Vec<Reference>),
+    Pin(Selection),
+    Unpin(Selection),
+    Remove {
+        selection: Selection,
+        dry_run: bool,
+    },
+    /// Without lists, it removes what is retired.
+    Prune {
+        listed: Option<Vec<SeedSpec>>,
+        dry_run: bool,
+    },
     Verify {
         deep: bool,
     },
@@ -39,9 +50,10 @@ pub(crate) enum Command {
     },
     /// Reads the file.
     Import(ImportOptions),
-    /// Writes the file. No names means the whole store.
+    /// Writes the file. An empty selection means the whole store.
     Export {
-        names: Vec<Reference>,
+        selection: Selection,
+        platforms: Vec<Platform>,
         known: BTreeSet<Digest>,
     },
 }
@@ -49,6 +61,9 @@ pub(crate) enum Command {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Seed {
     pub(crate) specs: Vec<SeedSpec>,
+    pub(crate) platforms: Vec<Platform>,
+    /// From the lists. Any other setting for the same registry comes first.
+    pub(crate) listed_registries: Vec<upstream::RegistrySpec>,
     pub(crate) dry_run: bool,
     /// What the command was given, which goes on top of a server's own settings.
     pub(crate) upstream: upstream::Settings,
@@ -60,7 +75,7 @@ pub(crate) struct Seed {
 pub(crate) enum Output {
     Nothing,
     Listed(Vec<Listed>),
-    Missed(Vec<Key>),
+    Missed { names: Vec<Key>, nameless: Vec<String> },
     Exported { digest: Digest, size: u64 },
 }
 
@@ -73,27 +88,38 @@ pub(crate) async fn execute(
     cache.wait_for_adoption().await;
     let file = || file.ok_or_else(|| CommandError::Refused("the command came without its file".to_owned()));
     match command {
-        Command::List => {
-            Ok(Output::Listed(blocking(move || cache.store.roots().iter().map(Listed::from).collect()).await?))
+        Command::List(selection) => {
+            let chosen: Option<HashSet<Key>> =
+                if selection.is_empty() { None } else { Some(selection.filter(&cache).await?.into_iter().collect()) };
+            let roots = blocking(move || cache.store.roots()).await?;
+            let roots =
+                roots.iter().filter(|root| chosen.as_ref().is_none_or(|chosen| chosen.contains(&root.entry.name)));
+            Ok(Output::Listed(roots.map(Listed::from).collect()))
         }
-        Command::ListMissed => Ok(Output::Missed(cache.store.missed())),
-        Command::Pin(names) => {
-            let keys = sources(&cache, names);
-            import_export::warn_of_missing_parts(&cache, &keys, &reporter).await;
+        Command::ListMissed => {
+            Ok(Output::Missed { names: cache.store.missed(), nameless: cache.store.nameless_misses() })
+        }
+        Command::Pin(selection) => {
+            let keys = sources(&cache, selection.require(&cache).await?);
+            import_export::warn_of_missing_parts(&cache, &keys, &[], &reporter).await;
             blocking(move || names::set_pins(&cache, &keys, true, &reporter)).await?
         }
-        Command::Unpin(names) => {
-            blocking(move || names::set_pins(&cache, &sources(&cache, names), false, &reporter)).await?
+        Command::Unpin(selection) => {
+            let keys = sources(&cache, selection.require(&cache).await?);
+            blocking(move || names::set_pins(&cache, &keys, false, &reporter)).await?
         }
-        Command::Remove(names) => {
-            blocking(move || names::remove(&cache, &stored_names(&cache, names), &reporter)).await?
+        Command::Remove { selection, dry_run } => {
+            let keys = selection.require(&cache).await?;
+            blocking(move || names::remove(&cache, &keys, dry_run, &reporter)).await?
         }
+        Command::Prune { listed, dry_run } => prune::prune(cache, listed, dry_run, reporter).await,
         Command::Verify { deep } => blocking(move || names::verify(&cache, deep, &reporter)).await?,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,
         Command::Add { name, options } => import_export::add(cache, file()?, name, options, reporter).await,
         Command::Import(options) => import_export::import(cache, file()?, options, reporter).await,
-        Command::Export { names, known } => {
-            import_export::export(Arc::clone(&cache), file()?, sources(&cache, names), known, reporter).await
+        Command::Export { selection, platforms, known } => {
+            let names = sources(&cache, selection.require(&cache).await?);
+            import_export::export(cache, file()?, names, platforms, known, reporter).await
         }
     }
 }
@@ -105,29 +131,21 @@ async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<O
     }
     let mut overrides =
         Overrides { upstreams: None, retries: seed.give_up_after.map(Retries::For), tag_ttl: seed.tag_ttl };
-    let settings = own.overlaid(seed.upstream);
+    let mut settings = own.overlaid(seed.upstream);
+    settings.add_missing_registries(seed.listed_registries);
     if settings != *own {
         overrides.upstreams =
             Some(Arc::new(blocking(move || Upstreams::new(settings)).await?.map_err(CommandError::Refused)?));
     }
-    let seeder = Seeder::new(cache, Caller::operator(overrides), reporter);
+    let seeder = Seeder::new(cache, Caller::operator(overrides), reporter, seed.platforms);
     if seed.dry_run { seeder.dry_run(&seed.specs, offline).await } else { seeder.seed(&seed.specs).await }?;
     Ok(Output::Nothing)
 }
 
 /// A plain disk that is not stored itself is a view, and stands for its source.
-fn sources(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
+fn sources(cache: &Cache, keys: Vec<Key>) -> Vec<Key> {
     let source = |key: &Key| key.disk_source().filter(|_| cache.store.get(key).is_none());
-    stored_names(cache, references).into_iter().map(|key| source(&key).unwrap_or(key)).collect()
-}
-
-/// `NAME:TAG@DIGEST` names the manifest, and also the tag if that has this digest.
-fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
-    let names = references.into_iter().flat_map(|Reference { key, tag }| {
-        let tag = tag.filter(|tag| cache.store.get(tag).map(|entry| entry.digest) == key.digest());
-        tag.into_iter().chain([key])
-    });
-    names.collect()
+    keys.into_iter().map(|key| source(&key).unwrap_or(key)).collect()
 }
 
 /// Fails naming those of `keys` that are not stored.

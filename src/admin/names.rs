@@ -8,7 +8,7 @@ use crate::cache::ingest::Sender;
 use crate::cache::{Cache, CacheError};
 use crate::command::{CommandError, Reporter, refuse};
 use crate::model::{Digest, Key, Kind};
-use crate::store::{HOW_TO_RECOVER, Root};
+use crate::store::{HOW_TO_RECOVER, PinOwner, Removal, Root};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listed {
@@ -22,6 +22,9 @@ pub(crate) struct Listed {
     pub(crate) pinned: bool,
     /// RFC 3339.
     pub(crate) stored: String,
+    /// When it was last asked for, in the same form.
+    pub(crate) used: String,
+    pub(crate) retired: bool,
 }
 
 impl From<&Root> for Listed {
@@ -33,22 +36,26 @@ impl From<&Root> for Listed {
             size: entry.size,
             total_size: *total_size,
             pinned: *pinned,
-            stored: format!("{:.0}", jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default()),
+            stored: rfc_3339(entry.stored_at()),
+            used: rfc_3339(entry.used_at()),
+            retired: entry.is_retired(),
         }
     }
 }
 
-pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result<Output, CommandError> {
+fn rfc_3339(time: std::time::SystemTime) -> String {
+    format!("{:.0}", jiff::Timestamp::try_from(time).unwrap_or_default())
+}
+
+pub(super) fn remove(cache: &Cache, keys: &[Key], dry_run: bool, reporter: &Reporter) -> Result<Output, CommandError> {
     let absent = require_stored(cache, keys);
-    let stored: Vec<Key> = keys.iter().filter(|key| cache.store.get(key).is_some()).cloned().collect();
-    cache.store.remove(&stored)?;
-    for key in stored {
-        if cache.store.get(&key).is_some() {
+    for Removal { name: key, freed } in cache.store.remove(keys, &std::collections::HashSet::new(), dry_run)? {
+        if freed.is_none() {
             reporter.warn(format_args!("{key} stays, since another stored image needs it; remove that image"));
             continue;
         }
-        reporter.result(format_args!("removed {key}"));
-        if is_in_a_script(cache, &key) {
+        reporter.result(format_args!("{} {key}", if dry_run { "would remove" } else { "removed" }));
+        if !dry_run && is_in_a_script(cache, &key) {
             reporter.warn(format_args!("a stored PXE script names {key}, and cannot boot offline without it"));
         }
     }
@@ -57,7 +64,7 @@ pub(super) fn remove(cache: &Cache, keys: &[Key], reporter: &Reporter) -> Result
 
 /// Changes those that are stored, and then fails if any is not.
 pub(super) fn set_pins(cache: &Cache, keys: &[Key], pinned: bool, reporter: &Reporter) -> Result<Output, CommandError> {
-    for key in cache.store.set_pins(keys, pinned)? {
+    for key in cache.store.set_pins(keys, pinned.then_some(PinOwner::Operator))? {
         if !pinned && is_in_a_script(cache, key) {
             reporter.warn(format_args!("a stored PXE script names {key}, and any pin on that still covers it"));
         }

@@ -35,6 +35,9 @@ pub(super) struct Object {
     pub(super) size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) media_type: Option<String>,
+    /// For an index, the platforms that the bundle has. Empty is all.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) platforms: BTreeSet<crate::model::Platform>,
 }
 
 /// The files that a bundle has besides the store's blobs.
@@ -64,7 +67,7 @@ pub(super) fn contents(objects: Vec<Object>, parts: &BTreeSet<&Key>, omitted: BT
             }
         };
         let annotations = name.map(|name| BTreeMap::from([("org.opencontainers.image.ref.name".to_owned(), name)]));
-        manifests.push(Descriptor { media_type, digest: digest.to_string(), size, annotations });
+        manifests.push(Descriptor { media_type, digest: digest.to_string(), size, annotations, platform: None });
     }
     let manifests = json!(manifests);
     let catalog = json!(Catalog { objects, omitted, manifests_digest: digest_of(&manifests) }).to_string().into_bytes();

@@ -8,23 +8,22 @@ use super::catalog::{self, Object};
 use crate::cache::Verifier;
 use crate::cache::ingest::Sender;
 use crate::command::{CommandError, Context, Reporter};
-use crate::model::{Digest, Hasher, Key};
+use crate::model::{Digest, Hasher, Kind, Platform};
 use crate::store::Entry;
 
 const BLOCK: u64 = 512;
 const UNWRITABLE: &str = "cannot write the bundle";
 
-/// Writes `roots` with all under them, but no blob in `known`. Returns the bundle's digest and size.
+/// Writes `entries`, but no blob in `known`. Returns the bundle's digest and size.
 pub(crate) fn export(
     verifier: &Verifier,
-    roots: &[Key],
+    mut entries: Vec<Arc<Entry>>,
+    platforms: &[Platform],
     known: &BTreeSet<Digest>,
     out: impl Write,
     reporter: &Reporter,
 ) -> Result<(Digest, u64), CommandError> {
     let store = &verifier.store;
-    let _holds: Vec<_> = roots.iter().map(|key| store.hold(key)).collect();
-    let mut entries = store.closure(roots);
     entries.retain(|entry| !entry.name.kind().is_derived());
     entries.sort_by_cached_key(|entry| entry.name.to_string());
 
@@ -32,6 +31,11 @@ pub(crate) fn export(
         name: entry.name.clone(),
         digest: entry.digest,
         size: entry.size,
+        platforms: if is_index(entry) && !platforms.is_empty() {
+            platforms.iter().cloned().collect()
+        } else {
+            entry.platforms.clone()
+        },
         media_type: entry.media_type.as_deref().map(str::to_owned),
     };
     let parts = entries.iter().flat_map(|entry| &entry.children).collect();
@@ -65,6 +69,10 @@ pub(crate) fn export(
     }
     tar.write(&[0; 1024]).and_then(|()| tar.out.flush()).context(UNWRITABLE)?;
     Ok((tar.hasher.digest(), tar.written))
+}
+
+fn is_index(entry: &Entry) -> bool {
+    entry.name.kind() == Kind::Manifest && entry.children.iter().any(|child| child.kind() == Kind::Manifest)
 }
 
 fn blob_path(digest: Digest) -> String {

@@ -77,8 +77,9 @@ pub(crate) fn import(
     {
         return refuse(format_args!("its SHA-256 is {found}, not {expected} (--sha256); copy it again"));
     }
-    for Object { name, digest, size, media_type } in import.take_catalog()?.objects {
+    for Object { name, digest, size, media_type, platforms } in import.take_catalog()?.objects {
         let record = import.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
+        record.platforms = platforms;
         if record.digest == digest && record.size != size {
             return refuse(format_args!("{name}: its size is wrong"));
         }

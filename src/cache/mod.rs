@@ -128,15 +128,30 @@ impl Cache {
         let _ = self.adopted.subscribe().wait_for(|done| *done).await;
     }
 
-    /// Refuses what the operator has not opened the cache to, stored or not.
+    /// Refuses what the operator has not opened the cache to, stored or not. Offline, that counts as a miss.
     pub(crate) fn admit(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
         if !self.settings.allows(key) {
             return Err(CacheError::SchematicNotAllowed);
         }
-        if !self.fetcher.upstreams_for(caller).covers(key) {
-            return Err(CacheError::NotMirrored(key.repository().map(ToString::to_string).unwrap_or_default()));
+        let upstreams = self.fetcher.upstreams_for(caller);
+        if upstreams.covers(key) {
+            return Ok(());
         }
-        Ok(())
+        let stored = self.store.get(key);
+        if upstreams.is_offline() && upstreams.settings().registries.is_empty() {
+            // Pinning an image is how an offline site's operator opens the cache to it.
+            if stored.as_ref().is_some_and(|entry| entry.is_covered_by_pin() || !caller.is_client()) {
+                return Ok(());
+            }
+        }
+        if upstreams.is_offline() && stored.is_none() {
+            let miss = CacheError::Offline(key.clone());
+            self.note_offline_miss(&miss, caller);
+            if upstreams.settings().registries.is_empty() {
+                return Err(miss);
+            }
+        }
+        Err(CacheError::NotMirrored(key.repository().map(ToString::to_string).unwrap_or_default()))
     }
 
     /// Returns the answer if it can be had at once: stored, fresh and already open.

@@ -12,7 +12,7 @@ use super::document;
 use super::error::{CacheError, blocking};
 use super::fetcher::{Fetcher, Purpose};
 use crate::fetch::{self, FetchError};
-use crate::model::{Digest, Key, Kind, clamp, schematic};
+use crate::model::{Digest, Key, Kind, clamp, schematic, text};
 use crate::store::{Entry, Store};
 use crate::telemetry::Outcome;
 
@@ -44,7 +44,12 @@ impl Schematics {
         let failure = match self.forward(&body, caller, known.is_some()).await {
             Ok(created) => return Ok((self.remember(created, &body, fingerprint).await?, Outcome::Miss)),
             Err(refusal @ FetchError::Refused { .. }) => return Err(refusal.into()),
-            Err(FetchError::NoSource) => CacheError::UnknownSchematic,
+            Err(FetchError::NoSource) => {
+                if known.is_none() {
+                    self.note_offline_miss(fingerprint, &body, caller);
+                }
+                CacheError::UnknownSchematic
+            }
             Err(failure) => failure.into(),
         };
         let entry = known.ok_or_else(|| failure.clone())?;
@@ -69,6 +74,15 @@ impl Schematics {
             Ok((fingerprint, best))
         })
         .await?
+    }
+
+    fn note_offline_miss(&self, fingerprint: Digest, body: &[u8], caller: &Caller) {
+        if caller.is_client() {
+            self.0.telemetry.count_offline_miss();
+        }
+        let body = text::without_secrets(&String::from_utf8_lossy(body));
+        let description = format!("An unknown schematic. Save it as a file, and name that in a seed entry:\n{body}");
+        self.store().note_nameless_miss(fingerprint, Some(&description));
     }
 
     /// An unknown schematic cannot be an allowed one once all of those are stored, so upstream need not be asked.

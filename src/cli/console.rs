@@ -8,15 +8,14 @@ use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::say;
-use crate::command::{Event, Fetch};
-use crate::model::Key;
+use crate::command::{Event, Fetch, Task};
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Console {
     /// `None` unless stderr is a terminal.
     screen: Option<MultiProgress>,
-    bars: HashMap<Key, ProgressBar>,
+    bars: HashMap<String, ProgressBar>,
     last_plain: Instant,
 }
 
@@ -32,7 +31,8 @@ impl Console {
             Event::Result(line) => self.above_bars(|| drop(writeln!(io::stdout(), "{line}"))),
             Event::Note(line) => self.above_bars(|| say(line)),
             Event::Warning(line) => self.above_bars(|| say(format_args!("warning: {line}"))),
-            Event::Fetching(fetches) => self.progress(&fetches),
+            Event::Fetching(fetches) => self.plain_progress(&fetches),
+            Event::Progress(tasks) => self.show_bars(&tasks),
             Event::EndOfInput(confirmation) => drop(confirmation.map(|sender| sender.send(()))),
         }
     }
@@ -44,25 +44,33 @@ impl Console {
         }
     }
 
-    fn progress(&mut self, fetches: &[Fetch]) {
-        let Some(screen) = &self.screen else { return self.plain_progress(fetches) };
-        self.bars.retain(|name, bar| {
-            let running = fetches.iter().any(|fetch| fetch.name == *name);
+    fn show_bars(&mut self, tasks: &[Task]) {
+        let Some(screen) = &self.screen else { return };
+        self.bars.retain(|label, bar| {
+            let running = tasks.iter().any(|task| task.label == *label);
             if !running {
                 bar.finish_and_clear();
             }
             running
         });
-        for fetch in fetches {
-            let bar = self.bars.entry(fetch.name.clone()).or_insert_with(|| screen.add(new_bar(&fetch.name)));
-            bar.set_length(fetch.size.unwrap_or(0));
-            bar.set_position(fetch.received);
-            bar.set_message(remark(fetch));
+        for (row, task) in tasks.iter().enumerate() {
+            let bar = self.bars.entry(task.label.clone()).or_insert_with(|| screen.insert(row, new_bar(task)));
+            // 80 columns leave 38 for the name.
+            let template = match (&task.failure, task.done) {
+                (Some(_), _) => "{prefix:38!} link down: {wide_msg}",
+                (None, 0) => "{prefix:38!} waiting for upstream",
+                (None, _) if task.size <= task.done => "{prefix:38!} {bytes:>10}",
+                (None, _) => "{prefix:38!} {wide_bar} {percent:>3}% of {total_bytes:10} {eta:>3} left",
+            };
+            bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+            bar.set_message(task.failure.clone().unwrap_or_default());
+            bar.set_length(task.size);
+            bar.set_position(task.done);
         }
     }
 
     fn plain_progress(&mut self, fetches: &[Fetch]) {
-        if self.last_plain.elapsed() < PLAIN_INTERVAL {
+        if self.screen.is_some() || self.last_plain.elapsed() < PLAIN_INTERVAL {
             return;
         }
         self.last_plain = Instant::now();
@@ -79,10 +87,18 @@ impl Drop for Console {
     }
 }
 
-fn new_bar(name: &Key) -> ProgressBar {
-    let template = "{prefix:28!} {wide_bar} {bytes:>10}/{total_bytes:10} {bytes_per_sec:>12}{msg}";
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(0).with_style(style).with_prefix(name.last_segment().into_owned())
+/// Bytes that were there at the start must not count toward the rate.
+fn new_bar(task: &Task) -> ProgressBar {
+    // An image's tag is at the end of its label, and an asset's name at the start.
+    let excess = task.label.chars().count().saturating_sub(37);
+    let label = if excess > 1 && !task.label.contains(' ') {
+        format!("…{}", task.label.chars().skip(excess).collect::<String>())
+    } else {
+        task.label.clone()
+    };
+    let bar = ProgressBar::hidden().with_prefix(label).with_position(task.done);
+    bar.reset_eta();
+    bar
 }
 
 fn remark(fetch: &Fetch) -> String {

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
+use super::selection::SelectionFlags;
 use super::{Failure, say, store};
 use crate::admin::{Command, Output};
 use crate::bundle::named_blobs;
-use crate::config::StoreFlags;
+use crate::config::{PlatformFlags, StoreFlags};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -36,11 +37,18 @@ pub(super) struct Args {
     since: Vec<PathBuf>,
 
     #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    images: PlatformFlags,
+    #[command(flatten)]
     store: StoreFlags,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let names = store::references(&args.references)?;
+    let (selection, list) = args.selection.with(&args.references)?;
+    let mut settings = args.store.load().map_err(Failure::usage)?;
+    args.images.apply(&mut settings).map_err(Failure::usage)?;
+    let platforms = if settings.platform.is_empty() { list.platforms } else { settings.platform.clone() };
     let mut known = std::collections::BTreeSet::new();
     for earlier in &args.since {
         if same_file(std::fs::metadata(earlier), std::fs::metadata(&args.output)) {
@@ -60,7 +68,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let fills_stdout = same_file(stdout, destination.file.metadata());
 
     let file = destination.file.try_clone().map_err(unwritable)?;
-    let Output::Exported { digest, size } = store::run(args.store, Command::Export { names, known }, Some(file))?
+    let Output::Exported { digest, size } =
+        store::run_offline(settings, Command::Export { selection, platforms, known }, Some(file))?
     else {
         return Err(Failure::failed("the running server gave no digest; use its own binary, or stop it"));
     };

@@ -1,12 +1,14 @@
 //! `list`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use bytesize::ByteSize;
 
+use super::selection::SelectionFlags;
 use super::{Failure, say, store};
 use crate::admin::{Command, Listed, Output};
 use crate::config::StoreFlags;
+use crate::model::text;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -21,24 +23,37 @@ pub(super) struct Args {
     json: bool,
 
     /// Show instead what clients asked for while the cache was offline
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["talos", "schematic", "file"])]
     missed: bool,
+    #[command(flatten)]
+    selection: SelectionFlags,
 
     #[command(flatten)]
     store: StoreFlags,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let output = store::run(args.store, if args.missed { Command::ListMissed } else { Command::List }, None)?;
+    let (selection, _) = args.selection.with(&[])?;
+    let nothing = if selection.is_empty() { "nothing is stored" } else { "nothing stored matches" };
+    let output =
+        store::run(args.store, if args.missed { Command::ListMissed } else { Command::List(selection) }, None)?;
     let mut out = BufWriter::new(io::stdout().lock());
     match output {
         Output::Listed(objects) if args.json => write_json(&mut out, &objects)?,
-        Output::Listed(objects) if objects.is_empty() => say("nothing is stored"),
+        Output::Listed(objects) if objects.is_empty() => say(nothing),
+        Output::Listed(objects) if io::stdout().is_terminal() => {
+            write_for_terminal(&mut out, &objects, console::Term::stdout().size().1.into())?
+        }
         Output::Listed(objects) => write_table(&mut out, &objects)?,
-        Output::Missed(names) if args.json => {
+        Output::Missed { names, .. } if args.json => {
             write_json(&mut out, &names.iter().map(|name| serde_json::json!({"name": name})).collect::<Vec<_>>())?;
         }
-        Output::Missed(names) => names.iter().try_for_each(|name| writeln!(out, "{name}"))?,
+        Output::Missed { names, nameless } => {
+            names.iter().try_for_each(|name| writeln!(out, "{name}"))?;
+            // A client wrote some of this, so it must stay a comment.
+            let mut lines = nameless.iter().flat_map(|description| description.lines());
+            lines.try_for_each(|line| writeln!(out, "# {}", text::one_line(line, usize::MAX)))?;
+        }
         Output::Nothing | Output::Exported { .. } => {}
     }
     Ok(out.flush()?)
@@ -57,4 +72,24 @@ fn write_table(out: &mut impl Write, objects: &[Listed]) -> io::Result<()> {
         writeln!(out, "{size:>10}  {pinned:6}  {:.12}  {name}", object.digest.hex())?;
     }
     Ok(())
+}
+
+/// Names are cut short to fit `width`. A pipe gets them whole.
+fn write_for_terminal(out: &mut impl Write, objects: &[Listed], width: usize) -> io::Result<()> {
+    let mut row = |size: &str, pin: &str, used: &str, name: &str| {
+        writeln!(out, "{}", console::truncate_str(&format!("{size:>9}  {pin:7}  {used:10.10}  {name}"), width, "…"))
+    };
+    row("SIZE", "PINNED", "LAST USED", "NAME")?;
+    for object in objects {
+        let pin = if object.retired {
+            "retired"
+        } else if object.pinned {
+            "yes"
+        } else {
+            "no"
+        };
+        row(&ByteSize(object.total_size).to_string(), pin, &object.used, &object.name.label())?;
+    }
+    let total = ByteSize(objects.iter().map(|object| object.total_size).sum());
+    row(&total.to_string(), "", "", &format!("total of {}, counting shared layers in each", objects.len()))
 }

@@ -10,6 +10,7 @@ mod names;
 mod probe;
 mod report;
 mod seed;
+mod selection;
 mod serve;
 mod store;
 
@@ -74,7 +75,10 @@ enum Command {
     Unpin(names::Args),
     /// Delete stored things, pinned or not
     #[command(after_help = names::examples("remove"))]
-    Remove(names::Args),
+    Remove(names::RemoveArgs),
+    /// Delete what is retired, or all that some lists do not need
+    #[command(after_help = names::PRUNE_EXAMPLES)]
+    Prune(names::PruneArgs),
     /// Re-hash every blob, and set aside the damaged
     #[command(after_help = names::VERIFY_EXAMPLES)]
     Verify(names::VerifyArgs),
@@ -106,7 +110,8 @@ pub fn run() -> ExitCode {
         Command::List(args) => list::run(args),
         Command::Pin(args) => names::run(args, StoreCommand::Pin),
         Command::Unpin(args) => names::run(args, StoreCommand::Unpin),
-        Command::Remove(args) => names::run(args, StoreCommand::Remove),
+        Command::Remove(args) => names::remove(args),
+        Command::Prune(args) => names::prune(args),
         Command::Verify(args) => names::verify(args),
         Command::Probe(args) => probe::run(args),
         Command::Report(args) => report::run(args),

@@ -14,7 +14,11 @@ use crate::model::{Digest, Kind, Reference, parse_reference};
 
 /// Runs a command that fetches nothing.
 pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Result<Output, Failure> {
-    let mut core = flags.load().and_then(Settings::into_core).map_err(Failure::usage)?;
+    run_offline(flags.load().map_err(Failure::usage)?, command, file)
+}
+
+pub(super) fn run_offline(settings: Settings, command: Command, file: Option<File>) -> Result<Output, Failure> {
+    let mut core = settings.into_core().map_err(Failure::usage)?;
     core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
     if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import(_)) {
         diagnostics::init(core.log_level, io::stderr);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
-use crate::model::parse_reference;
+use crate::model::{Platform, parse_reference};
 use crate::seed::{SeedEntry, one_or_many};
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 
@@ -27,12 +27,12 @@ macro_rules! parsed_after_clap {
             type Flag = String;
 
             fn from_flag(flag: String) -> Result<Self, String> {
-                flag.parse()
+                flag.parse::<Self>().map_err(|error| error.to_string())
             }
         }
     )*};
 }
-parsed_after_clap!(BaseUrl, RegistrySpec, SharedStoreUrl);
+parsed_after_clap!(BaseUrl, Platform, RegistrySpec, SharedStoreUrl);
 
 impl Value for SeedEntry {
     type Flag = String;

@@ -7,7 +7,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use settings::{FetchFlags, ServeFlags, Settings};
+pub(crate) use settings::{FetchFlags, PlatformFlags, ServeFlags, Settings};
 
 use crate::model::{text, yaml};
 use crate::seed::{SeedEntry, SeedSpec};
@@ -32,6 +32,7 @@ pub(crate) struct Serve {
     pub(crate) log_format: LogFormat,
     pub(crate) scrub_interval: Option<Duration>,
     pub(crate) seeds: Vec<SeedSpec>,
+    pub(crate) platforms: Vec<crate::model::Platform>,
 }
 
 #[derive(clap::Args)]
@@ -97,9 +98,15 @@ impl Settings {
 }
 
 impl Serve {
-    pub(crate) fn resolve(store: StoreFlags, fetch: FetchFlags, serve: ServeFlags) -> Result<Self, String> {
+    pub(crate) fn resolve(
+        store: StoreFlags,
+        fetch: FetchFlags,
+        images: PlatformFlags,
+        serve: ServeFlags,
+    ) -> Result<Self, String> {
         let mut settings = store.load()?;
         fetch.apply(&mut settings)?;
+        images.apply(&mut settings)?;
         serve.apply(&mut settings)?;
         let tls = match (settings.tls_listen.map(|at| at.0), settings.tls_cert.take(), settings.tls_key.take()) {
             (None, None, None) => None,
@@ -119,6 +126,7 @@ impl Serve {
             log_format: settings.log_format.map_or(LogFormat::Text, |format| format.0),
             scrub_interval: settings.scrub_interval.map_or(Some(WEEK), |interval| interval.0),
             seeds: settings.take_seeds()?,
+            platforms: std::mem::take(&mut settings.platform),
             core: settings.into_core()?,
         })
     }

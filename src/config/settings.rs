@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::merge::{Setting, Value};
 use super::values::{Address, Count, Format, Interval, LogLevel, SchematicId, Size, Switch, Time, Timeout};
+use crate::model::Platform;
 use crate::seed::SeedEntry;
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
 
@@ -96,6 +97,11 @@ settings! {
         max_fills: Option<Count> = "N",
     }
 
+    PlatformFlags "Images" {
+        /// Bring images only for this platform, such as linux/amd64; repeatable [default: all]
+        #[arg(value_delimiter = ',')]
+        platform: Vec<Platform> = "OS/ARCH",
+    }
     ServeFlags "Serving" {
         /// The address for HTTP [default: 127.0.0.1:8080]
         listen: Option<Address> = "ADDRESS",

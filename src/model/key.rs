@@ -217,6 +217,32 @@ impl Key {
         self.schematic_ids().chain(installers.map(|(_, id)| id))
     }
 
+    /// The Talos version that it belongs to: also for a version's lists and `talosctl`, and for an installer elsewhere.
+    pub(crate) fn release(&self) -> Option<&str> {
+        match self.name() {
+            Name::Talosctl { version, .. } | Name::TalosctlList { version } | Name::Catalog { version, .. } => {
+                Some(version)
+            }
+            Name::Tag(repository, tag)
+                if repository.name.ends_with("siderolabs/installer")
+                    || self.guarded_schematic_ids().next().is_some() =>
+            {
+                Some(&**tag).filter(|tag| asset::version(tag).is_ok())
+            }
+            _ => self.talos_version(),
+        }
+    }
+
+    /// A name for people: without the route, and with IDs and digests cut short.
+    pub(crate) fn label(&self) -> String {
+        super::text::short_hex(&match self.name() {
+            Name::Asset(Build { schematic, version, file }) => format!("{file} {version} {schematic}"),
+            Name::Tag(repository, tag) => format!("{repository}:{tag}"),
+            Name::Manifest(repository, digest) | Name::Blob(repository, digest) => format!("{repository}@{digest}"),
+            _ => self.to_string(),
+        })
+    }
+
     /// The Talos version of an asset, a PXE script or an installer's tag.
     pub(crate) fn talos_version(&self) -> Option<&str> {
         match self.name() {

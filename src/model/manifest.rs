@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Key, Repository};
+use super::{Digest, Key, Platform, Repository};
 
 pub(crate) const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -37,6 +37,16 @@ pub(crate) struct Descriptor {
     pub(crate) size: u64,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub(crate) annotations: Option<BTreeMap<String, String>>,
+    #[serde(default, skip_serializing)]
+    pub(crate) platform: Option<Box<DescriptorPlatform>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct DescriptorPlatform {
+    os: String,
+    architecture: String,
+    variant: Option<String>,
 }
 
 /// Something that a manifest names.
@@ -45,6 +55,13 @@ pub(crate) struct Part {
     pub(crate) size: u64,
     /// Registries need not hold foreign layers.
     pub(crate) required: bool,
+}
+
+/// A required part whose size is not known.
+impl From<Key> for Part {
+    fn from(key: Key) -> Self {
+        Self { key, size: 0, required: true }
+    }
 }
 
 impl Manifest {
@@ -71,6 +88,21 @@ impl Manifest {
         let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
         let blobs = self.config.iter().chain(self.layers.iter().flatten());
         manifests.chain(blobs.filter_map(|descriptor| part(descriptor, Key::blob))).collect()
+    }
+
+    /// Drops the manifests of an index that are for other platforms. No platforms means all. Returns `false` if the
+    /// index has manifests, but none for these.
+    pub(crate) fn keep_platforms(&mut self, platforms: &[Platform]) -> bool {
+        let Some(manifests) =
+            self.manifests.as_mut().filter(|manifests| !manifests.is_empty() && !platforms.is_empty())
+        else {
+            return true;
+        };
+        let is_wanted = |own: &DescriptorPlatform| {
+            platforms.iter().any(|wanted| wanted.matches(&own.os, &own.architecture, own.variant.as_deref()))
+        };
+        manifests.retain(|manifest| manifest.platform.as_deref().is_none_or(is_wanted));
+        !manifests.is_empty()
     }
 
     /// Whether it is a cosign, Sigstore or Notary signature, rather than an SBOM or an attestation.

@@ -7,11 +7,13 @@ mod kind;
 pub(crate) mod links;
 pub(crate) mod manifest;
 mod path;
+mod platform;
 mod reference;
 mod repository;
 pub(crate) mod schematic;
 pub(crate) mod sniff;
 pub(crate) mod text;
+mod version;
 pub(crate) mod yaml;
 mod yaml_tree;
 
@@ -19,8 +21,10 @@ pub(crate) use digest::{Digest, Hasher};
 pub(crate) use key::{Key, Kind, Name};
 pub(crate) use kind::{Format, Storage};
 pub(crate) use path::{Algorithm, AssetRequest, Endpoint, Target, View};
+pub(crate) use platform::Platform;
 pub(crate) use reference::{Reference, parse_reference};
 pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};
+pub(crate) use version::{VersionRange, parse_version};
 
 /// The largest manifest or list.
 pub(crate) const LARGEST_DOCUMENT: u64 = 4 << 20;

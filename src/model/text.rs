@@ -31,6 +31,17 @@ pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
     if bytes.contains(&0) { Err(io::Error::other(NOT_TEXT)) } else { Ok(bytes) }
 }
 
+/// Cuts every run of 64 hex digits to 12, which is enough to tell it from the others.
+pub(crate) fn short_hex(text: &str) -> String {
+    let is_separator = |c: char| !c.is_ascii_hexdigit();
+    let mut short = String::with_capacity(text.len());
+    for part in text.split_inclusive(is_separator) {
+        let digits = part.trim_end_matches(is_separator);
+        short.extend([if digits.len() == 64 { &digits[..12] } else { digits }, &part[digits.len()..]]);
+    }
+    short
+}
+
 /// A colon and then an indented line for each item, to end an error message with.
 pub(crate) fn listed(items: &[impl fmt::Display]) -> String {
     const MOST: usize = 50;

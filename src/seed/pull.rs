@@ -7,12 +7,13 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::Seeder;
+use super::parts::parts_of;
 use crate::cache::{CacheError, Caller, Complete, Need, blocking};
 use crate::command::{CommandError, Context};
 use crate::fetch::{FetchError, Retries};
-use crate::model::manifest::{Manifest, Part};
-use crate::model::{Key, Kind, Reference, links, text};
-use crate::store::{Hold, Store, StoreError};
+use crate::model::manifest::Part;
+use crate::model::{Key, Kind, Reference};
+use crate::store::{Entry, Hold, Reclaimable, StoreError};
 
 const PARTS_AT_ONCE: usize = 4;
 /// A registry that fails only on signatures is reported after this, not after `--give-up-after`.
@@ -24,43 +25,62 @@ struct Parts {
     seen: HashSet<Key>,
     /// Assets and layers, with their sizes where a manifest states them.
     files: Vec<Part>,
+    indexes: Vec<Arc<Entry>>,
     holds: Vec<Hold>,
+}
+
+/// What is looked for beside a manifest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signatures {
+    /// Not being able to look is a failure.
+    Required,
+    Wanted,
+    /// They were looked for a moment ago.
+    Known,
+    /// It is part of a signature, which has no signatures of its own and is for every platform.
+    Inside,
 }
 
 impl Seeder {
     /// Returns the size of it all.
     pub(super) async fn pull_and_pin(&self, reference: &Reference, caller: &Caller) -> Result<u64, CommandError> {
-        let (store, key) = (&self.cache.store, &reference.key);
+        let (store, key, root) = (&self.cache.store, &reference.key, reference.root().clone());
         self.cache.admit(key, caller)?;
-        let mut found_parts = Parts { holds: vec![store.hold(key)], ..Parts::default() };
-        let pinned = store.get(reference.root()).filter(|entry| entry.pinned);
+        let mut found = Parts { holds: vec![store.hold(key)], ..Parts::default() };
+        let pinned = store.get(&root).filter(|entry| entry.pinned);
         // Signatures were looked for when it was pinned. Past the TTL, more may have come.
         let just_seeded = pinned.as_ref().is_some_and(|entry| !self.cache.is_past_ttl(entry, caller));
-
         let mut manifest = None;
         if key.kind().is_document() {
+            self.progress.expect(&root, [&key.clone().into()]);
             let document = self.fetch(key, caller).await?;
             let entry = Arc::clone(document.stored_entry()?);
-            let is_new = pinned.is_none_or(|pinned| pinned.digest != entry.digest);
-            let signatures =
-                (is_new || !just_seeded).then_some(if is_new { Signatures::Required } else { Signatures::Wanted });
-            found_parts.holds.push(store.hold(&entry.name));
-            self.read_documents(document, caller, signatures, &mut found_parts).await?;
+            let signatures = match pinned.filter(|pinned| pinned.digest == entry.digest) {
+                None => Signatures::Required,
+                Some(_) if just_seeded => Signatures::Known,
+                Some(_) => Signatures::Wanted,
+            };
+            found.holds.push(store.hold(&entry.name));
+            self.read_documents(&root, document, caller, signatures, &mut found).await?;
             manifest = key
                 .repository()
-                .filter(|_| reference.root().kind() == Kind::Tag)
+                .filter(|_| root.kind() == Kind::Tag)
                 .map(|repository| Key::manifest(repository, entry.digest));
         } else {
-            found_parts.files.push(Part { key: key.clone(), size: 0, required: true });
+            found.files.push(key.clone().into());
         }
-        self.fetch_files(found_parts.files, caller).await?;
+        self.progress.expect(&root, &found.files);
+        self.fetch_files(found.files, caller).await?;
 
-        let (store, root) = (Arc::clone(store), reference.root().clone());
+        let (store, owner, platforms) = (Arc::clone(store), self.owner, self.platforms.clone());
         let pin = move || {
+            for index in found.indexes.iter().filter(|index| !(platforms.is_empty() && index.platforms.is_empty())) {
+                store.update(index, |record| record.add_platforms(&platforms))?;
+            }
             // A tag goes to the manifest that was just pulled, which moves it if it was pinned elsewhere.
             let is_stored = match manifest {
-                Some(manifest) => store.pin_alias(&root, &manifest)?,
-                None => !store.set_pins(std::slice::from_ref(&root), true)?.is_empty(),
+                Some(manifest) => store.pin_alias(&root, &manifest, owner)?,
+                None => !store.set_pins(std::slice::from_ref(&root), Some(owner))?.is_empty(),
             };
             if is_stored { Ok(store.total_size(&root)) } else { Err(CacheError::Vanished(root)) }
         };
@@ -68,29 +88,41 @@ impl Seeder {
     }
 
     async fn fetch(&self, key: &Key, caller: &Caller) -> Result<Complete, CacheError> {
-        self.asked.lock().insert(key.clone());
-        self.making_room(|| async {
+        self.making_room(Reclaimable::RetiredAndDerived, || async {
             let object = self.cache.get(key, caller, Need::Stored).await?.as_complete()?.clone();
+            if object.entry.is_none() {
+                self.check_room(object.size).await?;
+            }
             object.stored_entry()?;
             Ok(object)
         })
         .await
     }
 
+    async fn check_room(&self, needed: u64) -> Result<(), CacheError> {
+        let store = Arc::clone(&self.cache.store);
+        Ok(blocking(move || store.check_room(needed)).await??)
+    }
+
     /// Repeats `work` while it lacks room that the store can reclaim for a seed.
     async fn making_room<T, F: Future<Output = Result<T, CacheError>>>(
         &self,
+        what: Reclaimable,
         work: impl Fn() -> F,
     ) -> Result<T, CacheError> {
         loop {
-            let (result, store) = (work().await, Arc::clone(&self.cache.store));
-            let lacks_quota = |cause: &(dyn std::error::Error + Send + Sync + 'static)| match cause.downcast_ref() {
-                Some(StoreError::OverQuota { needed, limit, .. }) => needed <= limit,
-                _ => false,
+            let evictions = self.cache.store.evictions();
+            let result = work().await;
+            let Err(CacheError::NoRoom(cause)) = &result else { return result };
+            let Some(&(StoreError::OverQuota { needed, .. } | StoreError::DiskFull { needed, .. })) =
+                cause.downcast_ref()
+            else {
+                return result;
             };
-            if !matches!(&result, Err(CacheError::NoRoom(cause)) if lacks_quota(&**cause))
-                || !blocking(move || store.reclaim()).await??
-            {
+            let store = Arc::clone(&self.cache.store);
+            // Another seed may have just reclaimed enough for both.
+
+            if !blocking(move || store.reclaim(needed, what)).await?? && self.cache.store.evictions() == evictions {
                 return result;
             }
         }
@@ -99,33 +131,42 @@ impl Seeder {
     /// Reads every manifest before any layer is fetched, so that an image too large for the quota fails early.
     async fn read_documents(
         &self,
-        root: Complete,
+        root: &Key,
+        first: Complete,
         caller: &Caller,
-        signatures: Option<Signatures>,
-        found_parts: &mut Parts,
+        signatures: Signatures,
+        found: &mut Parts,
     ) -> Result<(), CommandError> {
-        let mut pending = vec![(root, signatures)];
+        let mut pending = vec![(first, signatures)];
         while let Some((document, signatures)) = pending.pop() {
-            let name = document.stored_entry()?.name.clone();
-            let mut parts = parts_of(&document).await?;
-            parts.retain(|part| found_parts.seen.insert(part.key.clone()));
+            let entry = document.stored_entry()?;
+            let mut parts =
+                parts_of(&document, if signatures == Signatures::Inside { &[] } else { &self.platforms }).await?;
+            if entry.name.kind() == Kind::Manifest
+                && signatures != Signatures::Inside
+                && parts.iter().any(|part| part.key.kind() == Kind::Manifest)
+            {
+                found.indexes.push(Arc::clone(entry));
+            }
+            parts.retain(|part| found.seen.insert(part.key.clone()));
             let (documents, files): (Vec<_>, Vec<_>) =
                 parts.into_iter().partition(|part| part.key.kind().is_document());
-            found_parts.files.extend(files);
-
+            found.files.extend(files);
+            self.progress.expect(root, &documents);
             let fetches = stream::iter(documents)
                 .map(|part| async move { within(&part.key, self.fetch(&part.key, caller).await) });
-            let found: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
-            pending.extend(found.into_iter().map(|document| (document, signatures)));
-
-            if let (Some(signatures), Some(repository), Some(digest)) = (signatures, name.repository(), name.digest()) {
-                for key in Key::signatures(repository, digest) {
-                    if found_parts.seen.insert(key.clone()) {
-                        // Nobody looks for the signatures of a signature.
-                        pending
-                            .extend(self.fetch_signature(&key, caller, signatures).await?.map(|found| (found, None)));
-                    }
-                }
+            let children: Vec<Complete> = fetches.buffered(PARTS_AT_ONCE).try_collect().await?;
+            pending.extend(children.into_iter().map(|document| (document, signatures)));
+            let looks = matches!(signatures, Signatures::Required | Signatures::Wanted);
+            let Some((repository, digest)) = entry.name.repository().zip(entry.name.digest()).filter(|_| looks) else {
+                continue;
+            };
+            for key in Key::signatures(repository, digest).into_iter().filter(|key| found.seen.insert(key.clone())) {
+                pending.extend(
+                    self.fetch_signature(&key, caller, signatures)
+                        .await?
+                        .map(|signature| (signature, Signatures::Inside)),
+                );
             }
         }
         Ok(())
@@ -156,16 +197,11 @@ impl Seeder {
     }
 
     async fn fetch_files(&self, files: Vec<Part>, caller: &Caller) -> Result<(), CommandError> {
-        let store = Arc::clone(&self.cache.store);
-        let absent = files.iter().filter(|part| part.required && store.get(&part.key).is_none());
+        let absent = files.iter().filter(|part| part.required && self.cache.store.get(&part.key).is_none());
         let sizes: HashMap<_, _> = absent.map(|part| (part.key.digest(), part.size)).collect();
         let needed = sizes.values().copied().fold(0, u64::saturating_add);
         if needed > 0 {
-            self.making_room(|| {
-                let store = Arc::clone(&store);
-                async move { Ok(blocking(move || store.check_room(needed)).await??) }
-            })
-            .await?;
+            self.making_room(Reclaimable::RetiredAndDerived, || self.check_room(needed)).await?;
         }
         let several = files.len() > 1;
         let fetches = stream::iter(files).map(|part| async move {
@@ -176,6 +212,23 @@ impl Seeder {
             }
         });
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
+    }
+
+    async fn fetch_file(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
+        let fetched = Arc::clone(self.fetch(key, caller).await?.stored_entry()?);
+        if !key.is_disk() {
+            return Ok(());
+        }
+        let entry = || self.cache.store.get(key).unwrap_or_else(|| Arc::clone(&fetched));
+        // Deriving decodes all of it, which is the full check too.
+        match self.making_room(Reclaimable::Retired, || async { self.cache.views.zstd(&entry(), caller).await }).await {
+            // The seed ends with one warning for all such disks.
+            Err(CacheError::NoRoom(_)) => {
+                let (verifier, entry) = (self.cache.verifier.clone(), entry());
+                blocking(move || verifier.verify(&entry, !entry.decoded, |_| {})).await?
+            }
+            derived => derived.map(drop),
+        }
     }
 
     /// Says which pinned disks have no views, and what quota would hold them.
@@ -196,35 +249,12 @@ impl Seeder {
             let quota = (store.usage().pinned_bytes + sizes.values().sum::<u64>()).div_ceil(1 << 20) + 1;
             self.reporter.warn(format_args!(
                 "there is no room for the views of {} disks, such as {}, so importers get the much slower xz; \
- they fit with --max-size {quota}MiB on a volume of that size",
+                 they fit with --max-size {quota}MiB on a volume of that size",
                 disks.len(),
                 first.name
             ));
         }
     }
-
-    async fn fetch_file(&self, key: &Key, caller: &Caller) -> Result<(), CacheError> {
-        let entry = Arc::clone(self.fetch(key, caller).await?.stored_entry()?);
-        if !key.is_disk() {
-            return Ok(());
-        }
-        // Deriving decodes all of it, which is the full check too.
-        match self.cache.views.zstd(&entry, caller).await {
-            // The seed ends with one warning for all such disks.
-            Err(CacheError::NoRoom(_)) => {
-                let (cache, entry) = (Arc::clone(&self.cache), self.cache.store.get(key).unwrap_or(entry));
-                blocking(move || cache.verifier.verify(&entry, !entry.decoded, |_| {})).await?
-            }
-            derived => derived.map(drop),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Signatures {
-    /// Not being able to look is a failure.
-    Required,
-    Wanted,
 }
 
 /// Names the part that failed, unless the error already does.
@@ -233,50 +263,4 @@ fn within<T>(part: &Key, result: Result<T, CacheError>) -> Result<T, CommandErro
         Err(CacheError::Offline(_)) => Ok(result?),
         _ => result.context(part),
     }
-}
-
-/// What a stored document cannot do without. Signatures are not among it.
-async fn parts_of(document: &Complete) -> Result<Vec<Part>, CacheError> {
-    let entry = document.stored_entry()?;
-    let required = |key: Key| Part { key, size: 0, required: true };
-    match (entry.name.kind(), entry.name.repository()) {
-        (Kind::Tag, Some(repository)) => Ok(vec![required(Key::manifest(repository, entry.digest))]),
-        (Kind::Manifest | Kind::Referrers, Some(repository)) => {
-            let manifest = Manifest::parse(&document.bytes().await?).map_err(CacheError::damaged)?;
-            if let Some(digest) = manifest.unsupported_digest() {
-                return Err(FetchError::Unusable(format!(
-                    "it names {}, and only sha256 is supported",
-                    text::quoted(digest)
-                ))
-                .into());
-            }
-            Ok(manifest.parts(repository))
-        }
-        (Kind::Pxe, _) => Ok(links::linked(Kind::Pxe, &document.bytes().await?).into_iter().map(required).collect()),
-        _ => Ok(Vec::new()),
-    }
-}
-
-/// What `key` needs offline and the store lacks, as far as can be told without a network.
-pub(crate) async fn missing_parts(store: &Arc<Store>, key: &Key) -> Vec<Key> {
-    let (mut pending, mut seen, mut missing) = (vec![key.clone()], HashSet::new(), Vec::new());
-    while let Some(key) = pending.pop() {
-        if !seen.insert(key.clone()) {
-            continue;
-        }
-        let Some(entry) = store.get(&key) else {
-            missing.push(key);
-            continue;
-        };
-        pending
-            .extend(entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some()).cloned());
-        match Complete::open(store, entry).await {
-            Ok(Some(object)) => match parts_of(&object).await {
-                Ok(parts) => pending.extend(parts.into_iter().filter(|part| part.required).map(|part| part.key)),
-                Err(_) => missing.push(key),
-            },
-            _ => missing.push(key),
-        }
-    }
-    missing
 }

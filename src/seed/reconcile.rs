@@ -1,4 +1,5 @@
-//! The seeds of `serve --seed`: fetched in the background until they are present, and fetched again if they go.
+//! A server's seeds: fetched in the background until they are present, fetched again if they go, and retired when the
+//! list no longer names them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,13 +8,17 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 
-use super::{SeedSpec, Seeder};
-use crate::cache::{Cache, Caller, Overrides};
+use super::resolve::{Newest, from_store, resolve};
+use super::{SeedSpec, Seeder, pinned_names};
+use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Event, Reporter};
+use crate::model::{Digest, Platform, Reference};
+use crate::store::PinOwner;
 use crate::telemetry::Telemetry;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The seeds that have yet to be stored once, each with its last failure.
 pub(crate) struct PendingSeeds(Mutex<BTreeMap<usize, (String, Option<String>)>>);
@@ -29,15 +34,17 @@ impl PendingSeeds {
         };
         self.0.lock().values().map(describe).collect()
     }
-
-    /// Returns whether the cause differs from the last one.
-    fn note_failure(&self, number: usize, cause: &str) -> bool {
-        let mut pending = self.0.lock();
-        pending.get_mut(&number).is_none_or(|(_, last)| last.replace(cause.to_owned()).as_deref() != Some(cause))
-    }
 }
 
-pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>) -> Arc<PendingSeeds> {
+struct Reconciler {
+    seeder: Seeder,
+    specs: Vec<SeedSpec>,
+    pending: Arc<PendingSeeds>,
+    /// What each spec names now. Its lock also keeps two retirements from crossing.
+    wanted: tokio::sync::Mutex<Vec<Vec<Reference>>>,
+}
+
+pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: &[Platform]) -> Arc<PendingSeeds> {
     let described = specs.iter().map(|spec| (spec.to_string(), None)).enumerate();
     let pending = Arc::new(PendingSeeds(Mutex::new(described.collect())));
     let (reporter, mut events) = Reporter::new();
@@ -52,56 +59,131 @@ pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>) -> Arc<Pending
             }
         }
     });
-    for (number, spec) in specs.into_iter().enumerate() {
-        let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter.clone());
-        tokio::spawn(seeder.keep(number, spec, Arc::clone(&pending)));
-    }
+    let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter, platforms.to_vec());
+    let seeder = Seeder { owner: PinOwner::SeedList, ..seeder };
+    tokio::spawn(
+        Arc::new(Reconciler { seeder, specs, pending: Arc::clone(&pending), wanted: tokio::sync::Mutex::default() })
+            .start(),
+    );
     pending
 }
 
-impl Seeder {
-    async fn keep(self, number: usize, spec: SeedSpec, pending: Arc<PendingSeeds>) {
-        self.cache.wait_for_adoption().await;
-        // A restart is ready at once, whatever state upstream is in.
-        if self.is_in_place(&spec).await {
-            pending.0.lock().remove(&number);
+impl Reconciler {
+    async fn start(self: Arc<Self>) {
+        let (cache, mut wanted) = (&self.seeder.cache, Vec::new());
+        cache.wait_for_adoption().await;
+        for spec in &self.specs {
+            wanted.push(from_store(cache, spec, Newest::WholeOrArriving).await.ok().flatten().unwrap_or_default());
         }
+        self.want(|all| *all = wanted).await;
+        for number in 0..self.specs.len() {
+            tokio::spawn(Arc::clone(&self).keep(number));
+        }
+    }
+
+    /// Changes what the specs name, and retires the list's other pins.
+    async fn want(&self, change: impl FnOnce(&mut Vec<Vec<Reference>>)) {
+        let mut wanted = self.wanted.lock().await;
+        change(&mut wanted);
+        let (store, names) =
+            (Arc::clone(&self.seeder.cache.store), wanted.iter().flat_map(|names| pinned_names(names)).collect());
+        if let Ok(Err(error)) = blocking(move || store.retire_all_but(&names)).await {
+            tracing::warn!("cannot record which seeds are retired: {error}");
+        }
+    }
+
+    async fn keep(self: Arc<Self>, number: usize) {
+        let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
+        // A restart is ready at once, whatever state upstream is in.
+        if let Ok(Some(names)) = from_store(cache, spec, Newest::Whole).await
+            && self.is_in_place(&names).await
+        {
+            self.pending.0.lock().remove(&number);
+        }
+        let interval = if spec.follows_releases() {
+            cache.settings.tag_ttl.clamp(SHORTEST_PAUSE, RECHECK_INTERVAL)
+        } else {
+            RECHECK_INTERVAL
+        };
         loop {
-            let mut pauses = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().build();
-            while let Err(cause) = self.seed_spec(&spec).await {
-                if pending.note_failure(number, &cause.to_string()) {
-                    tracing::warn!("cannot seed {spec} yet: {cause}");
-                }
-                // Offline it can only arrive by `import` or `add`, and looking costs nothing.
-                let pause = pauses.next().filter(|_| !self.cache.upstreams.is_offline());
-                tokio::time::sleep(pause.unwrap_or(Duration::from_secs(1))).await;
-            }
-            pending.0.lock().remove(&number);
-            if pending.0.lock().is_empty() {
-                self.warn_of_missing_views();
+            let names = self.seed_until_done(number).await;
+            self.pending.0.lock().remove(&number);
+            if self.pending.0.lock().is_empty() {
+                self.seeder.warn_of_missing_views();
             }
             loop {
-                tokio::time::sleep(RECHECK_INTERVAL).await;
-                if !self.is_in_place(&spec).await {
+                tokio::time::sleep(interval).await;
+                // The list of versions is asked for again only once it is past `--tag-ttl`.
+                let has_moved = spec.follows_releases()
+                    && resolve(cache, spec, &self.seeder.caller).await.is_ok_and(|now| now != names);
+                if has_moved || !self.is_in_place(&names).await {
                     break;
                 }
             }
         }
     }
 
-    async fn seed_spec(&self, spec: &SeedSpec) -> Result<(), CommandError> {
-        let keys: BTreeSet<_> = self.resolve(spec).await?.into_iter().collect();
-        let seeded = futures_util::future::join_all(keys.iter().map(|key| self.seed_one(key))).await;
-        seeded.into_iter().collect::<Result<(), _>>()?;
-        self.seed_companions(&keys.iter().map(|key| key.root().clone()).collect()).await;
-        Ok(())
+    async fn seed_until_done(&self, number: usize) -> Vec<Reference> {
+        let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
+        let mut pauses = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().build();
+        let mut last_cause = None;
+        loop {
+            let cause = match self.seed(number).await {
+                Ok(names) => return names,
+                Err(cause) => cause.to_string(),
+            };
+            if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
+                tracing::warn!("cannot seed {spec} yet: {cause}");
+            }
+            if let Some((_, failure)) = self.pending.0.lock().get_mut(&number) {
+                *failure = Some(cause);
+            }
+            // Offline it can only arrive by `import` or `add`, and looking costs nothing.
+            tokio::time::sleep(pauses.next().filter(|_| !cache.upstreams.is_offline()).unwrap_or(SHORTEST_PAUSE)).await;
+        }
     }
 
-    async fn is_in_place(&self, spec: &SeedSpec) -> bool {
-        let Ok(Some(keys)) = self.recognise(spec).await else { return false };
-        for key in &keys {
-            let pinned = self.cache.store.get(key.root()).is_some_and(|entry| entry.pinned);
-            if !pinned || self.cache.admit(&key.key, &self.caller).is_err() || !self.missing(key).await.is_empty() {
+    async fn seed(&self, number: usize) -> Result<Vec<Reference>, CommandError> {
+        let (seeder, spec) = (&self.seeder, &self.specs[number]);
+        let resolved = resolve(&seeder.cache, spec, &seeder.caller).await;
+        if seeder.cache.upstreams.is_offline() {
+            self.note_misses(spec, resolved.as_deref().ok()).await;
+        }
+        let names = resolved?;
+        let is_news = self.wanted.lock().await[number] != names;
+        if is_news {
+            self.want(|all| {
+                all[number].retain(|earlier| !names.contains(earlier));
+                all[number].extend_from_slice(&names);
+            })
+            .await;
+        }
+        let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name))).await;
+        let outcome = outcomes.into_iter().collect::<Result<(), _>>();
+        // The release before stays current until the new one is whole, unless the new one needs its room.
+        if is_news && outcome.as_ref().err().is_none_or(CommandError::is_lack_of_room) {
+            self.want(|all| all[number].clone_from(&names)).await;
+        }
+        outcome?;
+        seeder.seed_companions(&names).await;
+        Ok(names)
+    }
+
+    /// Adds what an offline server lacks of a seed to the list that its operator carries back.
+    async fn note_misses(&self, spec: &SeedSpec, names: Option<&[Reference]>) {
+        let store = &self.seeder.cache.store;
+        let description = format!("A seed for which nothing is stored: {spec}");
+        store.note_nameless_miss(Digest::of(description.as_bytes()), names.is_none().then_some(&description));
+        for name in names.unwrap_or_default() {
+            self.seeder.missing(name).await.iter().for_each(|part| store.note_miss(&part.key));
+        }
+    }
+
+    async fn is_in_place(&self, names: &[Reference]) -> bool {
+        let Seeder { cache, caller, .. } = &self.seeder;
+        for name in names {
+            let pinned = cache.store.get(name.root()).is_some_and(|entry| entry.pinned);
+            if !pinned || cache.admit(&name.key, caller).is_err() || !self.seeder.missing(name).await.is_empty() {
                 return false;
             }
         }

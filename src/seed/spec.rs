@@ -2,29 +2,44 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
+use semver::Version;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::{FACTORY_HOST, Key, NameError, Reference, asset, parse_reference, schematic, text};
+use crate::model::{FACTORY_HOST, Key, NameError, Reference, VersionRange, parse_reference, schematic, text};
 
 const LARGEST_SCHEMATIC: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize, derive_more::Display)]
 pub(crate) enum SeedSpec {
     Name(Reference),
-    /// Only the factory can tell the ID of a schematic file.
-    #[display("{path}")]
-    FromFile {
-        path: String,
-        schematic: String,
+    /// Names that are known only once the factory has told the schematic's ID, or which versions there are.
+    #[display("{schematic} {}", matrix.versions.join(" "))]
+    Matrix {
+        schematic: Schematic,
         matrix: Matrix,
     },
 }
 
+#[derive(Clone, Serialize, Deserialize, derive_more::Display)]
+pub(crate) enum Schematic {
+    Id(String),
+    #[display("{path}")]
+    File {
+        path: String,
+        body: String,
+    },
+}
+
 impl SeedSpec {
+    /// Whether a new release can change what it names.
+    pub(super) fn follows_releases(&self) -> bool {
+        matches!(self, Self::Matrix { matrix, .. } if matrix.follows_releases())
+    }
     /// A plain disk is a view, so what gets seeded is its source.
     pub(crate) fn of(reference: Reference) -> Self {
         Self::Name(Reference { key: source_of(reference.key), ..reference })
@@ -45,9 +60,11 @@ pub(crate) fn companions(key: &Key) -> Vec<Key> {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Matrix {
-    schematic: String,
+    #[serde(deserialize_with = "one_or_many")]
+    schematic: Vec<String>,
     #[serde(default, deserialize_with = "one_or_many")]
     versions: Vec<String>,
+    keep: Option<NonZeroUsize>,
     #[serde(default, deserialize_with = "one_or_many")]
     assets: Vec<String>,
     #[serde(default, deserialize_with = "one_or_many")]
@@ -57,17 +74,45 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    pub(super) fn keys(&self, id: &str) -> Result<Vec<Reference>, NameError> {
+    fn check(&self) -> Result<(), NameError> {
         let things = self.assets.len() + self.installers.len() + self.pxe.len();
-        match (self.versions.is_empty(), things) {
-            (true, 0) => return Ok(vec![Key::schematic(id)?.into()]),
-            (true, _) => return Err(NameError::Malformed("the entry has no versions".to_owned())),
-            (false, 0) => return Err(NameError::Malformed("the entry has no assets, installers or pxe".to_owned())),
-            (false, _) => {}
+        let fault = match (self.versions.is_empty(), things) {
+            _ if self.schematic.is_empty() => "the entry has no schematic",
+            (true, 1..) => "the entry has no versions",
+            (false, 0) => "the entry has no assets, installers or pxe",
+            _ => {
+                words(&self.versions).try_for_each(|version| version.parse::<VersionRange>().map(drop))?;
+                let any_id = "0".repeat(64);
+                let mut ids = self.schematic.iter().map(|given| as_id(given).unwrap_or(&any_id));
+                return ids.try_for_each(|id| self.keys(id, &[Version::new(1, 0, 0)]).map(drop));
+            }
+        };
+        Err(NameError::Malformed(fault.to_owned()))
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = VersionRange> {
+        words(&self.versions).filter_map(|version| version.parse().ok())
+    }
+
+    fn exact_versions(&self) -> Option<Vec<Version>> {
+        self.ranges().map(|range| if let VersionRange::Exact(version) = range { Some(version) } else { None }).collect()
+    }
+
+    fn follows_releases(&self) -> bool {
+        self.exact_versions().is_none()
+    }
+
+    /// How many releases of each range it takes.
+    pub(super) fn keep(&self) -> usize {
+        self.keep.map_or(1, usize::from)
+    }
+
+    pub(super) fn keys(&self, id: &str, versions: &[Version]) -> Result<Vec<Reference>, NameError> {
+        if self.versions.is_empty() {
+            return Ok(vec![Key::schematic(id)?.into()]);
         }
         let mut keys = Vec::new();
-        for version in words(&self.versions) {
-            let version = asset::version(version)?;
+        for version in versions.iter().map(|version| format!("v{version}")) {
             for name in words(&self.assets) {
                 keys.push(source_of(Key::asset(id, &version, name)?));
             }
@@ -81,10 +126,44 @@ impl Matrix {
         Ok(keys.into_iter().map(Reference::from).collect())
     }
 
-    /// Digits alone are a mistyped ID, not a file's name.
-    fn id(&self) -> Option<&str> {
-        Some(self.schematic.trim()).filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    fn specs(&self, given: &str, directory: &Path) -> Result<Vec<SeedSpec>, String> {
+        let schematic = match (as_id(given), self.exact_versions()) {
+            (Some(id), Some(versions)) => {
+                return Ok(self
+                    .keys(id, &versions)
+                    .map_err(|error| error.to_string())?
+                    .into_iter()
+                    .map(SeedSpec::Name)
+                    .collect());
+            }
+            (Some(id), None) => Schematic::Id(id.to_ascii_lowercase()),
+            (None, _) => {
+                let path = directory.join(given.trim());
+                let explain = |cause| {
+                    format!(
+                        "cannot use the schematic {}: {cause}; give 64 hex digits or a schematic file's path",
+                        path.display()
+                    )
+                };
+                Schematic::File { body: read_schematic(&path).map_err(explain)?, path: path.display().to_string() }
+            }
+        };
+        Ok(vec![SeedSpec::Matrix { schematic, matrix: self.clone() }])
     }
+}
+
+/// Digits alone are a mistyped ID, not a file's name.
+fn as_id(given: &str) -> Option<&str> {
+    Some(given.trim()).filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+fn read_schematic(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+    if bytes.len() > LARGEST_SCHEMATIC {
+        return Err("it is larger than 1 MiB".to_owned());
+    }
+    let body = text::decode(&bytes)?;
+    schematic::fingerprint(body.as_bytes()).map(|_| body)
 }
 
 /// People leave out a list's brackets.
@@ -101,31 +180,18 @@ pub(crate) enum SeedEntry {
 impl SeedEntry {
     /// `directory` is where a schematic's path starts from.
     pub(crate) fn into_specs(items: Vec<Self>, directory: &Path) -> Result<Vec<SeedSpec>, String> {
-        let specs = items.into_iter().map(|item| item.expand(directory)).collect::<Result<Vec<_>, _>>()?;
-        Ok(specs.into_iter().flatten().collect())
-    }
-
-    fn expand(self, directory: &Path) -> Result<Vec<SeedSpec>, String> {
-        let matrix = match self {
-            Self::Name(key) => return Ok(vec![SeedSpec::of(key)]),
-            Self::Matrix(matrix) => matrix,
-        };
-        if let Some(id) = matrix.id() {
-            return Ok(matrix.keys(id).map_err(|error| error.to_string())?.into_iter().map(SeedSpec::Name).collect());
-        }
-        let path = directory.join(matrix.schematic.trim());
-        let read = || {
-            let bytes = std::fs::read(&path).map_err(|error| error.to_string())?;
-            if bytes.len() > LARGEST_SCHEMATIC {
-                return Err("it is larger than 1 MiB".to_owned());
+        let mut specs = Vec::new();
+        for item in items {
+            match item {
+                Self::Name(reference) => specs.push(SeedSpec::of(reference)),
+                Self::Matrix(matrix) => {
+                    for schematic in &matrix.schematic {
+                        specs.extend(matrix.specs(schematic, directory)?);
+                    }
+                }
             }
-            let body = text::decode(&bytes)?;
-            schematic::fingerprint(body.as_bytes()).map(|_| body)
-        };
-        let path = path.display().to_string();
-        let explain =
-            |cause| format!("cannot use the schematic {path}: {cause}; give 64 hex digits or a schematic file's path");
-        Ok(vec![SeedSpec::FromFile { schematic: read().map_err(explain)?, path, matrix }])
+        }
+        Ok(specs)
     }
 }
 
@@ -146,7 +212,7 @@ impl<'de> Deserialize<'de> for SeedEntry {
 
             fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<SeedEntry, A::Error> {
                 let matrix = Matrix::deserialize(MapAccessDeserializer::new(fields))?;
-                matrix.keys(matrix.id().unwrap_or(&"0".repeat(64))).map_err(de::Error::custom)?;
+                matrix.check().map_err(de::Error::custom)?;
                 Ok(SeedEntry::Matrix(matrix))
             }
         }
@@ -163,7 +229,7 @@ pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deseri
         type Value = Vec<T>;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list")
+            f.write_str("a list or a word; write a version as v1.13, and put other digits in quotes")
         }
 
         fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {

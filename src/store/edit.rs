@@ -109,7 +109,7 @@ impl Edit<'_> {
         }
     }
 
-    pub(crate) fn pinned_bytes(&mut self) -> u64 {
+    pub(crate) fn pinned_bytes(&self) -> u64 {
         self.graph.pinned_bytes()
     }
 

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry as Slot;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{Entry, distinct_bytes};
 use crate::model::{Digest, Key, Storage};
@@ -12,17 +13,20 @@ pub(super) struct Graph {
     entries: HashMap<Key, Arc<Entry>>,
     /// How many entries list each name as a child, whether or not it is stored.
     parents: HashMap<Key, u32>,
+    /// How many of those entries a pin covers.
+    covered_parents: HashMap<Key, u32>,
     /// The listed children that are addressed by each digest.
     addressed_names: HashMap<Digest, Vec<Key>>,
     blobs: HashMap<Digest, BlobUse>,
     bytes: u64,
     derived: u64,
-    pinned_bytes: Option<u64>,
+    pinned_bytes: u64,
 }
 
 struct BlobUse {
     size: u64,
     names: u32,
+    covered_names: u32,
 }
 
 impl Graph {
@@ -58,9 +62,8 @@ impl Graph {
         self.entries().filter(|entry| entry.pinned).map(|entry| &entry.name)
     }
 
-    pub(super) fn pinned_bytes(&mut self) -> u64 {
-        let bytes = self.pinned_bytes.unwrap_or_else(|| distinct_bytes(self.closure(self.pinned())));
-        *self.pinned_bytes.insert(bytes)
+    pub(super) fn pinned_bytes(&self) -> u64 {
+        self.pinned_bytes
     }
 
     /// The stored entries among `keys` and under them, each once.
@@ -88,23 +91,60 @@ impl Graph {
 
     /// Sets or clears one name and nothing else. Returns what it was.
     pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
-        self.pinned_bytes = None;
+        let inherits_cover = self.covered_parents.contains_key(key);
         let earlier = match entry {
             Some(entry) => {
                 self.count_in(&entry);
+                let is_covered = entry.pinned || inherits_cover;
+                entry.covered.store(is_covered, Ordering::Relaxed);
+                if is_covered {
+                    self.spread_cover(&entry, true);
+                }
                 self.entries.insert(entry.name.clone(), entry)
             }
             None => self.entries.remove(key),
         };
         if let Some(earlier) = &earlier {
+            if earlier.pinned || inherits_cover {
+                self.spread_cover(earlier, false);
+            }
             self.count_out(earlier);
         }
         earlier
     }
 
+    /// Counts `entry` in or out of what pins cover, and with it each name below that has no other cover.
+    fn spread_cover(&mut self, entry: &Arc<Entry>, covered: bool) {
+        // Returns whether the count has left zero, or reached it.
+        let step = |count: &mut u32| {
+            *count = if covered { *count + 1 } else { count.saturating_sub(1) };
+            *count == u32::from(covered)
+        };
+        let mut pending = vec![Arc::clone(entry)];
+        while let Some(entry) = pending.pop() {
+            if let Some(blob) = self.blobs.get_mut(&entry.digest)
+                && step(&mut blob.covered_names)
+            {
+                self.pinned_bytes =
+                    if covered { self.pinned_bytes + blob.size } else { self.pinned_bytes.saturating_sub(blob.size) };
+            }
+            for child in &entry.children {
+                if !step(self.covered_parents.entry(child.clone()).or_default()) {
+                    continue;
+                } else if !covered {
+                    self.covered_parents.remove(child);
+                }
+                if let Some(child) = self.entries.get(child).filter(|child| !child.pinned) {
+                    child.covered.store(covered, Ordering::Relaxed);
+                    pending.push(Arc::clone(child));
+                }
+            }
+        }
+    }
+
     fn count_in(&mut self, entry: &Entry) {
         self.derived += u64::from(entry.name.kind().is_derived());
-        let blob = self.blobs.entry(entry.digest).or_insert(BlobUse { size: entry.size, names: 0 });
+        let blob = self.blobs.entry(entry.digest).or_insert(BlobUse { size: entry.size, names: 0, covered_names: 0 });
         blob.names += 1;
         if blob.names == 1 {
             self.bytes += blob.size;

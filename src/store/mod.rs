@@ -30,8 +30,9 @@ pub(crate) use blob::Blob;
 pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
 pub(crate) use layout::{Layout, Lock};
-pub(crate) use quota::{Eviction, Hold};
-pub(crate) use record::{Entry, Record};
+pub(crate) use names::Removal;
+pub(crate) use quota::{Eviction, Hold, Reclaimable};
+pub(crate) use record::{Entry, PinOwner, Record};
 pub(crate) use recovery::HOW_TO_RECOVER;
 pub(crate) use staging::{Sealed, Staged};
 
@@ -90,15 +91,13 @@ impl Store {
     /// What `list` shows, sorted by name: every asset, every pinned name, and every name that has no parent.
     pub(crate) fn roots(&self) -> Vec<Root> {
         let graph = self.graph.lock();
-        let pinned_parts: HashSet<&Key> =
-            graph.closure(graph.pinned()).into_iter().flat_map(|entry| &entry.children).collect();
         let is_root = |key: &Key| key.kind().is_linked() || !graph.has_parent(key);
         let listed = graph.entries().filter(|entry| entry.pinned || is_root(&entry.name));
         let mut roots: Vec<Root> = listed
             .map(|entry| Root {
                 entry: Arc::clone(entry),
                 total_size: graph.total_size(&entry.name),
-                pinned: entry.pinned || pinned_parts.contains(&entry.name),
+                pinned: entry.is_covered_by_pin(),
             })
             .collect();
         drop(graph);
@@ -116,7 +115,7 @@ impl Store {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        let mut graph = self.graph.lock();
+        let graph = self.graph.lock();
         Usage {
             bytes: graph.bytes() + self.reservations.lock().reserved,
             pinned_bytes: graph.pinned_bytes(),
@@ -140,6 +139,26 @@ impl Store {
 
     pub(crate) fn note_miss(&self, key: &Key) {
         self.missed.note(key);
+    }
+
+    /// Remembers a miss that has no name, such as an unknown schematic. `id` tells it from the others.
+    pub(crate) fn note_nameless_miss(&self, id: crate::model::Digest, description: Option<&str>) {
+        self.missed.describe(id, description);
+    }
+
+    /// The descriptions of those misses, except for schematics that have been stored since.
+    pub(crate) fn nameless_misses(&self) -> Vec<String> {
+        let known: HashSet<_> = self
+            .entries(|entry| !entry.fingerprints.is_empty())
+            .iter()
+            .flat_map(|entry| entry.fingerprints.clone())
+            .collect();
+        self.missed
+            .descriptions()
+            .into_iter()
+            .filter(|(id, _)| !known.contains(id))
+            .map(|(_, description)| description)
+            .collect()
     }
 
     /// Offline misses that are still missing, oldest first.

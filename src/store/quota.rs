@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Edit, Store, StoreError, distinct_bytes};
+use super::{Edit, Entry, Store, StoreError, distinct_bytes};
 use crate::model::{Key, Kind};
 
 /// Bytes promised to staged files, and names that work in progress keeps from eviction.
@@ -19,6 +19,12 @@ pub(crate) enum Eviction {
     Now,
     /// For work that may yet be refused, and must then have changed nothing. [`Store::trim`] follows it.
     Deferred,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reclaimable {
+    Retired,
+    RetiredAndDerived,
 }
 
 /// Keeps a name, and all under it, from eviction until it is dropped.
@@ -40,6 +46,10 @@ impl Store {
     pub(crate) fn hold(self: &Arc<Self>, key: &Key) -> Hold {
         *self.reservations.lock().held.entry(key.clone()).or_default() += 1;
         Hold { store: Arc::clone(self), key: key.clone() }
+    }
+
+    pub(crate) fn evictions(&self) -> u64 {
+        self.evictions.load(Ordering::Relaxed)
     }
 
     /// Fails if `needed` more bytes could not be stored even by evicting all that may go.
@@ -99,23 +109,40 @@ impl Store {
         Ok(())
     }
 
-    /// Removes the least recently used derived file that a pin covers, so that a seed can have its room. Returns whether
-    /// there was one.
-    pub(crate) fn reclaim(&self) -> Result<bool, StoreError> {
+    /// Removes one pinned thing that gives way to a seed of `needed` bytes: a retired object, else a derived file.
+    /// Returns `false` if there is none, or if the seed would not fit without all of them either.
+    pub(crate) fn reclaim(&self, needed: u64, what: Reclaimable) -> Result<bool, StoreError> {
         let mut edit = self.edit();
-        let covered = edit.graph.closure(edit.graph.pinned());
-        let derived =
-            covered.iter().filter(|entry| entry.name.kind().is_derived()).min_by_key(|entry| entry.last_used());
-        let Some(victim) = derived.map(|entry| Arc::clone(entry)) else { return Ok(false) };
-        let sources: Vec<Key> = covered
-            .iter()
-            .filter(|entry| entry.children.contains(&victim.name))
-            .map(|entry| entry.name.clone())
-            .collect();
-        for source in &sources {
-            edit.update(source, |record| record.derived_size = Some(victim.size));
+        let held: HashSet<Key> = self.reservations.lock().held.keys().cloned().collect();
+        let graph = &edit.graph;
+        let (retired, current): (Vec<_>, Vec<_>) = graph
+            .entries()
+            .filter(|entry| entry.pinned)
+            .partition(|entry| entry.is_retired() && !held.contains(&entry.name));
+        let gives_way = |entry: &&Arc<Entry>| what == Reclaimable::RetiredAndDerived && entry.name.kind().is_derived();
+        let (derived, kept): (Vec<_>, Vec<_>) =
+            graph.closure(current.iter().map(|entry| &entry.name)).into_iter().partition(gives_way);
+        if self.fits(needed, distinct_bytes(kept)).is_err() {
+            return Ok(false);
         }
-        edit.remove(&victim.name);
+        let oldest = |entries: Vec<&Arc<Entry>>| entries.into_iter().min_by_key(|entry| entry.last_used()).cloned();
+        let Some(victim) = oldest(retired).or_else(|| oldest(derived)) else { return Ok(false) };
+        if victim.name.kind().is_derived() {
+            let sources: Vec<Key> = current
+                .iter()
+                .filter(|entry| entry.children.contains(&victim.name))
+                .map(|entry| entry.name.clone())
+                .collect();
+            for source in &sources {
+                edit.update(source, |record| record.derived_size = Some(victim.size));
+            }
+            edit.remove(&victim.name);
+        } else if edit.graph.has_parent(&victim.name) {
+            edit.update(&victim.name, |record| record.set_pin(None));
+        } else {
+            edit.remove_sparing(&victim.name, |key| held.contains(key));
+            tracing::info!("removed the retired {} to make room for a seed", victim.name);
+        }
         edit.commit()?;
         self.evictions.fetch_add(1, Ordering::Relaxed);
         Ok(true)

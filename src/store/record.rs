@@ -1,6 +1,6 @@
 //! What the store knows about a name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -10,7 +10,26 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Blob;
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, Platform};
+
+/// Who made a pin, which decides whether it can be retired.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PinOwner {
+    /// A command, adoption, or a release that recorded no owner.
+    #[default]
+    Operator,
+    SeedList,
+    /// The seed list that made it no longer names it.
+    Retired,
+}
+
+impl PinOwner {
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    fn is_operator(&self) -> bool {
+        *self == Self::Operator
+    }
+}
 
 /// The durable part, as the journal holds it. Times are microseconds since 1970.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +43,11 @@ pub(crate) struct Record {
     pub(crate) media_type: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) pinned: bool,
+    #[serde(default, skip_serializing_if = "PinOwner::is_operator")]
+    pub(crate) pin_owner: PinOwner,
+    /// For an image index, the platforms that it was brought for. Empty is all.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) platforms: BTreeSet<Platform>,
     /// A person supplied these bytes, so no other replica's build replaces them.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) provided: bool,
@@ -59,6 +83,8 @@ impl Record {
             used: now,
             media_type: None,
             pinned: false,
+            pin_owner: PinOwner::Operator,
+            platforms: BTreeSet::new(),
             provided: false,
             decoded: false,
             sums: BTreeMap::new(),
@@ -66,6 +92,26 @@ impl Record {
             derived_size: None,
             version: None,
         }
+    }
+
+    /// `None` unpins. A seed list never takes over the operator's pin.
+    pub(crate) fn set_pin(&mut self, owner: Option<PinOwner>) {
+        let is_operators = self.pinned && self.pin_owner == PinOwner::Operator;
+        self.pin_owner = owner.filter(|_| !is_operators).unwrap_or_default();
+        self.pinned = owner.is_some();
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.pin_owner == PinOwner::Retired
+    }
+
+    /// Notes that these platforms have been brought too. None means all.
+    pub(crate) fn add_platforms<'a>(&mut self, platforms: impl IntoIterator<Item = &'a Platform>) {
+        let mut platforms = platforms.into_iter().peekable();
+        if platforms.peek().is_none() {
+            self.platforms.clear();
+        }
+        self.platforms.extend(platforms.cloned());
     }
 
     pub(crate) fn stored_at(&self) -> SystemTime {
@@ -80,6 +126,8 @@ pub(crate) struct Entry {
     record: Record,
     last_used: AtomicU64,
     use_is_unrecorded: AtomicBool,
+    /// Whether its own pin or that of a name above it keeps it. The graph maintains this.
+    pub(super) covered: AtomicBool,
     confirmed: AtomicU64,
     /// The blob's inode at start-up, or zero. It saves a second `stat` of each file.
     pub(super) inode: AtomicU64,
@@ -91,6 +139,7 @@ impl Entry {
         Arc::new(Self {
             last_used: record.used.into(),
             use_is_unrecorded: false.into(),
+            covered: false.into(),
             confirmed: record.stored.into(),
             inode: 0.into(),
             open_blob: RwLock::default(),
@@ -129,6 +178,14 @@ impl Entry {
 
     pub(super) fn last_used(&self) -> u64 {
         self.last_used.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn used_at(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_micros(self.last_used())
+    }
+
+    pub(crate) fn is_covered_by_pin(&self) -> bool {
+        self.covered.load(Ordering::Relaxed)
     }
 
     pub(crate) fn idle_for(&self) -> Duration {

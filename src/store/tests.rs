@@ -50,7 +50,7 @@ fn a_pin_covers_children_and_survives_a_restart() {
     put(&store, 1, &[]);
     put(&store, 2, &[1]);
     put(&store, 3, &[]);
-    store.set_pins(&[key(2)], true).expect("a pin");
+    store.set_pins(&[key(2)], Some(PinOwner::Operator)).expect("a pin");
     drop(store);
 
     let store = open(&folder);
@@ -67,8 +67,29 @@ fn removal_takes_only_the_children_that_nothing_else_lists() {
     put(&store, 1, &[]);
     put(&store, 2, &[1]);
     put(&store, 3, &[1]);
-    store.remove(&[key(2)]).expect("a removal");
+    store.remove(&[key(2)], &HashSet::new(), false).expect("a removal");
     assert_eq!(stored(&store), [1, 3]);
-    store.remove(&[key(3)]).expect("a removal");
+    store.remove(&[key(3)], &HashSet::new(), false).expect("a removal");
     assert_eq!((stored(&store), store.usage().bytes), (vec![], 0));
+}
+
+#[test]
+fn the_count_of_pinned_bytes_follows_any_series_of_changes() {
+    let folder = TempDir::new().expect("a folder");
+    let layout = Layout::at(folder.path()).expect("a directory");
+    let store =
+        Store::open(&layout, layout.try_lock().expect("a lock file").expect("the lock"), None).expect("a store");
+    let mut rng = fastrand::Rng::with_seed(1);
+    for step in 0..400 {
+        let number = rng.u8(..9);
+        match rng.u8(..5) {
+            0 | 1 => put(&store, number, &rng.choose_multiple(0..9, 2)),
+            2 => drop(store.remove(&[key(number)], &HashSet::new(), rng.bool())),
+            _ => drop(store.set_pins(&[key(number)], rng.bool().then_some(PinOwner::Operator))),
+        }
+        let pinned: Vec<Key> = store.entries(|entry| entry.pinned).iter().map(|entry| entry.name.clone()).collect();
+        let covered = store.closure(&pinned).len();
+        assert_eq!(store.usage().pinned_bytes, 10 * covered as u64, "step {step}");
+        assert_eq!(store.entries(Entry::is_covered_by_pin).len(), covered, "step {step}");
+    }
 }

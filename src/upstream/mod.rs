@@ -44,6 +44,15 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// Adds a list's registries, except where one is set already: its longer prefix must not lead past a mirror.
+    pub(crate) fn add_missing_registries(&mut self, listed: Vec<RegistrySpec>) {
+        for registry in listed {
+            if !self.registries.iter().any(|set| set.includes(&registry)) {
+                self.registries.push(registry);
+            }
+        }
+    }
+
     /// These settings, with what a command gave on top.
     pub(crate) fn overlaid(&self, given: Self) -> Self {
         let other_factories = !given.factories.is_empty() && given.factories != self.factories;

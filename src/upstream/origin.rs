@@ -61,6 +61,11 @@ pub(crate) struct RegistrySpec {
 }
 
 impl RegistrySpec {
+    /// Whether this mirrors all that `other` would.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        self.covers(&Repository { registry: Some(other.name.as_str().into()), name: other.prefix.as_str().into() })
+    }
+
     pub(super) fn covers(&self, repository: &Repository) -> bool {
         let rest = repository.name.strip_prefix(&self.prefix);
         repository.registry.as_deref() == Some(&self.name)

@@ -21,7 +21,7 @@ use crate::codec::{self, CodecError};
 use crate::fetch::FetchError;
 use crate::model::sniff::{Verdict, sniff};
 use crate::model::{Digest, Hasher, Key, Kind, LARGEST_DOCUMENT, Storage, clamp, links};
-use crate::store::{Blob, Edit, Entry, Eviction, Record, Sealed, Store, StoreError};
+use crate::store::{Blob, Edit, Entry, Eviction, PinOwner, Record, Sealed, Store, StoreError};
 
 const SNIFFED: u64 = 4096;
 const READ_STEP: usize = 256 << 10;
@@ -269,10 +269,13 @@ impl Ingest {
                 edit.update(&record.name, |kept| {
                     kept.provided |= record.provided;
                     kept.decoded |= record.decoded;
+                    if matches!(self.route, Route::Command(_)) {
+                        kept.add_platforms(&record.platforms);
+                    }
                 });
             }
             Some(stored) if replaces(&stored) => {
-                record.pinned = stored.pinned;
+                (record.pinned, record.pin_owner) = (stored.pinned, stored.pin_owner);
                 edit.put(record);
             }
             None if !matches!(conflict, Conflict::Swap(_)) => edit.put(record),
@@ -301,5 +304,5 @@ fn pin_roots(edit: &mut Edit<'_>, names: &[Key]) -> Vec<Key> {
     let children: HashSet<Key> =
         names.iter().filter_map(|name| edit.get(name)).flat_map(|entry| entry.children.clone()).collect();
     let roots = names.iter().filter(|name| !children.contains(name));
-    roots.filter(|name| edit.update(name, |record| record.pinned = true)).cloned().collect()
+    roots.filter(|name| edit.update(name, |record| record.set_pin(Some(PinOwner::Operator)))).cloned().collect()
 }

@@ -99,11 +99,12 @@ fn tag_list(key: &Key, tags: &[String]) -> Complete {
 /// Returns upstream's tag list or, offline and without that list, the tags that are stored.
 async fn all_tags(request: &RequestContext, key: &Key) -> Result<Served, HttpError> {
     let (cache, caller) = (request.cache(), request.caller());
-    cache.admit(key, &caller)?;
+
     if cache.upstreams.is_offline() && cache.store.get(key).is_none() {
         let repository = key.repository();
         let stored =
             cache.store.entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
+        let stored: Vec<_> = stored.iter().filter(|entry| cache.admit(&entry.name, &caller).is_ok()).collect();
         let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().into_owned()).collect();
         tags.sort_unstable();
         if !tags.is_empty() {

@@ -61,6 +61,11 @@ impl Program {
         self
     }
 
+    pub(crate) fn stderr_to(mut self, stderr: impl Into<Stdio>) -> Self {
+        self.command.stderr(stderr);
+        self
+    }
+
     /// Leaves stdin open.
     pub(crate) fn spawn(mut self) -> Running {
         Running { child: self.command.spawn().unwrap(), folder: self.folder }

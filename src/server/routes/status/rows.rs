@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use crate::model::text::short_hex;
 use crate::model::{Key, Kind, Target, View};
 use crate::report::units;
 use crate::store::Root;
 use crate::telemetry::{Bottleneck, FillView, TransferView};
-
-/// Enough of a schematic's ID or a digest to tell it from the others.
-const SHORT_HEX: usize = 12;
 
 /// The start of a list, and how long all of it is.
 pub(super) struct Rows<T> {
@@ -38,21 +36,21 @@ pub(super) struct Name {
 impl Name {
     pub(super) fn of_key(key: &Key) -> Self {
         let last = &*key.last_segment();
-        let repository = || shortened(&key.repository().map(std::string::ToString::to_string).unwrap_or_default());
+        let repository = || short_hex(&key.repository().map(std::string::ToString::to_string).unwrap_or_default());
         let build = || {
             let schematic = key.schematic_ids().next().unwrap_or_default();
-            format!("{} · {}", key.talos_version().unwrap_or_default(), shortened(schematic))
+            format!("{} · {}", key.talos_version().unwrap_or_default(), short_hex(schematic))
         };
         let (title, detail) = match key.kind() {
             Kind::Asset => (last.to_owned(), build()),
             Kind::Pxe => (last.to_owned(), format!("PXE script · {}", build())),
-            Kind::Tag if key.is_signature() => (repository(), format!("signature · {}", shortened(last))),
+            Kind::Tag if key.is_signature() => (repository(), format!("signature · {}", short_hex(last))),
             Kind::Tag => (format!("{}:{last}", repository()), "image".to_owned()),
-            Kind::Manifest => (repository(), format!("manifest · {}", shortened(last))),
-            Kind::Blob => (repository(), format!("layer · {}", shortened(last))),
-            Kind::Referrers => (repository(), format!("referrers · {}", shortened(last))),
+            Kind::Manifest => (repository(), format!("manifest · {}", short_hex(last))),
+            Kind::Blob => (repository(), format!("layer · {}", short_hex(last))),
+            Kind::Referrers => (repository(), format!("referrers · {}", short_hex(last))),
             Kind::Tags => (repository(), "tags".to_owned()),
-            _ => (shortened(&key.to_string()), String::new()),
+            _ => (short_hex(&key.to_string()), String::new()),
         };
         Self { path: key.to_string(), title, detail }
     }
@@ -66,21 +64,10 @@ impl Name {
             }
             Ok(Target::Asset(request)) => Self::of_key(&request.key),
             Ok(Target::Object(key)) => Self::of_key(&key),
-            _ => Self { path: String::new(), title: shortened(path), detail: String::new() },
+            _ => Self { path: String::new(), title: short_hex(path), detail: String::new() },
         };
         Self { path: path.to_owned(), ..name }
     }
-}
-
-/// Cuts every run of 64 hex digits.
-fn shortened(text: &str) -> String {
-    let is_separator = |c: char| !c.is_ascii_hexdigit();
-    let mut short = String::with_capacity(text.len());
-    for part in text.split_inclusive(is_separator) {
-        let digits = part.trim_end_matches(is_separator);
-        short.extend([if digits.len() == 64 { &digits[..SHORT_HEX] } else { digits }, &part[digits.len()..]]);
-    }
-    short
 }
 
 /// How far a fill or a transfer has come.

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::{SeedEntry, SeedSpec, one_or_many};
-use crate::model::{parse_reference, text, yaml};
+use crate::model::{Platform, parse_reference, text, yaml};
+use crate::upstream::RegistrySpec;
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
@@ -15,20 +16,47 @@ const MOST_ERRORS_SHOWN: usize = 20;
 struct Document {
     #[serde(deserialize_with = "one_or_many")]
     seed: Vec<SeedEntry>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    registry: Vec<RegistrySpec>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    platform: Vec<Platform>,
+}
+
+#[derive(Default)]
+pub(crate) struct SeedList {
+    pub(crate) specs: Vec<SeedSpec>,
+    pub(crate) registries: Vec<RegistrySpec>,
+    pub(crate) platforms: Vec<Platform>,
 }
 
 /// `directory` is where schematics' paths start from.
-pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<Vec<SeedSpec>, String> {
+pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<SeedList, String> {
     let text = text::decode(bytes)?;
     let first = significant_lines(&text).map(|(_, line)| line).find(|line| *line != "---").unwrap_or_default();
-    let items: Vec<SeedEntry> = if first.starts_with("- ") || first.starts_with('[') {
-        yaml::parse_loosely::<Vec<Option<SeedEntry>>>(&text)?.into_iter().flatten().collect()
+    let Document { seed, registry, platform } = if first.starts_with("- ") || first.starts_with('[') {
+        let seed = yaml::parse_loosely::<Vec<Option<SeedEntry>>>(&text)?.into_iter().flatten().collect();
+        Document { seed, registry: Vec::new(), platform: Vec::new() }
     } else if first.starts_with('{') || starts_with_key(first) {
-        yaml::parse_loosely::<Document>(&text)?.seed
+        yaml::parse_loosely(&text).map_err(|cause| advice_to_plan(&text).unwrap_or(cause))?
     } else {
-        return parse_plain(&text);
+        return Ok(SeedList { specs: parse_plain(&text)?, ..SeedList::default() });
     };
-    SeedEntry::into_specs(items, directory)
+    Ok(SeedList { specs: SeedEntry::into_specs(seed, directory)?, registries: registry, platforms: platform })
+}
+
+/// Recognises the files that `plan` takes by their top-level keys.
+fn advice_to_plan(text: &str) -> Option<String> {
+    let has = |keys: &[&str]| text.lines().any(|line| line.split_once(':').is_some_and(|(key, _)| keys.contains(&key)));
+    let (what, flag) = if has(&["clusterName", "talosVersion", "nodes"]) {
+        ("a talconfig.yaml", "--talconfig")
+    } else if has(&["machine", "cluster"]) {
+        ("a machine configuration", "--machine-config")
+    } else if has(&["customization", "overlay"]) {
+        ("a schematic", "--schematic")
+    } else {
+        return None;
+    };
+    Some(format!("it is {what}; make a list from it with: talos-image-cache plan {flag} FILE > site.yaml"))
 }
 
 /// No REF has a space, a bracket or nothing after a colon.

@@ -1,0 +1,51 @@
+//! `prune`: removing what is retired, or all that some lists do not need.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+
+use super::Output;
+use super::selection::listed_references;
+use crate::cache::{Cache, blocking};
+use crate::command::{CommandError, Context, Reporter};
+use crate::model::Key;
+use crate::seed::{Newest, SeedSpec, pinned_names};
+use crate::store::Removal;
+
+pub(super) async fn prune(
+    cache: Arc<Cache>,
+    listed: Option<Vec<SeedSpec>>,
+    dry_run: bool,
+    reporter: Reporter,
+) -> Result<Output, CommandError> {
+    let store = Arc::clone(&cache.store);
+    let references = listed_references(&cache, listed.as_deref().unwrap_or_default(), Newest::WholeOrArriving).await;
+    let references = references.context("nothing was removed")?;
+    for absent in references.iter().filter(|reference| store.get(reference.root()).is_none()) {
+        reporter.warn(format_args!("the list names {absent}, which is not stored"));
+    }
+    let removals = blocking(move || {
+        let mut wanted: HashSet<Key> = pinned_names(&references).collect();
+        if listed.is_none() {
+            wanted.extend(
+                store.entries(|entry| entry.pinned && !entry.is_retired()).iter().map(|entry| entry.name.clone()),
+            );
+        }
+        // A retired kernel may still be part of a current script.
+        let needed: HashSet<Key> = store.closure(&wanted).iter().map(|entry| entry.name.clone()).collect();
+        let roots = store.roots().into_iter().map(|root| root.entry);
+        let unneeded = roots.filter(|entry| !needed.contains(&entry.name) && (listed.is_some() || entry.is_retired()));
+        store.remove(&unneeded.map(|entry| entry.name.clone()).collect::<Vec<_>>(), &wanted, dry_run)
+    });
+    let (verb, total_verb) = if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
+    let mut total = 0;
+    for Removal { name, freed } in removals.await?? {
+        if let Some(freed) = freed {
+            reporter.result(format_args!("{verb} {name} ({})", ByteSize(freed)));
+            total += freed;
+        }
+    }
+    reporter.result(format_args!("{total_verb} {}", ByteSize(total)));
+    Ok(Output::Nothing)
+}

@@ -1,0 +1,100 @@
+//! Which stored names a command is about.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Cache, blocking};
+use crate::command::{CommandError, Context, refuse};
+use crate::model::{Key, Reference, VersionRange, parse_version, text};
+use crate::seed::{Newest, SeedSpec, from_store};
+
+/// The names given, and whatever passes every kind of filter that is given.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    pub(crate) references: Vec<Reference>,
+    pub(crate) versions: Vec<VersionRange>,
+    /// Starts of schematic IDs.
+    pub(crate) schematics: Vec<String>,
+    pub(crate) listed: Option<Vec<SeedSpec>>,
+}
+
+impl Selection {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.references.is_empty() && !self.has_filter()
+    }
+
+    fn has_filter(&self) -> bool {
+        !self.versions.is_empty() || !self.schematics.is_empty() || self.listed.is_some()
+    }
+
+    /// Fails if the filters choose nothing. The result has the given and listed names even if they are not stored.
+    pub(super) async fn require(&self, cache: &Arc<Cache>) -> Result<Vec<Key>, CommandError> {
+        let mut keys = stored_names(cache, self.references.clone());
+        if self.has_filter() {
+            let chosen = self.filter(cache).await?;
+            if chosen.is_empty() {
+                return refuse("nothing stored matches; `list` shows what is");
+            }
+            keys.extend(chosen);
+        }
+        let mut seen = HashSet::new();
+        keys.retain(|key| seen.insert(key.clone()));
+        Ok(keys)
+    }
+
+    pub(super) async fn filter(&self, cache: &Arc<Cache>) -> Result<Vec<Key>, CommandError> {
+        let store = Arc::clone(&cache.store);
+        let stored: Vec<Key> =
+            blocking(move || store.roots().iter().map(|root| root.entry.name.clone()).collect()).await?;
+        for prefix in &self.schematics {
+            let ids: BTreeSet<&str> =
+                stored.iter().flat_map(Key::guarded_schematic_ids).filter(|id| id.starts_with(prefix)).collect();
+            if ids.len() > 1 {
+                let ids = text::listed(&Vec::from_iter(ids));
+                return Err(CommandError::Usage(format!(
+                    "--schematic {prefix} is ambiguous; give more digits of one of these{ids}"
+                )));
+            }
+        }
+        let mut keys = match &self.listed {
+            Some(specs) => stored_names(cache, listed_references(cache, specs, Newest::Whole).await?),
+            None => stored,
+        };
+        keys.retain(|key| {
+            let in_range = |version| self.versions.iter().any(|range| range.contains(&version));
+            let has_prefix = |id: &str| self.schematics.iter().any(|prefix| id.starts_with(prefix));
+            (self.versions.is_empty() || key.release().and_then(parse_version).is_some_and(in_range))
+                && (self.schematics.is_empty() || key.guarded_schematic_ids().any(has_prefix))
+        });
+        Ok(keys)
+    }
+}
+
+/// Fails if the store cannot tell what a spec names.
+pub(super) async fn listed_references(
+    cache: &Cache,
+    specs: &[SeedSpec],
+    newest: Newest,
+) -> Result<Vec<Reference>, CommandError> {
+    let mut references = Vec::new();
+    for spec in specs {
+        let Some(named) = from_store(cache, spec, newest).await.context(spec)? else {
+            return refuse(format_args!(
+                "the store cannot tell what {spec} names; seed it first, or give IDs and exact versions"
+            ));
+        };
+        references.extend(named);
+    }
+    Ok(references)
+}
+
+/// `NAME:TAG@DIGEST` names the manifest, and also the tag if that has this digest.
+fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
+    let names = references.into_iter().flat_map(|Reference { key, tag }| {
+        let tag = tag.filter(|tag| cache.store.get(tag).map(|entry| entry.digest) == key.digest());
+        tag.into_iter().chain([key])
+    });
+    names.collect()
+}

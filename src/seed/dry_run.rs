@@ -1,0 +1,72 @@
+//! `seed --dry-run`: what a seed would fetch, going by the store alone.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bytesize::ByteSize;
+
+use super::resolve::{Newest, from_store, from_stored_list};
+use super::{SeedSpec, Seeder, companions, summary};
+use crate::command::{CommandError, Context};
+
+impl Seeder {
+    /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
+    pub(crate) async fn dry_run(&self, specs: &[SeedSpec], must_be_complete: bool) -> Result<(), CommandError> {
+        let (mut failures, mut absent_companions, mut sizes) = (Vec::new(), BTreeSet::new(), HashMap::new());
+        let lacks = if must_be_complete { "missing" } else { "would fetch" };
+        for spec in specs {
+            let known = if must_be_complete {
+                from_store(&self.cache, spec, Newest::Whole).await
+            } else {
+                from_stored_list(&self.cache, spec).await
+            };
+            let Some(references) = known.context(spec)? else {
+                self.reporter.result(format_args!("{lacks} all for the schematic in {spec}"));
+                failures.extend(must_be_complete.then(|| spec.to_string()));
+                continue;
+            };
+            for name in references {
+                let missing = self.missing(&name).await;
+                if missing.is_empty() {
+                    self.reporter.result(format_args!("present {name}"));
+                    absent_companions.extend(
+                        companions(name.root()).into_iter().filter(|other| self.cache.store.get(other).is_none()),
+                    );
+                } else if !must_be_complete && let Err(cause) = self.cache.admit(&name.key, &self.caller) {
+                    failures.push(format!("{name}: {cause}"));
+                    continue;
+                } else if must_be_complete {
+                    failures.push(name.to_string());
+                }
+                for part in missing {
+                    let of = if part.key == name.key { String::new() } else { format!(", part of {name}") };
+                    let size = if part.size > 0 { format!(" ({})", ByteSize(part.size)) } else { String::new() };
+                    self.reporter.result(format_args!("{lacks} {}{of}{size}", part.key));
+                    // The size of a missing manifest says nothing of its layers.
+                    sizes.insert(
+                        part.key.clone(),
+                        Some(part.size).filter(|size| *size > 0 && !part.key.kind().is_document()),
+                    );
+                }
+            }
+        }
+        for key in absent_companions {
+            self.reporter
+                .warn(format_args!("{key} is not stored; tools may ask for it, but no machine needs it to boot"));
+        }
+        if !sizes.is_empty() {
+            let known = ByteSize(sizes.values().flatten().copied().fold(0, u64::saturating_add));
+            let unknown = sizes.values().filter(|size| size.is_none()).count();
+            self.reporter.note(format_args!(
+                "{lacks}: {known} of known size, and {unknown} objects whose size only upstream knows"
+            ));
+        }
+        summary(
+            if must_be_complete {
+                "missing or incomplete; seed them where there is a network"
+            } else {
+                "cannot be seeded"
+            },
+            &failures,
+        )
+    }
+}

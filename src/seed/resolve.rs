@@ -1,0 +1,131 @@
+//! From a seed's spec to its names: the ID of a schematic file, and the releases that a range of versions means.
+
+use std::collections::BTreeSet;
+
+use semver::Version;
+
+use super::spec::{Matrix, Schematic, SeedSpec};
+use crate::cache::{Cache, Caller, Complete, Need};
+use crate::command::{CommandError, Context, refuse};
+use crate::model::{Key, Reference, VersionRange, parse_version};
+
+/// Asks upstream, or offline the store.
+pub(super) async fn resolve(cache: &Cache, spec: &SeedSpec, caller: &Caller) -> Result<Vec<Reference>, CommandError> {
+    let SeedSpec::Matrix { schematic, matrix } = spec else {
+        return Ok(from_store(cache, spec, Newest::Whole).await?.unwrap_or_default());
+    };
+    let id = match schematic {
+        Schematic::Id(id) => id.clone(),
+        Schematic::File { body, .. } => cache.schematics.post(body.clone().into(), caller).await?.0.id,
+    };
+    let offline = caller.overrides.upstreams.as_ref().unwrap_or(&cache.upstreams).is_offline();
+    let versions = if offline || !spec.follows_releases() {
+        stored_versions(cache, matrix, &id, Newest::Whole)
+    } else {
+        let list = async { cache.get(&"/versions".parse()?, caller, Need::Stored).await.map_err(CommandError::from) };
+        let list = list.await.context("cannot get the list of versions")?;
+        listed_versions(matrix, list.as_complete()?).await?
+    };
+    match versions {
+        Ok(versions) => Ok(matrix.keys(&id, &versions)?),
+        Err(range) if offline => {
+            refuse(format_args!("no release of {range} is stored; seed it where there is a network"))
+        }
+        Err(range) => refuse(format_args!("upstream lists no release of {range}; check the version")),
+    }
+}
+
+/// Which stored releases a range means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Newest {
+    /// The newest that have all of the entry's names, or else the newest that have any.
+    Whole,
+    /// Those, and any newer one that is still arriving. A range with no stored release means none.
+    WholeOrArriving,
+}
+
+/// Asks nobody. `None` if the store does not know the schematic file, or has no release of a range.
+pub(crate) async fn from_store(
+    cache: &Cache,
+    spec: &SeedSpec,
+    newest: Newest,
+) -> Result<Option<Vec<Reference>>, CommandError> {
+    let (schematic, matrix) = match spec {
+        SeedSpec::Name(reference) => return Ok(Some(vec![reference.clone()])),
+        SeedSpec::Matrix { schematic, matrix } => (schematic, matrix),
+    };
+    let Some(id) = known_id(cache, schematic).await? else { return Ok(None) };
+    Ok(stored_versions(cache, matrix, &id, newest).ok().map(|versions| matrix.keys(&id, &versions)).transpose()?)
+}
+
+/// What an online seed would name, going by the stored list of versions. `None` if that cannot be told.
+pub(super) async fn from_stored_list(cache: &Cache, spec: &SeedSpec) -> Result<Option<Vec<Reference>>, CommandError> {
+    let (SeedSpec::Matrix { schematic, matrix }, true) = (spec, spec.follows_releases()) else {
+        return from_store(cache, spec, Newest::Whole).await;
+    };
+    let Some((id, list)) = known_id(cache, schematic).await?.zip(cache.store.get(&"/versions".parse()?)) else {
+        return Ok(None);
+    };
+    let Some(list) = Complete::open(&cache.store, list).await? else { return Ok(None) };
+    Ok(listed_versions(matrix, &list).await?.ok().map(|versions| matrix.keys(&id, &versions)).transpose()?)
+}
+
+async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {
+    Ok(match schematic {
+        Schematic::Id(id) => Some(id.clone()),
+        Schematic::File { body, .. } => {
+            cache.schematics.recognise(body.clone().into()).await?.1.map(|entry| entry.name.last_segment().into_owned())
+        }
+    })
+}
+
+/// The error is the range that has no release.
+type Versions = Result<Vec<Version>, VersionRange>;
+
+async fn listed_versions(matrix: &Matrix, list: &Complete) -> Result<Versions, CommandError> {
+    let Ok(names) = serde_json::from_slice::<Vec<String>>(&list.bytes().await?) else {
+        return refuse("upstream's /versions is not a list of versions; check --upstream");
+    };
+    let listed = names.iter().filter_map(|name| parse_version(name)).collect();
+    Ok(pick(matrix, &listed, |newest_first| {
+        Some(newest_first.into_iter().take(matrix.keep()).collect::<Vec<_>>()).filter(|chosen| !chosen.is_empty())
+    }))
+}
+
+fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> Versions {
+    let own = cache
+        .store
+        .entries(|entry| entry.name.talos_version().is_some() && entry.name.schematic_ids().any(|other| other == id));
+    let is_stored = |reference: &Reference| cache.store.get(&reference.key).is_some();
+    let keys = |version: &Version| matrix.keys(id, std::slice::from_ref(version)).unwrap_or_default();
+    let mut stored: BTreeSet<Version> =
+        own.iter().filter_map(|entry| parse_version(entry.name.talos_version()?)).collect();
+    stored.retain(|version| keys(version).iter().any(is_stored));
+    // A client's pull stores a tag without its layers, so only a pin shows that a document is whole.
+    let is_whole = |key: &Key| cache.store.get(key).is_some_and(|entry| entry.pinned || !key.kind().is_document());
+    pick(matrix, &stored, |any| {
+        let whole = any.iter().filter(|version| keys(version).iter().all(|reference| is_whole(&reference.key)));
+        let whole: Vec<Version> = whole.take(matrix.keep()).cloned().collect();
+        match (newest, whole.last()) {
+            (Newest::WholeOrArriving, oldest) => {
+                Some(any.into_iter().filter(|version| oldest.is_none_or(|oldest| version >= oldest)).collect())
+            }
+            (Newest::Whole, Some(_)) => Some(whole),
+            (Newest::Whole, None) => (!any.is_empty()).then(|| any.into_iter().take(matrix.keep()).collect()),
+        }
+    })
+}
+
+/// `choose` gets the releases among `known` that a range contains, newest first.
+fn pick(matrix: &Matrix, known: &BTreeSet<Version>, choose: impl Fn(Vec<Version>) -> Option<Vec<Version>>) -> Versions {
+    let mut chosen = Vec::new();
+    for range in matrix.ranges() {
+        if let VersionRange::Exact(version) = range {
+            chosen.push(version);
+        } else {
+            let releases = known.iter().rev().filter(|version| version.pre.is_empty() && range.contains(version));
+            chosen.extend(choose(releases.cloned().collect()).ok_or(range)?);
+        }
+    }
+    Ok(chosen)
+}
