@@ -2,7 +2,13 @@
 # A real API server with no nodes. Sourced after lib.sh.
 # shellcheck disable=SC2154  # $work and $factory are lib.sh's
 
+kubernetes_version() { kube-apiserver --version | cut -d ' ' -f 2; }
+
 start_cluster() {
+    local gates=()
+    if [[ $(kubernetes_version) == v1.3[45].* ]]; then
+        gates=(--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true)
+    fi
     export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/kubectl HELM_CACHE_HOME=$work/helm
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=localhost \
         -addext subjectAltName=IP:127.0.0.1 -keyout "$work/tls.key" -out "$work/tls.crt" 2>"$work/openssl.log"
@@ -14,7 +20,7 @@ start_cluster() {
         --tls-cert-file "$work/tls.crt" --tls-private-key-file "$work/tls.key" \
         --token-auth-file "$work/tokens" --service-cluster-ip-range 10.96.0.0/24 \
         --service-account-issuer https://localhost --service-account-key-file "$work/tls.crt" \
-        --service-account-signing-key-file "$work/tls.key"
+        --service-account-signing-key-file "$work/tls.key" "${gates[@]}"
     {
         kubectl config set-cluster test --server https://127.0.0.1:6443 --certificate-authority "$work/tls.crt"
         kubectl config set-credentials admin --token test-token

@@ -6,7 +6,7 @@ source "$(dirname "$0")/../deploy/lib.sh"
 source tests/deploy/cluster.sh
 
 need_binary
-need talosctl containerd ctr python3 curl openssl etcd kube-apiserver kubectl
+need talosctl containerd ctr python3 curl openssl etcd kube-apiserver kubectl jq
 isolate "$@"
 begin
 
@@ -78,7 +78,6 @@ create() {
 denied() { [[ $(create "$@" 2>&1) == *"the platform sets the Talos source"* ]]; }
 
 check_policy() {
-    start_cluster
     define_kind apps.cozystack.io v1alpha1 Kubernetes kuberneteses Namespaced
     define_kind apps.cozystack.io v1alpha1 KubernetesNodes kubernetesnodeses Namespaced
     define_kind apps.cozystack.io v1alpha1 Postgres postgreses Namespaced
@@ -97,6 +96,101 @@ check_policy() {
     passed "the policy admits the printed values and denies other sources"
 }
 
+cluster_chart=cozystack-kubernetes-application-kubevirt-kubernetes
+pool_chart=cozystack-kubernetes-nodes-application-kubevirt-kubernetes-nodes
+computeplane_chart=cozystack-computeplane-application-kubevirt-kubernetes
+
+# release NAME CHART [VALUES]: a HelmRelease as Cozystack makes them. With no VALUES it has no such key.
+release() {
+    jq --null-input --arg name "$1" --arg chart "$2" '{
+        apiVersion: "helm.toolkit.fluxcd.io/v2", kind: "HelmRelease", metadata: {name: $name},
+        spec: ({chartRef: {kind: "ExternalArtifact", name: $chart, namespace: "cozy-system"}, interval: "5m",
+            valuesFrom: [{kind: "Secret", name: "cozystack-values"}]} + ($ARGS.positional | map({values: .}) | add))
+    }' --jsonargs "${@:3}"
+}
+
+spec_of() { jq --compact-output --sort-keys "(.spec | ${1:-.})"; }
+
+admit() { kubectl create --namespace "${1:-default}" --dry-run=server --output json --filename -; }
+
+# injects EXPECTED CHART [VALUES]: the values become the cache's merged with EXPECTED, and nothing else changes.
+injects() {
+    same "$(release some "${@:2}" | admit | spec_of)" "$(release some "$2" | spec_of ".values = $injected * $1")" \
+        "$2 with the values ${3:-left out}"
+}
+
+is_injected() { [[ $(release some "$cluster_chart" | admit "$1" | spec_of .values.talos.imageFactoryURL) == "\"$cache$2\"" ]]; }
+
+is_left_alone() { [[ $(release some "$cluster_chart" | admit "$1" | spec_of .values) == null ]]; }
+
+inject() { settings cozystack --inject --kubernetes "$(kubernetes_version)" "$@"; }
+
+stored() { kubectl get --namespace default helmrelease "$1" --output json; }
+
+touch_release() { kubectl annotate --namespace default helmrelease "$1" --overwrite "touched=$2" >/dev/null; }
+
+check_injection() {
+    local injected values chart generation
+    # What is injected must be what a tenant would have pasted.
+    injected=$({
+        printf 'apiVersion: v1\nkind: Values\nmetadata: {name: values}\n'
+        settings cozystack
+    } | kubectl label --local --filename - read=true --output json | jq --compact-output '{talos}')
+    define_kind helm.toolkit.fluxcd.io v2 HelmRelease helmreleases Namespaced
+    kubectl wait --for condition=Established customresourcedefinitions --all
+    release earlier "$cluster_chart" '{}' | kubectl create --namespace default --filename -
+    release leaving "$cluster_chart" '{}' | jq '.metadata.finalizers = ["fluxcd.io/finalizer"]' |
+        kubectl create --namespace default --filename -
+    kubectl delete --namespace default helmrelease leaving --wait=false
+    inject | kubectl apply --warnings-as-errors --validate=strict --filename -
+    eventually "the injection" is_injected default /zstd
+
+    values='{"addons": {"certManager": {"enabled": true}, "ingressNginx": {"enabled": true, "exposeMethod": "Proxied"}}}'
+    injects "$values" "$computeplane_chart" "$values"
+    for chart in "$cluster_chart" "$pool_chart" "$computeplane_chart"; do injects '{}' "$chart"; done
+    for values in null '{}' '{"talos": null}' '{"talos": {"registryMirrors": null}}' "$injected"; do
+        injects '{}' "$cluster_chart" "$values"
+    done
+    for values in '{"talos": {"version": "v1.12.0", "registryMirrors": {"quay.io": {"endpoints": ["http://own.lan"]}}}}' \
+        '{"cluster": "a", "maxReplicas": 3, "osImage": {"builtin": {}}}' '{"osImage": {"factory": {"version": "v1.12.0"}}}' \
+        '{"osImage": null}' '{"osImage": {"factory": null}}'; do
+        injects "$values" "$cluster_chart" "$values"
+        injects "$values" "$pool_chart" "$values"
+    done
+    injects '{}' "$cluster_chart" '{"talos": {"imageFactoryURL": "http://own.lan", "installerRepository": "own.lan/installer",
+        "registryMirrors": {"ghcr.io": {"endpoints": ["http://own.lan"], "overridePath": true}}}}'
+    injects "{osImage: {factory: {imageFactoryURL: \"$cache/zstd\", version: \"v1.12.0\"}}}" "$pool_chart" \
+        '{"osImage": {"factory": {"imageFactoryURL": "http://own.lan", "version": "v1.12.0"}}}'
+    passed "clusters, pools and ComputePlane get the values, and keep their own"
+
+    for chart in "$cluster_chart-cilium" "$pool_chart-rd" cozystack-postgres-application-default-postgres dns-for-kubernetes; do
+        release other "$chart" '{"talos": {"imageFactoryURL": "http://own.lan"}}' >"$work/other.json"
+        same "$(admit <"$work/other.json" | spec_of)" "$(spec_of <"$work/other.json")" "a release of $chart"
+    done
+    release other '' | jq '.spec = {chart: {spec: {chart: "kubernetes"}}}' >"$work/other.json"
+    same "$(admit <"$work/other.json" | spec_of)" "$(spec_of <"$work/other.json")" "a release with no chartRef"
+    touch_release leaving once
+    same "$(stored leaving | spec_of .values)" '{}' "a release that is being deleted"
+    passed "other releases are unchanged"
+
+    same "$(stored earlier | spec_of .values)" '{}' "an existing release before its next update"
+    touch_release earlier once
+    same "$(stored earlier | spec_of ".values == $injected")" true "an existing release has the values after an update"
+    generation=$(stored earlier | jq .metadata.generation)
+    touch_release earlier twice
+    same "$(stored earlier | jq .metadata.generation)" "$generation" "the generation after another update"
+    passed "an existing release changes at its next update, and only once"
+
+    kubectl create namespace chosen
+    kubectl label namespace chosen talos-image-cache/inject=true
+    inject --view qcow2 | sed 's/# matchResources:/matchResources:/' | kubectl apply --filename -
+    eventually "the labelled namespace to get /qcow2" is_injected chosen /qcow2
+    eventually "the other namespace to be left alone" is_left_alone default
+    passed "the injection can be rolled out by namespace"
+}
+
 check_talos
 check_containerd
+start_cluster
 check_policy
+check_injection

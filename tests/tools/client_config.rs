@@ -50,7 +50,8 @@ fn older_talos_gets_the_map() {
 #[test]
 fn spellings_of_one_address_print_the_same() {
     let plain = config("cozystack", "http://cache.lan", &[]).exits(0).stdout;
-    for url in [" HTTP://Cache.LAN:80/ ", "http://cache.lan//", "http://cache.lan/v2/", "http://cache.lan/zstd"] {
+    let routes = ["http://cache.lan/v2/", "http://cache.lan/zstd", "http://cache.lan/qcow2"];
+    for url in [" HTTP://Cache.LAN:80/ ", "http://cache.lan//"].into_iter().chain(routes) {
         assert_eq!(config("cozystack", url, &[]).stdout, plain, "{url}");
     }
 }
@@ -99,7 +100,62 @@ fn bad_input_is_wrong_usage_and_prints_no_settings() {
         ("http://cache.lan", &["--registry", "siderolabs/kubelet"], "host name"),
         ("http://cache.lan", &["--registry", "ghcr.io\nkind: Other"], "host name"),
         ("http://cache.lan", &["--policy"], "cozystack"),
+        ("http://cache.lan", &["--inject"], "--inject is for"),
+        ("http://cache.lan", &["--view", "zstd"], "--view is for"),
+        ("http://cache.lan", &["--kubernetes", "1.36"], "--kubernetes is for"),
     ] {
         assert_eq!(config("talos", url, flags).exits(2).says(cause).hides("sesame").stdout, "");
+    }
+}
+
+#[test]
+fn the_view_chooses_the_prefix_in_every_form() {
+    for form in [&[][..], &["--policy"], &["--inject"]] {
+        let print = |view: &[&str]| config("cozystack", "http://cache.lan", &[form, view].concat()).exits(0);
+        assert_eq!(print(&[]).prints("http://cache.lan/zstd").stdout, print(&["--view", "zstd"]).stdout);
+        print(&["--view", "qcow2"]).prints("http://cache.lan/qcow2").hides("zstd");
+    }
+}
+
+#[test]
+fn the_injection_has_the_api_version_of_the_given_kubernetes() {
+    for (flags, version) in [
+        (&[][..], "v1"),
+        (&["--kubernetes=1.34"], "v1beta1"),
+        (&["--kubernetes= v1.35.6+k3s1"], "v1beta1"),
+        (&["--kubernetes=v1.36.0-rc.1"], "v1"),
+        (&["--kubernetes=1.100"], "v1"),
+    ] {
+        let printed = config("cozystack", "http://cache.lan", &[&["--inject"], flags].concat());
+        assert_eq!(printed.stdout.contains("--feature-gates"), version == "v1beta1");
+        let [binding, policy] = &documents(printed)[..] else { panic!("expected two documents") };
+        assert_eq!([&binding["kind"], &policy["kind"]], ["MutatingAdmissionPolicyBinding", "MutatingAdmissionPolicy"]);
+        assert_eq!(binding["spec"], json!({"policyName": policy["metadata"]["name"]}));
+        for document in [binding, policy] {
+            assert_eq!(document["apiVersion"], format!("admissionregistration.k8s.io/{version}"), "{flags:?}");
+        }
+    }
+}
+
+#[test]
+fn the_injection_says_what_applying_it_does() {
+    let printed = config("cozystack", "http://cache.lan", &["--inject"]).exits(0);
+    printed.prints("REPLACES EXISTING WORKERS").prints("kubectl label namespace").prints("in place of --policy");
+}
+
+#[test]
+fn an_injection_that_cannot_work_is_wrong_usage() {
+    for (flags, cause) in [
+        (&["--inject", "--policy"][..], "--policy"),
+        (&["--kubernetes", "1.36"], "--inject"),
+        (&["--inject", "--kubernetes", "1.33.9"], "1.34 or later"),
+        (&["--inject", "--kubernetes", "1.4"], "1.34 or later"),
+        (&["--inject", "--kubernetes", "latest"], "not a Kubernetes version"),
+        (&["--inject", "--kubernetes", "36"], "not a Kubernetes version"),
+        (&["--inject", "--kubernetes", ""], "not a Kubernetes version"),
+        (&["--inject", "--registry", "ghcr.io'}"], "host name"),
+        (&["--view", "raw"], "qcow2"),
+    ] {
+        assert_eq!(config("cozystack", "http://cache.lan", flags).exits(2).says(cause).stdout, "");
     }
 }

@@ -2,18 +2,39 @@
 
 use std::io::{self, Write};
 
-use super::mirrors::{Mirror, MirrorConfig};
+use super::mirrors::{CacheUrl, Mirror, MirrorConfig};
 use super::talos::write_mirror_map;
 use crate::model::FACTORY_HOST;
 
-struct Values {
-    image_factory_url: String,
-    installer_repository: String,
-    mirrors: Vec<Mirror>,
+/// The form in which CDI gets the disk.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(super) enum View {
+    /// Much faster to unpack than the factory's xz
+    #[default]
+    Zstd,
+    /// The fastest to import, since it leaves out the disk's zeros
+    Qcow2,
 }
 
-impl Values {
-    fn of(config: &MirrorConfig) -> Self {
+impl View {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Zstd => "/zstd",
+            Self::Qcow2 => "/qcow2",
+        }
+    }
+}
+
+pub(super) struct Values<'a> {
+    pub(super) url: &'a CacheUrl,
+    view: View,
+    pub(super) image_factory_url: String,
+    pub(super) installer_repository: String,
+    pub(super) mirrors: Vec<Mirror>,
+}
+
+impl<'a> Values<'a> {
+    pub(super) fn of(config: &'a MirrorConfig, view: View) -> Self {
         let mut mirrors = config.mirrors.clone();
         let own_name = config.url.as_registry();
         // Nodes dial a registry by HTTPS unless a mirror says otherwise.
@@ -24,28 +45,32 @@ impl Values {
             mirrors.push(Mirror { registry: name.to_owned(), fallback: false });
         }
         Self {
-            image_factory_url: format!("{}/zstd", config.url),
+            url: &config.url,
+            view,
+            image_factory_url: format!("{}{}", config.url, view.prefix()),
             installer_repository: format!("{}/installer", own_name.unwrap_or(FACTORY_HOST)),
             mirrors,
         }
     }
 }
 
-pub(super) fn write_values(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
-    let values = Values::of(config);
+pub(super) fn write_values(out: &mut impl Write, values: &Values) -> io::Result<()> {
     writeln!(
         out,
         "\
 # For the spec of each Kubernetes and KubernetesNodes resource.
 # --policy prints the admission policy that keeps tenants from changing these.
+# --inject prints one that sets them for every tenant, ComputePlane included.
 talos:
-  # /zstd sends the same disk in a form that CDI unpacks much faster.
+  # {} sends the same disk in a form that CDI unpacks much faster.
   imageFactoryURL: {}
   installerRepository: {}
   registryMirrors:",
-        values.image_factory_url, values.installer_repository
+        values.view.prefix(),
+        values.image_factory_url,
+        values.installer_repository
     )?;
-    write_mirror_map(out, "    ", &config.url, &values.mirrors)
+    write_mirror_map(out, "    ", values.url, &values.mirrors)
 }
 
 const POLICY_HEAD: &str = "\
@@ -77,8 +102,8 @@ spec:
       expression: '!has(object.metadata.deletionTimestamp)'
   validations:";
 
-pub(super) fn write_policy(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
-    let Values { image_factory_url, installer_repository, mirrors } = Values::of(config);
+pub(super) fn write_policy(out: &mut impl Write, values: &Values) -> io::Result<()> {
+    let Values { url, image_factory_url, installer_repository, mirrors, .. } = values;
     writeln!(out, "{POLICY_HEAD}")?;
     let mut require = |field: &str, lookup: &str, default: &str, wanted: &str| {
         writeln!(out, "    - expression: \"object.?spec.{lookup}.orValue({default}) == {wanted}\"")?;
@@ -92,7 +117,7 @@ pub(super) fn write_policy(out: &mut impl Write, config: &MirrorConfig) -> io::R
     for Mirror { registry, fallback } in mirrors {
         let field = format!("talos.registryMirrors['{registry}']");
         let lookup = format!("?talos.?registryMirrors[?'{registry}']");
-        require(&format!("{field}.endpoints"), &format!("{lookup}.?endpoints"), "[]", &format!("['{}']", config.url))?;
+        require(&format!("{field}.endpoints"), &format!("{lookup}.?endpoints"), "[]", &format!("['{url}']"))?;
         if !fallback {
             require(&format!("{field}.skipFallback"), &format!("{lookup}.?skipFallback"), "false", "true")?;
         }

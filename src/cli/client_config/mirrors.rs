@@ -92,9 +92,10 @@ impl CacheUrl {
         if url.port() == Some(0) || matches!(url.host_str(), Some("0.0.0.0" | "[::]")) {
             return Err(refuse("is an address to listen on, which no client can dial"));
         }
-        // A trailing /v2 or /zstd is dropped, because each client's settings add the route that it needs.
+        // A trailing /v2, /zstd or /qcow2 is dropped, because each client's settings add the route that it needs.
         let base = url.as_str().trim_end_matches('/');
-        let route = ["/v2", "/zstd"].into_iter().find(|route| url.path().trim_end_matches('/').ends_with(route));
+        let route =
+            ["/v2", "/zstd", "/qcow2"].into_iter().find(|route| url.path().trim_end_matches('/').ends_with(route));
         let base = route.and_then(|route| base.strip_suffix(route)).unwrap_or(base).to_owned();
         Ok(Self { url, base })
     }
