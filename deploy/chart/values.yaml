@@ -14,7 +14,7 @@ seed: []
 #    versions: [v1.13.6]
 #    assets: [openstack-amd64.raw.xz]
 #    installers: [installer]
-#  - ghcr.io/siderolabs/kubelet:v1.35.6  # needs ghcr.io under config.registry
+#  - ghcr.io/siderolabs/kubelet:v1.35.6  # needs ghcr.io/siderolabs under config.registry
 
 # Schematic files for `seed` to name.
 schematics: {}
@@ -41,7 +41,7 @@ bundle:
 storage:
   # emptyDir: goes with the pod. claim: one claim, one replica. claimPerReplica: a StatefulSet.
   type: emptyDir
-  # The cache's quota is 85% of this, unless config.max_size is set.
+  # The cache's quota is 85% of this, unless config.max_size is set, which may not be larger.
   size: 10Gi
   storageClassName: ""
   existingClaim: ""  # with type claim; set size to the claim's
@@ -81,6 +81,10 @@ ops:
 importerEgress:
   kind: NetworkPolicy  # or CiliumClusterwideNetworkPolicy
   namespaces: []
+  # Labels that choose the namespaces, for the Cilium kind. With `namespaces` too, a namespace must match both.
+  namespaceSelector: {}  # such as {tenant.cozystack.io/tenant-root: ""}
+  workerVMs: false  # also virt-launcher pods, whose VMs pull the installer and the kubelet
+  name: ""  # the policy's; importers-to-NAME.NAMESPACE when empty. That for VMs adds -worker-vms.
 
 monitoring:
   serviceMonitor: false
@@ -91,9 +95,9 @@ monitoring:
   dashboardLabels:
     grafana_dashboard: "1"
 
-# `helm test`
+# `helm test`. It asks config.public_url, or else the Service.
 test:
-  path: ""       # /image/S/V/A to probe; the first seeded asset when empty
+  path: ""       # such as /qcow2/image/S/V/A; a seeded asset under /zstd when empty
   namespace: ""  # probe from there, labelled as a CDI importer, to test the egress rule too
 
 resources:

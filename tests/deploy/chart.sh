@@ -31,6 +31,8 @@ notes_match_client_config() {
         fail "the notes and client-config give worker pools different values"
 }
 
+warnings() { grep -oP '^WARNING: \K[^.,]*' "$work/notes" | paste -s -d '|' || true; }
+
 check_default() {
     same "$(rendered Deployment '[.metadata.name, .spec.selector.matchLabels, (.spec.template.spec.containers[0]
         | .name, .resources.limits.memory)] | tojson')" \
@@ -46,6 +48,20 @@ check_harness() {
         "tenant importer probe" "the test pod"
     eventually "a legacy log line" grep -qF '127.0.0.1 - - [' "$work/pod.log"
     notes_match_client_config --url http://talos-image-cache.cache.svc
+    same "$(rendered CiliumClusterwideNetworkPolicy '[.metadata.name, .spec.endpointSelector] | tojson')" \
+        '["e2e-talos-image-cache-importer-egress",{"matchLabels":{"k8s:cdi.kubevirt.io":"importer","k8s:io.kubernetes.pod.namespace":"tenant"}}]' \
+        "the policy that the harness reads back"
+    same "$(warnings)" "the egress rule covers importers only" "the warnings"
+}
+
+check_cozystack() {
+    local tenants='"k8s:io.cilium.k8s.namespace.labels.tenant.cozystack.io/tenant-root":""'
+    serves_the_seed "$cache$asset"
+    same "$(rendered CiliumClusterwideNetworkPolicy '.spec.endpointSelector | tojson' | paste -s -d ' ')" \
+        "{\"matchLabels\":{\"k8s:cdi.kubevirt.io\":\"importer\",$tenants}} {\"matchLabels\":{$tenants,\"k8s:kubevirt.io\":\"virt-launcher\"}}" \
+        "the pods that may reach the cache"
+    notes_match_client_config --url http://talos-image-cache.cache.svc --registry ghcr.io/siderolabs
+    same "$(warnings)" "" "the warnings"
 }
 
 check_offline() {
@@ -67,7 +83,10 @@ check_guarded() {
     serves_the_seed --user worker:sesame "$cache$previous_asset"
     same "$(quota --user worker:sesame "$ops/metrics")" 1024 "MiB of quota from config.max_size"
     same "$(rendered NetworkPolicy '[.spec.egress[].ports[].port] | tojson' | uniq)" '[8080,8443]' "the importers' ports"
-    notes_match_client_config --url http://images.lan --registry ghcr.io
+    same "$(rendered NetworkPolicy '"\(.metadata.namespace) \(.spec.podSelector.matchLabels[])"' | sort | paste -s -d ,)" \
+        "default importer,default virt-launcher,tenant importer,tenant virt-launcher" "the pods that may reach the cache"
+    notes_match_client_config --url http://images.lan --registry ghcr.io/siderolabs --registry docker.io
+    same "$(warnings)" "Cozystack's DataVolumes cannot send a password|Cozystack's DataVolumes cannot be given a private CA" "the warnings"
     rendered PrometheusRule .spec >"$work/rules.json"
     promtool check rules "$work/rules.json" >/dev/null
     ! grep -F 'job=\"talos-image-cache' "$work/rules.json" || fail "a rule selects another release's job"
@@ -86,16 +105,20 @@ probe_url() {
     echo "http://127.0.0.1:$(pod_port "$(jq -r "$probe.port" "$work/workload.json")")$(jq -r "$probe.path" "$work/workload.json")"
 }
 
-# Gives the Service its name and port on loopback, and runs the pod of `helm test` against it.
+# Gives the Service, or the public URL in front of it, its name and port on loopback, and runs the pod of `helm test` against it.
 run_helm_test() {
     local name port target
     read -r name port target < <(rendered Service 'select(.metadata.labels["app.kubernetes.io/component"] == "cache")
         | "\(.metadata.name).\(.metadata.namespace).svc \(.spec.ports[0].port) \(.spec.ports[0].targetPort)"')
+    if grep -q 'public_url: http://images.lan$' <(rendered ConfigMap '.data["config.yaml"]'); then name=images.lan port=80; fi
     echo "127.0.0.1 $name" >"$work/pods/hosts"
     background service busybox nc -ll -p "$port" -e busybox nc 127.0.0.1 "$(pod_port "$target")"
     eventually "the Service" answers 200 "http://127.0.0.1:$port/healthz"
     rendered Pod . >"$work/test.json"
     (run_pod "$work/test.json") >"$work/test.log" 2>&1 || fail "helm test"
+    if grep -qF "$asset" "$work/test.json"; then
+        eventually "the probe of the workers' URL" grep -qF "/zstd$asset" "$work/pod.log"
+    fi
     stop "$pid" || true
 }
 
@@ -150,6 +173,19 @@ check_an_unseeded_pod_is_alive_but_not_ready() {
     passed "a missing seed fails only readiness"
 }
 
+check_a_grown_claim_takes_a_larger_quota() {
+    local release=(cache deploy/chart --dry-run=server --set 'storage.type=claimPerReplica,config.max_size=15GiB')
+    ! helm install "${release[@]}" >/dev/null 2>&1 || fail "a quota of 15GiB was accepted on 10Gi"
+    kubectl create --filename - >/dev/null <<END
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data-talos-image-cache-0}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 20Gi}}}
+END
+    helm install "${release[@]}" >/dev/null
+    passed "a replica's claim that has grown takes a larger quota"
+}
+
 bundles=$work/pods/claims/bundles
 previous_asset=${asset/v1.13.6/v1.12.0}
 vanilla=376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba
@@ -178,3 +214,4 @@ for values in tests/deploy/variants/*.yaml; do
     fi
 done
 check_an_unseeded_pod_is_alive_but_not_ready
+check_a_grown_claim_takes_a_larger_quota

@@ -39,7 +39,80 @@ check_refusals() {
     refused 'starts empty' offline=true
     refused secrets.client secrets.htpasswd=users,monitoring.serviceMonitor=true
     refused monitoring.serviceMonitor monitoring.rules=true
+    refused importerEgress.kind importerEgress.namespaceSelector.tenant=any
+    refused importerEgress.namespaces importerEgress.workerVMs=true
+    refused name importerEgress.name=Not_A_Name
     passed "wrong values are refused with the reason"
+}
+
+accepted() { helm template "$chart" --set "$1" >"$work/rendered" || fail "the chart refused $1"; }
+
+check_quota() {
+    local size
+    for size in 11Gi 10.5GiB '11 gb' 1T 10241MiB; do refused storage.size "config.max_size=$size"; done
+    refused storage.size config.max_size=20GiB,storage.type=claim
+    refused storage.size config.max_size=20GiB,storage.type=claimPerReplica
+    refused storage.size config.max_size=10GiB,storage.size=10G
+    for size in 10GiB 10.7GB '500 MB' 10240Mi; do accepted "config.max_size=$size"; done
+    accepted config.max_size=50GiB,storage.type=claim,storage.existingClaim=large
+    accepted 'config.max_size=50GiB,env[0].name=TALOS_IMAGE_CACHE_MAX_SIZE,env[0].value=1GiB'
+    passed "a quota must fit its volume"
+}
+
+# judged_alike WORDS SETTING VALUE REF: the chart refuses the seed, naming WORDS, exactly if the program does.
+judged_alike() {
+    local values="config.$2={$3},seed={$4}"
+    "$CACHE_BIN" seed --data-dir "$work/judge" --upstream "$factory" --dry-run "--${2/_/-}" "$3" "$4" >"$work/verdict" 2>&1 || true
+    if grep -qF -e "$1" "$work/verdict"; then
+        refused "config.$2" "$values"
+        refusals=$((refusals + 1))
+    else
+        accepted "$values"
+    fi
+}
+
+check_seeds() {
+    local refusals=0 registry ref other=${schematic//c/d} kubelet=ghcr.io/siderolabs/kubelet:v1.35.6
+    for registry in "GHCR.io/siderolabs/=$factory" "index.docker.io/library=$factory"; do
+        for ref in "$kubelet" "docker://$kubelet@sha256:$other" /v2/ghcr.io/siderolabs/kubelet/manifests/v1 busybox:1 \
+            ghcr.io/siderolabs-fork/kubelet registry-1.docker.io/busybox someone/tool:1 localhost:5000/a/b \
+            "$asset" "${asset#/image/}" "cache.lan:8080$asset" "https://cache.lan/zstd$asset" talosctl/v1.13.6 \
+            "installer/$schematic:v1.13.6" "factory.talos.dev/installer/$schematic:v1.13.6"; do
+            judged_alike 'not mirrored' registry "$registry" "$ref"
+        done
+    done
+    same "$refusals" 11 "seeds outside the mirrored registries"
+    refused 'add ghcr.io/siderolabs to config.registry' "seed={$kubelet}"
+    accepted "seed={$kubelet},offline=true,storage.type=claim"
+    accepted "seed={$kubelet},env[0].name=TALOS_IMAGE_CACHE_REGISTRY,env[0].value=ghcr.io"
+
+    refusals=0
+    for ref in "$asset" "${asset#/image/}" "/pxe/$schematic/v1.13.6/metal-amd64" "/schematics/$schematic" /versions \
+        "factory.talos.dev/metal-installer/$schematic:v1.13.6" "installer/$other@sha256:$schematic"; do
+        judged_alike --allow-schematic allow_schematic "${schematic^^}" "$ref"
+        judged_alike --allow-schematic allow_schematic "$other" "$ref"
+    done
+    same "$refusals" 6 "seeds outside the allowed schematics"
+    local entry="config.allow_schematic={$schematic},seed[0].versions={v1.13.6},seed[0].assets={metal-amd64.iso},seed[0].schematic"
+    refused "$other" "$entry=$other"
+    refused "$other" "$entry={$schematic,$other}"
+    accepted "$entry={$schematic}"
+    accepted "$entry=workers.yaml"
+    passed "the chart refuses the seeds that the program would, and no others"
+}
+
+# probes URL VALUES
+probes() {
+    accepted "$2"
+    grep -qF "\"$1\"" "$work/rendered" || fail "with $2, helm test does not ask for $1"
+}
+
+check_probe() {
+    local iso=${asset%/*}/metal-amd64.iso
+    probes "https://cache.lan/talos/zstd$asset" "seed={$iso,$asset},config.public_url=https://cache.lan/talos/"
+    probes "http://talos-image-cache.default.svc/qcow2$asset" "seed={$iso},test.path=/qcow2$asset"
+    probes http://cache.lan/readyz config.public_url=http://cache.lan
+    passed "helm test asks for what workers will"
 }
 
 check_unit() {
@@ -93,6 +166,9 @@ check_monitoring() {
 
 check_chart
 check_refusals
+check_quota
+check_seeds
+check_probe
 actionlint .github/workflows/*.yaml
 passed "the workflows lint"
 docker-compose --file deploy/compose/compose.yaml config --quiet

@@ -18,12 +18,36 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{ .Values.name }}.{{ .Release.Namespace }}.svc{{ if ne (int .Values.service.port) 80 }}:{{ .Values.service.port }}{{ end }}
 {{- end }}
 
+{{/* The address that clients are given. */}}
+{{- define "cache.url" -}}
+{{ .Values.config.public_url | default (print "http://" (include "cache.host" .)) | trimSuffix "/" }}
+{{- end }}
+
+{{/* A size such as 10Gi, 1.5GiB or "500 MB" in bytes, or 0 if it is not one. */}}
+{{- define "cache.bytes" -}}
+{{- $units := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "p" 1e15 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 "pi" 1125899906842624 }}
+{{- $number := regexFind "^[0-9]+(\\.[0-9]+)?" . }}
+{{- $unit := trimPrefix $number . | trim | lower | trimSuffix "b" }}
+{{- mulf ($number | default 0) (get $units $unit | default 0) | int64 }}
+{{- end }}
+
 {{/* The rest is for the file system, the name log and files set aside. A full emptyDir gets its pod evicted. */}}
 {{- define "cache.quota" -}}
-{{- $units := dict "M" 1000000 "G" 1000000000 "T" 1000000000000 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
-{{- $size := .Values.storage.size }}
-{{- $bytes := mul (regexFind "^[0-9]+" $size) (get $units (regexFind "[A-Za-z]+$" $size)) }}
-{{- div (mul (div $bytes 1024) 85) 102400 }}MiB
+{{- div (mul (div (include "cache.bytes" .Values.storage.size) 1024) 85) 102400 }}MiB
+{{- end }}
+
+{{/* HOST[/NAME] as the server spells it. */}}
+{{- define "cache.canonicalName" -}}
+{{ regexReplaceAll "^(index|registry-1)\\.docker\\.io(/|$)" (trim . | lower | trimAll "/") "docker.io${2}" }}
+{{- end }}
+
+{{/* Each HOST[/PREFIX] of config.registry, as a JSON list. */}}
+{{- define "cache.registries" -}}
+{{- $names := list }}
+{{- range .Values.config.registry | default list | join "," | splitList "," }}
+{{- $names = append $names (regexFind "^[^=]*" . | include "cache.canonicalName") }}
+{{- end }}
+{{- compact $names | toJson }}
 {{- end }}
 
 {{- define "cache.claimSpec" -}}
@@ -45,21 +69,35 @@ resources:
 {{- end }}
 {{- end }}
 
-{{/* The path that `helm test` asks for: test.path, or the first asset among the seeds whose schematic ID is known. */}}
+{{/*
+The path that `helm test` asks for: test.path, or a seeded asset whose schematic ID is known, under /zstd as workers ask.
+The disk that workers boot comes before any other.
+*/}}
 {{- define "cache.probePath" -}}
-{{- $paths := list .Values.test.path }}
-{{- range .Values.seed }}
-{{- $ref := . }}
-{{- if kindIs "map" . }}
-{{- $ref = printf "%s/%s/%s" .schematic (first .versions) (.assets | default (list "") | first) }}
-{{- end }}
-{{- if not (contains "/pxe/" $ref) }}
-{{- with regexFind "[0-9a-fA-F]{64}/[^/]+/[^/?]+$" $ref }}
-{{- $paths = append $paths (print "/image/" .) }}
+{{- $refs := list }}
+{{- range $seed := .Values.seed }}
+{{- if kindIs "map" $seed }}
+{{- range $schematic := toStrings $seed.schematic }}
+{{- range $seed.assets }}
+{{- $refs = append $refs (printf "%s/%s/%s" $schematic (first $seed.versions) .) }}
 {{- end }}
 {{- end }}
+{{- else if not (regexMatch "(^|/)(pxe|v2)/" $seed) }}
+{{- $refs = append $refs $seed }}
 {{- end }}
-{{- compact $paths | first | default "" }}
+{{- end }}
+{{- $disks := list }}
+{{- $others := list }}
+{{- range $refs }}
+{{- with regexFind "[0-9a-fA-F]{64}/[^/]+/[^/?]+$" . }}
+{{- if hasSuffix "/openstack-amd64.raw.xz" . }}
+{{- $disks = append $disks (print "/zstd/image/" .) }}
+{{- else }}
+{{- $others = append $others (print "/zstd/image/" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- .Values.test.path | default (concat $disks $others | first) | default "" }}
 {{- end }}
 
 {{/* Combinations that the schema cannot explain in words. */}}
@@ -86,5 +124,14 @@ resources:
 {{- if hasKey .podLabels "app.kubernetes.io/name" }}
 {{- fail "podLabels cannot replace app.kubernetes.io/name: set name instead" }}
 {{- end }}
+{{- if and .importerEgress.namespaceSelector (eq .importerEgress.kind "NetworkPolicy") }}
+{{- fail "a NetworkPolicy cannot use importerEgress.namespaceSelector: set importerEgress.kind to CiliumClusterwideNetworkPolicy, or list importerEgress.namespaces" }}
 {{- end }}
+{{- if and .importerEgress.workerVMs (not .importerEgress.namespaces) (not .importerEgress.namespaceSelector) }}
+{{- fail "importerEgress.workerVMs would go unused: set importerEgress.namespaces or importerEgress.namespaceSelector" }}
+{{- end }}
+{{- end }}
+{{- include "cache.checkQuota" . }}
+{{- include "cache.checkRegistries" . }}
+{{- include "cache.checkSchematics" . }}
 {{- end }}

@@ -5,7 +5,7 @@ image:
   pullSecrets: [registries]
 seed: [/image/ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515/v1.13.6/openstack-amd64.raw.xz]
 config:
-  registry: ["ghcr.io/siderolabs=http://127.0.0.1:9000"]
+  registry: ["ghcr.io/siderolabs=http://127.0.0.1:9000", "Index.Docker.io=http://127.0.0.1:9000"]
   allow_schematic: [ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515]
   public_url: http://images.lan
   log_format: json
@@ -36,6 +36,7 @@ service:
   annotations: {purpose: test}
 importerEgress:
   namespaces: [tenant, default]
+  workerVMs: true
 monitoring:
   serviceMonitor: true
   rules: true

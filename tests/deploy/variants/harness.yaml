@@ -7,6 +7,7 @@ config:
   log_format: legacy
 importerEgress:
   kind: CiliumClusterwideNetworkPolicy
+  name: e2e-talos-image-cache-importer-egress
   namespaces: [tenant]
 test:
   namespace: tenant

@@ -1,4 +1,5 @@
 {{- $path := include "cache.probePath" . }}
+{{- $url := include "cache.url" . }}
 {{- $account := .Values.secrets.client -}}
 apiVersion: v1
 kind: Pod
@@ -34,7 +35,7 @@ spec:
       args:
         - probe
         - --retry=5
-        - http://{{ if $account }}$(USERNAME):$(PASSWORD)@{{ end }}{{ include "cache.host" . }}{{ $path }}
+        - {{ print ($account | empty | ternary $url (replace "://" "://$(USERNAME):$(PASSWORD)@" $url)) $path | quote }}
       {{- with $account }}
       env:
         - name: USERNAME
@@ -46,7 +47,7 @@ spec:
       {{- end }}
       {{- else }}
       # With no asset to ask for, or no account to ask with, readiness is all that can be tested.
-      command: [curl, --silent, --show-error, --fail-with-body, --max-time, "45", "http://{{ include "cache.host" . }}/readyz"]
+      command: [curl, --silent, --show-error, --fail-with-body, --max-time, "45", {{ print $url "/readyz" | quote }}]
       {{- end }}
       resources:
         {{- toYaml .Values.resources | nindent 8 }}
