@@ -59,6 +59,12 @@ pub(super) struct Args {
     #[arg(long)]
     legacy: bool,
 
+    #[command(flatten)]
+    cozystack: CozystackArgs,
+}
+
+#[derive(clap::Args)]
+struct CozystackArgs {
     /// cozystack: print the admission policy that refuses tenants any other source
     #[arg(long)]
     policy: bool,
@@ -77,7 +83,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let Args { client, url, registry, fallback, legacy, policy, inject, kubernetes, view } = args;
+    let Args { client, url, registry, fallback, legacy, cozystack } = args;
+    let CozystackArgs { policy, inject, kubernetes, view } = cozystack;
     if legacy && client != Client::Talos {
         return Err(Failure::usage("--legacy is for `client-config talos`; leave it out"));
     }

@@ -64,6 +64,9 @@ check_containerd() {
     if grep -q "://$registry/" "$work/ctr.log"; then fail "containerd went past the cache"; fi
     pull_fails "$registry" --fallback
     grep -q "://$registry/" "$work/ctr.log" || fail "containerd did not fall back"
+    # Cozystack's installer is named after the cache, which would take its own name in `ns` for another registry.
+    pull_fails "${cache#http://}"
+    grep -q 'HEAD /v2/some/image/manifests/v1 ' "$work/stand-in.log" || fail "containerd named the cache in ns"
     passed "containerd asks the cache, and goes past it only with --fallback"
 }
 
