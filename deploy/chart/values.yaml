@@ -81,10 +81,10 @@ ops:
 importerEgress:
   kind: NetworkPolicy  # or CiliumClusterwideNetworkPolicy
   namespaces: []
-  # Labels that choose the namespaces, for the Cilium kind. With `namespaces` too, a namespace must match both.
+  # Labels that choose namespaces, beside any listed above. For the Cilium kind.
   namespaceSelector: {}  # such as {tenant.cozystack.io/tenant-root: ""}
   workerVMs: false  # also virt-launcher pods, whose VMs pull the installer and the kubelet
-  name: ""  # the policy's; importers-to-NAME.NAMESPACE when empty. That for VMs adds -worker-vms.
+  name: ""  # the policy's; importers-to-NAME.NAMESPACE when empty. Further policies add a suffix.
 
 monitoring:
   serviceMonitor: false

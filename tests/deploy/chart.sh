@@ -55,11 +55,15 @@ check_harness() {
 }
 
 check_cozystack() {
-    local tenants='"k8s:io.cilium.k8s.namespace.labels.tenant.cozystack.io/tenant-root":""'
     serves_the_seed "$cache$asset"
-    same "$(rendered CiliumClusterwideNetworkPolicy '.spec.endpointSelector | tojson' | paste -s -d ' ')" \
-        "{\"matchLabels\":{\"k8s:cdi.kubevirt.io\":\"importer\",$tenants}} {\"matchLabels\":{$tenants,\"k8s:kubevirt.io\":\"virt-launcher\"}}" \
-        "the pods that may reach the cache"
+    diff - <(rendered CiliumClusterwideNetworkPolicy '[.metadata.name, (.spec.endpointSelector
+        | (.matchLabels | to_entries[] | "\(.key)=\(.value)"), .matchExpressions[]?.values[])] | join(" ")') <<END ||
+cache k8s:cdi.kubevirt.io=importer tenant-root tenant
+cache-by-label k8s:cdi.kubevirt.io=importer k8s:io.cilium.k8s.namespace.labels.tenant.cozystack.io/tenant-root=
+cache-worker-vms k8s:kubevirt.io=virt-launcher tenant-root tenant
+cache-worker-vms-by-label k8s:io.cilium.k8s.namespace.labels.tenant.cozystack.io/tenant-root= k8s:kubevirt.io=virt-launcher
+END
+        fail "other pods may reach the cache than were chosen"
     notes_match_client_config --url http://talos-image-cache.cache.svc --registry ghcr.io/siderolabs
     same "$(warnings)" "" "the warnings"
 }

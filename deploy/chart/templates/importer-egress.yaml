@@ -2,7 +2,7 @@
 {{- /* Policies see the pod's ports, after the Service's translation. */}}
 {{- $ports := .Values.secrets.tls | empty | ternary (list 8080) (list 8080 8443) }}
 {{- $name := $egress.name | default (printf "importers-to-%s.%s" .Values.name .Release.Namespace) }}
-{{- /* A selector cannot say "this label or that one", so each kind of client has a policy of its own. */}}
+{{- /* A selector cannot say "this label or that one", so each kind of client, and each way to choose namespaces, has its own policy. */}}
 {{- $clients := list (dict "policy" $name "label" "cdi.kubevirt.io" "value" "importer") }}
 {{- if $egress.workerVMs }}
 {{- $clients = append $clients (dict "policy" (print $name "-worker-vms") "label" "kubevirt.io" "value" "virt-launcher") }}
@@ -36,29 +36,32 @@ spec:
         - {protocol: TCP, port: {{ . }}}
         {{- end }}
 {{- end }}
-{{- else if or $egress.namespaces $egress.namespaceSelector }}
+{{- else }}
+{{- range $choice := list "namespaces" "namespaceSelector" }}
+{{- with $chosen := get $egress $choice }}
+{{- $byLabel := eq $choice "namespaceSelector" }}
 ---
 apiVersion: cilium.io/v2
 kind: CiliumClusterwideNetworkPolicy
 metadata:
-  name: {{ $client.policy | quote }}
+  name: {{ print $client.policy (and $byLabel (not (empty $egress.namespaces)) | ternary "-by-label" "") | quote }}
   labels:
     {{- include "cache.labels" $ | nindent 4 }}
 spec:
   endpointSelector:
     matchLabels:
       k8s:{{ $client.label }}: {{ $client.value }}
-      {{- range $label, $value := $egress.namespaceSelector }}
+    {{- if $byLabel }}
+      {{- range $label, $value := $chosen }}
       {{ print "k8s:io.cilium.k8s.namespace.labels." $label | quote }}: {{ quote $value }}
       {{- end }}
-    {{- $namespaces := $egress.namespaces | default list }}
-    {{- if eq (len $namespaces) 1 }}
-      k8s:io.kubernetes.pod.namespace: {{ first $namespaces | quote }}
-    {{- else if $namespaces }}
+    {{- else if eq (len $chosen) 1 }}
+      k8s:io.kubernetes.pod.namespace: {{ first $chosen | quote }}
+    {{- else }}
     matchExpressions:
       - key: k8s:io.kubernetes.pod.namespace
         operator: In
-        values: {{ toJson $namespaces }}
+        values: {{ toJson $chosen }}
     {{- end }}
   egress:
     - toEndpoints:
@@ -70,5 +73,7 @@ spec:
             {{- range $ports }}
             - {protocol: TCP, port: {{ quote . }}}
             {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

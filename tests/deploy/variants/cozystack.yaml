@@ -8,5 +8,7 @@ config:
   allow_schematic: [ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515]
 importerEgress:
   kind: CiliumClusterwideNetworkPolicy
+  name: cache
+  namespaces: [tenant-root, tenant]
   namespaceSelector: {tenant.cozystack.io/tenant-root: ""}
   workerVMs: true
