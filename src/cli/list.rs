@@ -42,7 +42,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         Output::Listed(objects) if args.json => write_json(&mut out, &objects)?,
         Output::Listed(objects) if objects.is_empty() => say(nothing),
         Output::Listed(objects) if io::stdout().is_terminal() => {
-            write_for_terminal(&mut out, &objects, console::Term::stdout().size().1.into())?
+            write_for_terminal(&mut out, &objects, console::Term::stdout().size().1.into())?;
         }
         Output::Listed(objects) => write_table(&mut out, &objects)?,
         Output::Missed { names, .. } if args.json => {

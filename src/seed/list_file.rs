@@ -56,7 +56,7 @@ fn advice_to_plan(text: &str) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("it is {what}; make a list from it with: talos-image-cache plan {flag} FILE > site.yaml"))
+    Some(format!("it is {what}; make a seed list from it with: talos-image-cache plan {flag} FILE > site.yaml"))
 }
 
 /// No REF has a space, a bracket or nothing after a colon.

@@ -76,7 +76,9 @@ impl Seeder {
         let show_progress = async {
             loop {
                 tokio::time::sleep(PROGRESS_INTERVAL).await;
-                self.progress.events(&self.cache).map(|event| self.reporter.send(event));
+                for event in self.progress.events(&self.cache) {
+                    self.reporter.send(event);
+                }
             }
         };
         tokio::select! {

@@ -131,7 +131,8 @@ impl Graph {
             for child in &entry.children {
                 if !step(self.covered_parents.entry(child.clone()).or_default()) {
                     continue;
-                } else if !covered {
+                }
+                if !covered {
                     self.covered_parents.remove(child);
                 }
                 if let Some(child) = self.entries.get(child).filter(|child| !child.pinned) {
