@@ -9,6 +9,9 @@ mod cli;
 // Wiring, and shutting down.
 mod app;
 
+// From versions and machine configurations to a site file.
+mod plan;
+
 // Flags, variables and the file.
 mod config;
 

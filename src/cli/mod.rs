@@ -9,6 +9,7 @@ mod failure;
 mod import;
 mod list;
 mod names;
+mod plan;
 mod probe;
 mod report;
 mod seed;
@@ -53,6 +54,9 @@ enum Command {
     /// Run the cache
     #[command(after_help = serve::EXAMPLES)]
     Serve(Box<serve::Args>),
+    /// Print a site file that names all that a cluster pulls
+    #[command(after_help = plan::EXAMPLES)]
+    Plan(Box<plan::Args>),
     /// Fetch, check and pin things, with all that they need offline
     #[command(after_help = seed::EXAMPLES)]
     Seed(Box<seed::Args>),
@@ -101,6 +105,7 @@ pub fn run() -> ExitCode {
     let Cli { command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match command {
         Command::Serve(args) => serve::run(*args),
+        Command::Plan(args) => plan::run(*args),
         Command::Seed(args) => seed::run(*args),
         Command::Add(args) => add::run(args),
         Command::Export(args) => export::run(args),

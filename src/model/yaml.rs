@@ -1,6 +1,10 @@
 //! YAML within bounds, so that a small document cannot expand into a large one.
 
+mod field;
+
 use serde::de::DeserializeOwned;
+
+pub(crate) use field::{Field, FieldError, documents};
 
 /// Parses one document. The error names the line, and never quotes the file, which may hold a password.
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {

@@ -25,6 +25,7 @@ mod metrics;
 mod odd_upstreams;
 mod pacing;
 mod passwords;
+mod plan;
 mod quota;
 mod ranges;
 mod recovery;

@@ -1,0 +1,117 @@
+//! `plan`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::{Failure, diagnostics};
+use crate::config::{self, Core, FetchFlags, StoreFlags};
+use crate::model::{NameError, Platform, asset};
+use crate::plan::{self, Factory, Request};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  talos-image-cache plan --talos v1.13.6 --asset metal-amd64.iso --fetch-talosctl > site.yaml
+  talos-image-cache plan --machine-config controlplane.yaml --machine-config worker.yaml > site.yaml
+  talos-image-cache plan --talconfig talconfig.yaml --pxe metal-amd64 --platform linux/amd64 > site.yaml
+  sops -d controlplane.sops.yaml | talos-image-cache plan --machine-config - > site.yaml";
+
+/// The shared flags that mean nothing here. They are accepted, so that one set of flags can serve every command.
+const UNUSED: [&str; 9] = [
+    "data_dir",
+    "max_size",
+    "max_disk_size",
+    "registry",
+    "registry_auth_file",
+    "shared_store",
+    "allow_schematic",
+    "tag_ttl",
+    "max_fills",
+];
+
+#[derive(clap::Args)]
+#[command(mut_args = |flag: clap::Arg| if UNUSED.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+pub(super) struct Args {
+    /// The exact version of Talos [default: that of the files, or without files that of talosctl]
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    talos: Option<String>,
+
+    /// The exact version of Kubernetes [default: that of the files, or that Talos's own]
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    kubernetes: Option<String>,
+
+    /// A schematic's ID, or a file to post to --upstream; repeatable [default: no extensions]
+    #[arg(long, value_name = "ID|FILE")]
+    schematic: Vec<String>,
+
+    /// A file to boot from, such as metal-amd64.iso; repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = file_name)]
+    asset: Vec<String>,
+
+    /// A PXE script with its kernel and initramfs, such as metal-amd64; repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = file_name)]
+    pxe: Vec<String>,
+
+    /// An installer; repeatable [default: those of the files, or metal-installer]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = plan::installer_name)]
+    installer: Vec<String>,
+
+    /// A platform that the nodes run, such as linux/amd64; repeatable [default: all]
+    #[arg(long, value_name = "OS/ARCH", value_delimiter = ',')]
+    platform: Vec<Platform>,
+
+    /// A machine configuration, for its versions and images; - is stdin; repeatable
+    #[arg(long, value_name = "FILE")]
+    machine_config: Vec<PathBuf>,
+
+    /// talhelper's talconfig.yaml, for its versions and schematics; - is stdin
+    #[arg(long, value_name = "FILE")]
+    talconfig: Option<PathBuf>,
+
+    /// A talosctl of exactly that version of Talos [default: the one on PATH]
+    #[arg(long, value_name = "FILE")]
+    talosctl: Option<PathBuf>,
+
+    /// Download the right talosctl from --upstream, and run it
+    #[arg(long, conflicts_with = "talosctl")]
+    fetch_talosctl: bool,
+
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    fetch: FetchFlags,
+}
+
+fn version(given: &str) -> Result<String, &'static str> {
+    asset::version(given.trim())
+        .map(Into::into)
+        .map_err(|_| "expected an exact version, with three numbers as in v1.13.6")
+}
+
+fn file_name(given: &str) -> Result<String, NameError> {
+    asset::file_name(given.trim()).map(Into::into)
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
+    let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
+    diagnostics::init(core.log_level, io::stderr);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(crate::app::Error::from)?;
+    let factory = Factory::new(runtime, core.upstream, &core.cache).map_err(Failure::usage)?;
+    let request = Request {
+        talos: args.talos,
+        kubernetes: args.kubernetes,
+        schematics: args.schematic,
+        assets: args.asset,
+        pxe: args.pxe,
+        installers: args.installer,
+        platforms: args.platform,
+        machine_configs: args.machine_config,
+        talconfig: args.talconfig,
+        talosctl: args.talosctl,
+        fetch_talosctl: args.fetch_talosctl,
+    };
+    let site = plan::plan(&request, &factory)
+        .map_err(|error| if error.is_usage() { Failure::usage(error) } else { Failure::failed(error) })?;
+    Ok(write!(io::stdout(), "{site}")?)
+}

@@ -1,0 +1,129 @@
+//! The two things that a plan asks of upstream: a schematic's ID, and a talosctl.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Deserialize;
+use tokio::runtime::Runtime;
+
+use super::PlanError;
+use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Policy, Progress, Retries, Via};
+use crate::model::{Key, asset};
+use crate::telemetry::RetryReason;
+use crate::{cache, upstream};
+
+/// Short, since the factory builds nothing for a schematic and the retries are silent.
+const POST_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(crate) struct Factory {
+    runtime: Runtime,
+    upstreams: Arc<upstream::Upstreams>,
+    policy: Policy,
+    via: Via,
+    /// Most nodes share their schematic.
+    ids: RefCell<HashMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+struct Created {
+    id: String,
+}
+
+struct Warnings;
+
+impl Progress for Warnings {
+    fn retrying(&self, _: RetryReason, _: u64, _: u64, cause: &str) {
+        tracing::warn!("retrying after: {cause}");
+    }
+}
+
+impl Factory {
+    /// Dials nothing.
+    pub(crate) fn new(
+        runtime: Runtime,
+        upstream: upstream::Settings,
+        limits: &cache::Settings,
+    ) -> Result<Self, String> {
+        let entered = runtime.enter();
+        let upstreams = upstream::Upstreams::new(upstream::Settings { shared_store: None, ..upstream })?;
+        drop(entered);
+        let policy = Policy {
+            sources: upstreams.factories(),
+            retries: Retries::For(limits.give_up_after),
+            header_timeout: limits.build_timeout,
+            stall_timeout: limits.stall_timeout,
+            max_object_size: limits.max_object_size,
+        };
+        let via = Via::default().through(fastrand::u64(..));
+        Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, via, ids: RefCell::default() })
+    }
+
+    pub(super) fn schematic_id(&self, yaml: &str, place: &str) -> Result<String, PlanError> {
+        if let Some(id) = self.ids.borrow().get(yaml) {
+            return Ok(id.clone());
+        }
+        if self.upstreams.is_offline() {
+            return Err(PlanError::Offline(format!("the schematic in {place}"), "give its ID instead, or go online"));
+        }
+        let policy = Policy { retries: self.policy.retries.min(Retries::For(POST_PATIENCE)), ..self.policy.clone() };
+        let (body, limit) = (Bytes::from(yaml.to_owned()), POST_PATIENCE + policy.stall_timeout);
+        let via = self.via.header();
+        let post =
+            async { tokio::time::timeout(limit, fetch::post_schematic(&self.upstreams, &policy, &body, &via)).await };
+        let failed = |cause| PlanError::Post { place: place.to_owned(), cause };
+        let answer = match self.runtime.block_on(post) {
+            Ok(Ok(answer)) => answer,
+            // The factory's explanation quotes the schematic.
+            Ok(Err(FetchError::Refused { status, .. })) => {
+                let check = match status {
+                    StatusCode::BAD_REQUEST => "its fields",
+                    _ => "--upstream and --upstream-auth-file",
+                };
+                return Err(failed(format!("upstream answered {status}; check {check}")));
+            }
+            Ok(Err(error)) => return Err(failed(error.to_string())),
+            Err(_) => return Err(failed(format!("no answer within {}s; check --upstream", limit.as_secs()))),
+        };
+        let id = serde_json::from_slice(&answer)
+            .ok()
+            .and_then(|Created { id }| Some(asset::schematic_id(&id).ok()?.into_owned()));
+        let id = id.ok_or_else(|| failed("upstream's answer has no schematic ID; check --upstream".to_owned()))?;
+        self.ids.borrow_mut().insert(yaml.to_owned(), id.clone());
+        Ok(id)
+    }
+
+    pub(super) fn download(&self, key: &Key, mut file: File) -> Result<(), PlanError> {
+        if self.upstreams.is_offline() {
+            return Err(PlanError::Offline("--fetch-talosctl".to_owned(), "name a talosctl with --talosctl instead"));
+        }
+        tracing::info!("downloading {key}");
+        let context = FetchContext {
+            key: key.clone(),
+            page: None,
+            policy: self.policy.clone(),
+            upstreams: Arc::clone(&self.upstreams),
+            via: Arc::new(self.via.clone().into()),
+            progress: Arc::new(Warnings),
+        };
+        let mut download = Download::new(context, Checkpoint::default());
+        let failed = |cause| PlanError::Download { name: key.to_string(), cause };
+        let unwritten = |error: io::Error| PlanError::Downloaded(error.to_string());
+        loop {
+            match self.runtime.block_on(download.next()) {
+                Ok(Some(bytes)) => file.write_all(&bytes).map_err(unwritten)?,
+                Ok(None) => return Ok(()),
+                Err(FetchError::Rebuilt) => {
+                    file.set_len(0).and_then(|()| file.rewind()).map_err(unwritten)?;
+                    download.restart().map_err(failed)?;
+                }
+                Err(error) => return Err(failed(error)),
+            }
+        }
+    }
+}

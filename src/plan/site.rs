@@ -1,0 +1,87 @@
+//! The site file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::image::Image;
+use crate::model::{FACTORY_HOST, text};
+
+/// Everything is sorted, so that two plans differ only where the clusters do.
+pub(crate) struct Site {
+    pub(super) talos: String,
+    pub(super) kubernetes: String,
+    pub(super) platforms: BTreeSet<String>,
+    /// By the schematic's ID.
+    pub(super) builds: BTreeMap<String, Build>,
+    pub(super) other_installers: BTreeSet<Image>,
+    pub(super) images: BTreeSet<Image>,
+    pub(super) gaps: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Build {
+    pub(super) installers: BTreeSet<String>,
+    pub(super) assets: BTreeSet<String>,
+    pub(super) pxe: BTreeSet<String>,
+}
+
+impl Site {
+    fn registries(&self) -> BTreeSet<String> {
+        let all: BTreeSet<String> = self.images.union(&self.other_installers).filter_map(Image::registry).collect();
+        all.iter().filter(|name| name.split_once('/').is_none_or(|(host, _)| !all.contains(host))).cloned().collect()
+    }
+
+    fn comments(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { talos, kubernetes, .. } = self;
+        writeln!(f, "# All that a cluster of Talos {talos} and Kubernetes {kubernetes} pulls.")?;
+        writeln!(f, "# Its machine configurations must name the same versions and installer. With talosctl {talos}:")?;
+        let built = self.builds.iter().flat_map(|(id, build)| {
+            build.installers.iter().map(move |name| format!("{FACTORY_HOST}/{name}/{id}:{talos}"))
+        });
+        for installer in built.chain(self.other_installers.iter().map(ToString::to_string)) {
+            let version = kubernetes.trim_start_matches('v');
+            let flags = format!("--kubernetes-version {version} --install-image {installer}");
+            writeln!(f, "#   talosctl gen config CLUSTER https://ENDPOINT:6443 {flags}")?;
+        }
+        for field in &self.gaps {
+            writeln!(f, "# Not included: any images in {}", text::one_line(field, 200))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.comments(f)?;
+        writeln!(f, "registry: {}", list(&self.registries()))?;
+        writeln!(f, "platform: {}{}", list(&self.platforms), if self.platforms.is_empty() { "  # all" } else { "" })?;
+        writeln!(f, "seed:")?;
+        for (id, build) in &self.builds {
+            writeln!(f, "  - schematic: \"{id}\"")?;
+            let mut lists = vec![("installers", &build.installers), ("assets", &build.assets), ("pxe", &build.pxe)];
+            lists.retain(|(_, names)| !names.is_empty());
+            if !lists.is_empty() {
+                writeln!(f, "    versions: [{}]", scalar(&self.talos))?;
+            }
+            for (key, names) in lists {
+                writeln!(f, "    {key}: {}", list(names))?;
+            }
+        }
+        self.images
+            .union(&self.other_installers)
+            .try_for_each(|image| writeln!(f, "  - {}", scalar(&image.to_string())))
+    }
+}
+
+fn list(items: &BTreeSet<String>) -> String {
+    format!("[{}]", items.iter().map(|item| scalar(item)).collect::<Vec<_>>().join(", "))
+}
+
+/// Quotes whatever some YAML reader could take for a number, a switch or syntax.
+fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.ends_with(|last: char| last.is_ascii_alphanumeric())
+        && text.contains(['.', '/', '-'])
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-_:@".contains(&byte));
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+}
