@@ -12,6 +12,9 @@ mod app;
 // From versions and machine configurations to a site file.
 mod plan;
 
+// Exit statuses.
+mod failure;
+
 // Flags, variables and the file.
 mod config;
 

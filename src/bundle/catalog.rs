@@ -27,13 +27,17 @@ pub(super) struct Catalog {
     manifests_digest: Digest,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, derive_more::Display)]
+#[display("{name} ({digest})")]
 pub(super) struct Object {
     pub(super) name: Key,
     pub(super) digest: Digest,
     pub(super) size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) media_type: Option<String>,
+    /// For an index, the platforms that the bundle has. Empty is all.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) platforms: BTreeSet<crate::model::Platform>,
 }
 
 /// The files that a bundle has besides the store's blobs.
@@ -63,7 +67,7 @@ pub(super) fn contents(objects: Vec<Object>, parts: &BTreeSet<&Key>, omitted: BT
             }
         };
         let annotations = name.map(|name| BTreeMap::from([("org.opencontainers.image.ref.name".to_owned(), name)]));
-        manifests.push(Descriptor { media_type, digest: digest.to_string(), size, annotations });
+        manifests.push(Descriptor { media_type, digest: digest.to_string(), size, annotations, platform: None });
     }
     let manifests = json!(manifests);
     let catalog = json!(Catalog { objects, omitted, manifests_digest: digest_of(&manifests) }).to_string().into_bytes();

@@ -1,11 +1,9 @@
 //! The command line: a file for each command, and the only place that prints.
 
-mod add;
 mod client_config;
 mod console;
 mod diagnostics;
 mod export;
-mod failure;
 mod import;
 mod list;
 mod names;
@@ -13,6 +11,7 @@ mod plan;
 mod probe;
 mod report;
 mod seed;
+mod selection;
 mod serve;
 mod store;
 
@@ -23,7 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::admin::Command as StoreCommand;
-use failure::Failure;
+use crate::failure::{self, Failure};
 
 const NAME: &str = "talos-image-cache";
 
@@ -61,8 +60,8 @@ enum Command {
     #[command(after_help = seed::EXAMPLES)]
     Seed(Box<seed::Args>),
     /// Check, store and pin a file that was downloaded some other way
-    #[command(after_help = add::EXAMPLES)]
-    Add(add::Args),
+    #[command(after_help = import::ADD_EXAMPLES)]
+    Add(import::AddArgs),
     /// Write the store, or part of it, as one file
     #[command(after_help = export::EXAMPLES)]
     Export(export::Args),
@@ -80,7 +79,10 @@ enum Command {
     Unpin(names::Args),
     /// Delete stored things, pinned or not
     #[command(after_help = names::examples("remove"))]
-    Remove(names::Args),
+    Remove(names::RemoveArgs),
+    /// Delete what is retired, or all that some lists do not need
+    #[command(after_help = names::PRUNE_EXAMPLES)]
+    Prune(names::PruneArgs),
     /// Re-hash every blob, and set aside the damaged
     #[command(after_help = names::VERIFY_EXAMPLES)]
     Verify(names::VerifyArgs),
@@ -107,20 +109,23 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Plan(args) => plan::run(*args),
         Command::Seed(args) => seed::run(*args),
-        Command::Add(args) => add::run(args),
+        Command::Add(args) => import::add(args),
         Command::Export(args) => export::run(args),
-        Command::Import(args) => import::run(args),
+        Command::Import(args) => import::run(args, StoreCommand::Import),
         Command::List(args) => list::run(args),
         Command::Pin(args) => names::run(args, StoreCommand::Pin),
         Command::Unpin(args) => names::run(args, StoreCommand::Unpin),
-        Command::Remove(args) => names::run(args, StoreCommand::Remove),
+        Command::Remove(args) => names::remove(args),
+        Command::Prune(args) => names::prune(args),
         Command::Verify(args) => names::verify(args),
         Command::Probe(args) => probe::run(args),
         Command::Report(args) => report::run(args),
         Command::ClientConfig(args) => client_config::run(args),
         Command::Completions { shell } => completions(shell),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(Failure { status, message }) = outcome else { return ExitCode::SUCCESS };
+    message.inspect(|message| say(format_args!("error: {message}")));
+    ExitCode::from(status)
 }
 
 /// An empty variable counts as unset, since templates leave them so. `--help` shows no value, which may hold a password.

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::{Failure, diagnostics};
-use crate::config::{self, Core, FetchFlags, StoreFlags};
-use crate::model::{NameError, Platform, asset};
+use crate::config::{FetchFlags, PlatformFlags, StoreFlags};
+use crate::model::{NameError, asset};
 use crate::plan::{self, Factory, Request};
 
 pub(super) const EXAMPLES: &str = "\
@@ -55,10 +55,6 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = plan::installer_name)]
     installer: Vec<String>,
 
-    /// A platform that the nodes run, such as linux/amd64; repeatable [default: all]
-    #[arg(long, value_name = "OS/ARCH", value_delimiter = ',')]
-    platform: Vec<Platform>,
-
     /// A machine configuration, for its versions and images; - is stdin; repeatable
     #[arg(long, value_name = "FILE")]
     machine_config: Vec<PathBuf>,
@@ -76,6 +72,8 @@ pub(super) struct Args {
     fetch_talosctl: bool,
 
     #[command(flatten)]
+    images: PlatformFlags,
+    #[command(flatten)]
     store: StoreFlags,
     #[command(flatten)]
     fetch: FetchFlags,
@@ -92,11 +90,15 @@ fn file_name(given: &str) -> Result<String, NameError> {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let settings = config::File::load(args.store.config.as_deref()).map_err(Failure::usage)?;
-    let core = Core::resolve(args.store, args.fetch, &settings).map_err(Failure::usage)?;
+    let mut settings = args.store.load().map_err(Failure::usage)?;
+    args.fetch.apply(&mut settings).map_err(Failure::usage)?;
+    args.images.apply(&mut settings).map_err(Failure::usage)?;
+    let platforms = std::mem::take(&mut settings.platform);
+    let core = settings.into_core().map_err(Failure::usage)?;
     diagnostics::init(core.log_level, io::stderr);
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(crate::app::Error::from)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime
+        .map_err(|error| Failure::failed(format_args!("cannot start: {error}; check the limit on open files")))?;
     let factory = Factory::new(runtime, core.upstream, &core.cache).map_err(Failure::usage)?;
     let request = Request {
         talos: args.talos,
@@ -105,7 +107,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         assets: args.asset,
         pxe: args.pxe,
         installers: args.installer,
-        platforms: args.platform,
+        platforms,
         machine_configs: args.machine_config,
         talconfig: args.talconfig,
         talosctl: args.talosctl,

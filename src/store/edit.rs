@@ -24,7 +24,6 @@ pub(crate) struct Edit<'a> {
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
     markers: Vec<PathBuf>,
-
     skips_links: bool,
 }
 
@@ -110,7 +109,7 @@ impl Edit<'_> {
         }
     }
 
-    pub(crate) fn pinned_bytes(&mut self) -> u64 {
+    pub(crate) fn pinned_bytes(&self) -> u64 {
         self.graph.pinned_bytes()
     }
 

@@ -44,6 +44,15 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// Adds a list's registries, except where one is set already: its longer prefix must not lead past a mirror.
+    pub(crate) fn add_missing_registries(&mut self, listed: Vec<RegistrySpec>) {
+        for registry in listed {
+            if !self.registries.iter().any(|set| set.includes(&registry)) {
+                self.registries.push(registry);
+            }
+        }
+    }
+
     /// These settings, with what a command gave on top.
     pub(crate) fn overlaid(&self, given: Self) -> Self {
         let other_factories = !given.factories.is_empty() && given.factories != self.factories;
@@ -104,14 +113,11 @@ impl Upstreams {
             settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
 
         let tls = || tls::client_config(settings.ca_file.as_deref());
+        let shared = settings.shared_store.as_ref().map(|url| SharedStore::new(url, tls()?).map(Arc::new));
         Ok(Self {
             factories,
             registries: registries.collect(),
-            shared: settings
-                .shared_store
-                .as_ref()
-                .map(|url| SharedStore::new(url, tls()?).map(Arc::new))
-                .transpose()?,
+            shared: shared.transpose()?,
             client: (!settings.offline).then(|| client::Client::new(&tls()?)).transpose()?,
             settings,
         })
@@ -140,7 +146,7 @@ impl Upstreams {
         // The longest prefix wins, and of equals the first.
         let covering =
             self.registries.iter().rev().filter(|(spec, _)| repository.as_ref().is_some_and(|r| spec.covers(r)));
-        factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix_length()).map(|(_, origin)| origin))
+        factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix.len()).map(|(_, origin)| origin))
     }
 
     /// Where to ask for `key`, in order. The shared store has the one agreed build of what never changes, but only an
@@ -167,14 +173,10 @@ impl Upstreams {
         self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
     }
 
-    pub(crate) async fn post_schematic(
-        &self,
-        source: &Source,
-        body: &Bytes,
-        via: &str,
-    ) -> Result<Answer, AttemptError> {
+    /// Posts a schematic.
+    pub(crate) async fn post(&self, source: &Source, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         match (source, &self.client) {
-            (Source::Origin(factory), Some(client)) => client.post_schematic(factory, body, via).await,
+            (Source::Origin(factory), Some(client)) => client.post(factory, body, via).await,
             _ => Err(AttemptError::Absent),
         }
     }

@@ -21,7 +21,7 @@ use crate::codec::{self, CodecError};
 use crate::fetch::FetchError;
 use crate::model::sniff::{Verdict, sniff};
 use crate::model::{Digest, Hasher, Key, Kind, LARGEST_DOCUMENT, Storage, clamp, links};
-use crate::store::{Blob, Edit, Entry, Eviction, Record, Sealed, Store, StoreError};
+use crate::store::{Blob, Edit, Entry, Eviction, PinOwner, Record, Sealed, Store, StoreError};
 
 const SNIFFED: u64 = 4096;
 const READ_STEP: usize = 256 << 10;
@@ -167,10 +167,8 @@ impl Ingest {
 
     /// Adds a document that [`describe`] has checked. A tag brings its manifest's own name too.
     pub(super) fn document(&mut self, record: Record, body: &[u8]) -> Result<(), CacheError> {
-        let is_stored = self
-            .open(record.digest)
-            .is_ok_and(|(blob, size)| blob.read(0, clamp(size)).is_ok_and(|stored| stored == body));
-        if !is_stored {
+        let stored = self.open(record.digest).ok().and_then(|(blob, size)| blob.read(0, clamp(size)).ok());
+        if stored.is_none_or(|stored| stored != body) {
             self.read(body, Some(record.size))?;
         }
         if let (Kind::Tag, [manifest], Route::Fetched) = (record.name.kind(), &record.children[..], &self.route) {
@@ -271,10 +269,13 @@ impl Ingest {
                 edit.update(&record.name, |kept| {
                     kept.provided |= record.provided;
                     kept.decoded |= record.decoded;
+                    if matches!(self.route, Route::Command(_)) {
+                        kept.add_platforms(&record.platforms);
+                    }
                 });
             }
             Some(stored) if replaces(&stored) => {
-                record.pinned = stored.pinned;
+                (record.pinned, record.pin_owner) = (stored.pinned, stored.pin_owner);
                 edit.put(record);
             }
             None if !matches!(conflict, Conflict::Swap(_)) => edit.put(record),
@@ -303,5 +304,5 @@ fn pin_roots(edit: &mut Edit<'_>, names: &[Key]) -> Vec<Key> {
     let children: HashSet<Key> =
         names.iter().filter_map(|name| edit.get(name)).flat_map(|entry| entry.children.clone()).collect();
     let roots = names.iter().filter(|name| !children.contains(name));
-    roots.filter(|name| edit.update(name, |record| record.pinned = true)).cloned().collect()
+    roots.filter(|name| edit.update(name, |record| record.set_pin(Some(PinOwner::Operator)))).cloned().collect()
 }
