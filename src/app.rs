@@ -84,8 +84,8 @@ pub(crate) fn run(
     };
     let store = Store::open(&layout, lock, core.max_size)?;
     let cache = Cache::new(runtime.handle().clone(), core.cache, store, upstreams, Telemetry::new(None));
-    let replicator =
-        maintenance::Replicator::new(&cache).filter(|_| matches!(&command, Command::Seed(seed) if !seed.dry_run));
+    let is_seed = matches!(&command, Command::Seed(seed) if !seed.dry_run);
+    let replicator = maintenance::Replicator::new(&cache).filter(|_| is_seed);
 
     let (reporter, mut events) = Reporter::new();
     let work = async {
@@ -99,16 +99,36 @@ pub(crate) fn run(
         }
         outcome.map_err(Failure::from)
     };
+    let mut interrupted = None;
     let outcome = runtime.block_on(async {
-        tokio::select! {
-            outcome = work => outcome,
+tokio::select! {
+outcome = work => outcome,
+// A seed stops in order, so that its fills note what they have.
+signal = interruption(), if is_seed => {
+interrupted = Some(signal);
+Err(Failure::failed("interrupted"))
+}
             () = async { while let Some(event) = events.recv().await { show(event) } } => Err(Failure::failed("the command was lost")),
         }
     });
     std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
     maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
+    if let Some(signal) = interrupted {
+        sys::die_of(signal.as_raw_value());
+    }
     outcome
+}
+
+async fn interruption() -> SignalKind {
+    let (Ok(mut terminate), Ok(mut interrupt)) = (signal(SignalKind::terminate()), signal(SignalKind::interrupt()))
+    else {
+        return std::future::pending().await;
+    };
+    tokio::select! {
+    _ = terminate.recv() => SignalKind::terminate(),
+    _ = interrupt.recv() => SignalKind::interrupt(),
+    }
 }
 
 enum Access {

@@ -63,3 +63,12 @@ pub(crate) fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
+
+/// Ends the process as if `signal` had never been handled, so that a shell stops the loop around it too.
+pub(crate) fn die_of(signal: i32) {
+    // SAFETY: Both calls take integers, and the default action runs no code of ours.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}

@@ -19,7 +19,7 @@ pub(crate) use selection::Selection;
 use crate::bundle::ImportOptions;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Reporter};
-use crate::fetch::Retries;
+use crate::fetch::{Retries, Throttle};
 use crate::model::{Digest, Key, Platform};
 use crate::seed::{SeedSpec, Seeder};
 use crate::upstream::{self, Upstreams};
@@ -69,6 +69,8 @@ pub(crate) struct Seed {
     pub(crate) upstream: upstream::Settings,
     pub(crate) give_up_after: Option<Duration>,
     pub(crate) tag_ttl: Option<Duration>,
+    pub(crate) fill_connections: Option<usize>,
+    pub(crate) max_upstream_rate: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,8 +131,13 @@ async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<O
     if own.offline && !offline && !seed.dry_run {
         reporter.warn("the server on this data directory is offline, so nothing can be fetched");
     }
-    let mut overrides =
-        Overrides { upstreams: None, retries: seed.give_up_after.map(Retries::For), tag_ttl: seed.tag_ttl };
+    let mut overrides = Overrides {
+        upstreams: None,
+        retries: seed.give_up_after.map(Retries::For),
+        tag_ttl: seed.tag_ttl,
+        fill_connections: seed.fill_connections,
+        throttle: seed.max_upstream_rate.map(|rate| Arc::new(Throttle::new(rate))),
+    };
     let mut settings = own.overlaid(seed.upstream);
     settings.add_missing_registries(seed.listed_registries);
     if settings != *own {

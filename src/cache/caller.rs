@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fetch::{Retries, Via};
+use crate::fetch::{Retries, Throttle, Via};
 use crate::telemetry::{Client, RequestId};
 use crate::upstream::Upstreams;
 
@@ -33,6 +33,9 @@ pub(crate) struct Overrides {
     pub(crate) upstreams: Option<Arc<Upstreams>>,
     pub(crate) retries: Option<Retries>,
     pub(crate) tag_ttl: Option<Duration>,
+    pub(crate) fill_connections: Option<usize>,
+    /// Applies on top of the cache's own.
+    pub(crate) throttle: Option<Arc<Throttle>>,
 }
 
 impl Caller {

@@ -17,9 +17,11 @@ use super::ingest::{Conflict, Ingester};
 use super::object::{Object, Served};
 use super::queue::{Permit, Queue};
 use super::{Settings, document, fill};
-use crate::fetch::{Checkpoint, Download, FetchContext, FetchError, Policy, Progress, Retries, RetryState, Via};
+use crate::fetch::{
+    Checkpoint, Download, FetchContext, FetchError, Joined, Policy, Progress, Retries, RetryState, Throttle, Via,
+};
 use crate::model::{Digest, Key};
-use crate::telemetry::{Fill, FillResult, Outcome, RetryReason, Telemetry};
+use crate::telemetry::{Fill, FillResult, Outcome, RetryReason, Telemetry, Traffic};
 use crate::upstream::{Source, Upstreams};
 
 /// A refresh that hangs keeps the answer stale, since later requests join it.
@@ -31,7 +33,9 @@ pub(crate) struct Fetcher {
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) ingester: Arc<Ingester>,
     pub(super) flights: Arc<Flights>,
-    pub(super) queue: Arc<Queue>,
+    /// For files that the factory builds, for documents that it builds, and for all else. So a build holds up only its like.
+    pub(super) queues: [Arc<Queue>; 3],
+    pub(super) throttle: Option<Arc<Throttle>>,
     pub(super) bypasses: Arc<Semaphore>,
     /// This process's name among the caches that a request passes.
     pub(super) id: u64,
@@ -69,7 +73,9 @@ impl Fetcher {
             if persists { caller.overrides.retries.unwrap_or(Retries::For(give_up_after)) } else { Retries::None };
         let header_timeout =
             if purpose == Purpose::Refresh { build_timeout.min(LONGEST_REFRESH) } else { build_timeout };
-        Policy { sources, retries, header_timeout, stall_timeout, max_object_size }
+        let connections = caller.overrides.fill_connections.unwrap_or(self.settings.fill_connections);
+        let throttles = self.throttle.iter().chain(&caller.overrides.throttle).cloned().collect();
+        Policy { sources, retries, header_timeout, stall_timeout, max_object_size, connections, throttles }
     }
 
     /// Joins or starts the fetch of `key`. `None` means that it has just been stored.
@@ -85,10 +91,27 @@ impl Fetcher {
             return Err(CacheError::Offline(key.clone()));
         }
         let is_done = || purpose == Purpose::Fill && self.ingester.store.get(key).is_some();
-        self.flights.join(Job::Object(key.clone()), caller, is_done, |producer| {
+        let flight = self.flights.join(Job::Object(key.clone()), caller, is_done, |producer| {
             let span = tracing::error_span!(parent: None, "fill", path = %key, id = %caller.id);
             Arc::clone(self).run(key.clone(), caller.clone(), purpose, producer).instrument(span)
-        })
+        })?;
+        if let Some((flight, own)) = flight.as_ref().zip(caller.overrides.upstreams.as_ref())
+            && flight.outcome == Outcome::Join
+        {
+            flight.joined.send_modify(|joined| joined.sources = own.sources(key));
+        }
+        Ok(flight)
+    }
+
+    /// Follows the download of the same layer for another repository, if a stored manifest of this one names it too.
+    pub(super) async fn share_layer(&self, key: &Key, caller: &Caller, need: Need) -> Option<Served> {
+        let (digest, store, name) =
+            (key.digest().filter(|_| !key.kind().is_document())?, Arc::clone(&self.ingester.store), key.clone());
+        super::blocking(move || store.has_parent(&name)).await.ok().filter(|is_named| *is_named)?;
+        let caller = &Caller { via: self.via(caller).ok()?, ..caller.clone() };
+        let flight = self.flights.join_layer(digest, caller).filter(|flight| flight.job != Job::Object(key.clone()))?;
+        // If that repository fails, this one may still have it.
+        self.follow(flight, key, caller, need).await.ok()?
     }
 
     /// Waits until the flight has come as far as `need`. `None` means that the store has the answer now.
@@ -105,12 +128,10 @@ impl Fetcher {
             _ => true,
         };
         // A seed has nothing better to do than to wait until the fill gives up.
-        let (generation, phase) = flight.wait_until(caller.is_client().then_some(FAILURE_PATIENCE), far_enough).await?;
+        let (build, phase) = flight.wait_until(caller.is_client().then_some(FAILURE_PATIENCE), far_enough).await?;
         let outcome = flight.outcome;
         let (object, outcome) = match phase {
-            Phase::Streaming { blob, size, .. } => {
-                (Object::Growing(Growing { flight, generation, blob, size }), outcome)
-            }
+            Phase::Streaming { blob, size, .. } => (Object::Growing(Growing { flight, build, blob, size }), outcome),
             Phase::Done(complete) if complete.entry.is_some() => (Object::Complete(complete), outcome),
             Phase::Done(_) if self.ingester.store.get(key).is_some() => return Ok(None),
             Phase::Done(complete) => (Object::Complete(complete), Outcome::Bypass),
@@ -118,7 +139,7 @@ impl Fetcher {
                 let mut log = None;
                 let bypass = handoff.start(need, || {
                     let progress = FillProgress::detached(log.insert(self.start_log(key, caller)));
-                    let via = Arc::new(Mutex::new(caller.via.through(self.id)));
+                    let via = watch::channel(Joined { via: caller.via.through(self.id), sources: Vec::new() }).1;
                     self.context(key, caller, Purpose::Fill, via, progress)
                 });
                 let bypass = bypass.await?;
@@ -158,21 +179,22 @@ impl Fetcher {
         purpose: Purpose,
         producer: Producer,
     ) -> Result<Phase, CacheError> {
-        let permit = Arc::new(Mutex::new(Some(self.queue.acquire(&caller.requester).await?)));
+        let queue = &self.queues[if key.is_built_on_request() { usize::from(key.kind().is_document()) } else { 2 }];
+        let permit = Arc::new(Mutex::new(Some(queue.acquire(&caller.requester).await?)));
         let log = self.start_log(&key, &caller);
-        let state = Some(producer.state.clone());
-        let progress = FillProgress { log: Arc::clone(&log), state, permit: Arc::downgrade(&permit) };
-        let context = self.context(&key, &caller, purpose, producer.via, progress);
+        let state = Arc::new(producer.state);
+        let progress =
+            FillProgress { log: Arc::clone(&log), state: Arc::downgrade(&state), permit: Arc::downgrade(&permit) };
+        let context = self.context(&key, &caller, purpose, producer.joined, progress);
         let mut ended = if key.kind().is_document() {
             document::fetch(Arc::clone(&self.ingester), context).await.map(Phase::Done)
         } else {
             let conflict = if let Purpose::Replace(digest) = purpose { Conflict::Swap(digest) } else { Conflict::Keep };
-            let detached = FetchContext { progress: Arc::new(FillProgress::detached(&log)), ..context.clone() };
+
             let mut download = Download::new(context, Checkpoint::default());
-            fill::fill(&self.ingester, &mut download, &producer.state, conflict).await.map(|filled| match filled {
+            fill::fill(&self.ingester, &mut download, &state, conflict).await.map(|filled| match filled {
                 Ok(complete) => Phase::Done(complete),
                 Err(overflow) => {
-                    let download = download.with_context(detached);
                     Phase::Unstorable(Arc::new(Handoff::new(download, overflow, Arc::clone(&self.bypasses))))
                 }
             })
@@ -203,32 +225,36 @@ impl Fetcher {
         key: &Key,
         caller: &Caller,
         purpose: Purpose,
-        via: Arc<Mutex<Via>>,
+        joined: watch::Receiver<Joined>,
         progress: FillProgress,
     ) -> FetchContext {
-        let upstreams = Arc::clone(self.upstreams_for(caller));
-        let policy = self.policy(upstreams.sources(key), caller, purpose);
-        FetchContext { key: key.clone(), page: None, policy, upstreams, via, progress: Arc::new(progress) }
+        let policy = self.policy(self.upstreams_for(caller).sources(key), caller, purpose);
+        FetchContext { key: key.clone(), page: None, policy, joined, progress: Arc::new(progress) }
     }
 }
 
 /// Passes a download's progress to the log and to the flight's followers.
 struct FillProgress {
     log: Arc<Fill>,
-    state: Option<watch::Sender<State>>,
+    /// Weak, since the flight's last state may hold the download.
+    state: Weak<watch::Sender<State>>,
     permit: Weak<Mutex<Option<Permit>>>,
 }
 
 impl FillProgress {
     /// For a download that has no flight.
     fn detached(log: &Arc<Fill>) -> Self {
-        Self { log: Arc::clone(log), state: None, permit: Weak::new() }
+        Self { log: Arc::clone(log), state: Weak::new(), permit: Weak::new() }
     }
 }
 
 impl Progress for FillProgress {
-    fn transferred(&self, bytes: usize) {
-        self.log.count_upstream_bytes(bytes);
+    fn count(&self, traffic: Traffic, bytes: u64) {
+        self.log.count(traffic, bytes);
+    }
+
+    fn connections(&self, open: usize) {
+        self.log.set_connections(open);
     }
 
     fn advanced(&self, received: u64, size: Option<u64>) {
@@ -243,7 +269,7 @@ impl Progress for FillProgress {
         if retrying.is_none() {
             self.log.recovered();
         }
-        if let Some(state) = &self.state {
+        if let Some(state) = self.state.upgrade() {
             state.send_modify(|state| state.retrying = retrying);
         }
     }

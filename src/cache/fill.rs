@@ -1,5 +1,7 @@
 //! Writing a download into the store while its readers follow.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,9 +11,10 @@ use super::bypass::Overflow;
 use super::complete::{Complete, Content, Identity};
 use super::error::{CacheError, blocking};
 use super::flight::{Phase, State};
-use super::ingest::{Conflict, Ingester, Route, Writer};
-use crate::fetch::{Checkpoint, Download, FetchError};
+use super::ingest::{Conflict, Ingester, Route};
+use crate::fetch::{Build, Checkpoint, Download, FetchError, Spool};
 use crate::model::Key;
+use crate::store::Partial;
 
 /// Publishes its progress to `state`. An [`Overflow`] leaves `download` where a bypass can go on with it.
 pub(super) async fn fill(
@@ -20,19 +23,29 @@ pub(super) async fn fill(
     state: &watch::Sender<State>,
     conflict: Conflict,
 ) -> Result<Result<Complete, Overflow>, CacheError> {
+    let key = download.context().key.clone();
+    let (store, name) = (Arc::clone(&ingester.store), key.clone());
+    let mut file =
+        blocking(move || store.resume_partial(&name, |note| serde_json::from_str::<Build>(note).ok()?.size)).await?;
+    if let Some(kept) = &file {
+        download.resume(Arc::clone(kept) as Arc<dyn Spool>, kept.bytes()).await;
+    }
     loop {
-        match receive(ingester, download, state).await {
-            Ok(Ok(writer)) => {
-                let (ingester, key, end) =
-                    (Arc::clone(ingester), download.context().key.clone(), download.so_far().clone());
-                return blocking(move || commit(&ingester, &key, writer, &end, conflict)).await?.map(Ok);
-            }
-            Err(CacheError::Fetch(FetchError::Rebuilt)) => {
-                state.send_modify(|state| (state.generation, state.phase) = (state.generation + 1, Phase::Waiting));
-                download.restart()?;
-            }
-            Ok(Err(overflow)) => return Ok(Err(overflow)),
-            Err(error) => return Err(error),
+        state.send_modify(|state| (state.build, state.phase) = (fastrand::u64(..), Phase::Waiting));
+        let received = receive(ingester, download, state, &mut file).await;
+        download.detach_spool().await;
+        let (ingester, file, end, build) =
+            (Arc::clone(ingester), file.take(), download.so_far().clone(), state.borrow().build);
+        if let (Ok(None), Some(file)) = (&received, file.clone()) {
+            return blocking(move || commit(&ingester, &key, &file, &end, build, conflict)).await?.map(Ok);
+        }
+        // All of it failed a check, or it is of no more use. Otherwise dropping the file keeps it.
+        let is_void =
+            matches!(received, Ok(_) | Err(CacheError::Fetch(FetchError::Rebuilt))) || end.size == Some(end.received);
+        blocking(move || file.filter(|_| is_void).iter().for_each(|file| file.discard())).await?;
+        match received {
+            Err(CacheError::Fetch(FetchError::Rebuilt)) => download.restart()?,
+            other => return other?.map(Err).ok_or(CacheError::Abandoned),
         }
     }
 }
@@ -42,77 +55,115 @@ async fn receive(
     ingester: &Arc<Ingester>,
     download: &mut Download,
     state: &watch::Sender<State>,
-) -> Result<Result<Writer, Overflow>, CacheError> {
-    let mut next = download.next().await;
-    let first = next.clone()?;
-    let (ingest, size) = (ingester.begin(Route::Fetched), download.so_far().size);
-    let writer = match blocking(move || ingest.writer(size)).await? {
-        Ok(writer) => writer,
-        Err(cause) => return Ok(Err(Overflow { cause, written: 0, unwritten: first.into_iter().collect() })),
+    file: &mut Option<Arc<Partial>>,
+) -> Result<Option<Overflow>, CacheError> {
+    let start = download.so_far().received;
+    let mut next = Ok(download.next().await?);
+    let size = download.so_far().size;
+    let partial = if let Some(kept) = file {
+        Arc::clone(kept)
+    } else {
+        let (ingest, key) = (ingester.begin(Route::Fetched), download.context().key.clone());
+        match blocking(move || ingest.partial(&key, size)).await? {
+            Ok(partial) => Arc::clone(file.insert(partial)),
+            Err(cause) => {
+                return Ok(Some(Overflow { cause, written: 0, unwritten: next.into_iter().flatten().collect() }));
+            }
+        }
     };
-    drop(first);
+    download.attach_spool(Arc::clone(&partial) as Arc<dyn Spool>);
     // Each chunk pins a read buffer of several hundred KiB, so only one may wait.
     let (sender, chunks) = mpsc::channel(1);
     let state = state.clone();
-    let writing = tokio::task::spawn_blocking(move || write(writer, chunks, size, &state));
+    let writing = tokio::task::spawn_blocking(move || write(&partial, start, chunks, size, &state));
+    let mut unsent = None;
     while let Ok(Some(chunk)) = next {
         next = match sender.send(chunk).await {
             Ok(()) => download.next().await,
-            Err(unsent) => {
-                let written = writing.await.map_err(|_| CacheError::Abandoned)?;
-                return Ok(written.map_err(|overflow| Overflow {
-                    unwritten: [overflow.unwritten, vec![unsent.0]].concat(),
-                    ..overflow
-                }));
-            }
+            Err(refused) => Ok(unsent.replace(refused.0)),
         };
     }
     drop(sender);
-    let written = writing.await.map_err(|_| CacheError::Abandoned)?;
-    if let Err(error) = next {
-        // Deleting a large file takes a while.
-        blocking(move || drop(written)).await?;
-        return Err(error.into());
-    }
-    Ok(written)
+    let overflow = writing.await.map_err(|_| CacheError::Abandoned)?;
+    next?;
+    Ok(overflow
+        .map(|overflow| Overflow { unwritten: overflow.unwritten.into_iter().chain(unsent).collect(), ..overflow }))
 }
 
 fn write(
-    mut writer: Writer,
+    file: &Partial,
+    mut written: u64,
     mut chunks: mpsc::Receiver<Bytes>,
     size: Option<u64>,
     state: &watch::Sender<State>,
-) -> Result<Writer, Overflow> {
+) -> Option<Overflow> {
     while let Some(chunk) = chunks.blocking_recv() {
-        if let Err(cause) = writer.append_downloaded(&chunk) {
+        if let Err(cause) = file.write(written, &chunk, None) {
             chunks.close();
             let unwritten = std::iter::once(chunk).chain(std::iter::from_fn(|| chunks.blocking_recv())).collect();
-            return Err(Overflow { cause, written: writer.written(), unwritten });
+            return Some(Overflow { cause: cause.into(), written, unwritten });
         }
-        let available = Checkpoint::releasable(size, writer.written());
+        written += chunk.len() as u64;
+        let available = Checkpoint::releasable(size, written);
         if available > 0 {
-            let blob = Arc::clone(writer.blob());
-            state.send_modify(|state| state.phase = Phase::Streaming { blob, size, available });
+            state
+                .send_modify(|state| state.phase = Phase::Streaming { blob: Arc::clone(file.blob()), size, available });
         }
     }
-    Ok(writer)
+    None
 }
 
 fn commit(
     ingester: &Arc<Ingester>,
     key: &Key,
-    mut writer: Writer,
+    file: &Partial,
     end: &Checkpoint,
+    build: u64,
     conflict: Conflict,
 ) -> Result<Complete, CacheError> {
-    let (mut ingest, content) = (ingester.begin(Route::Fetched), Content::File(Arc::clone(writer.blob())));
-    writer.end_download(end);
-    let digest = ingest.seal(writer)?;
-    ingest.name(key, digest, None)?;
-    // The bytes are checked and on disk, so their readers finish even if the name cannot be recorded.
-    if let Err(error) = ingest.commit(conflict) {
-        tracing::warn!("cannot store {key}: {error}");
+    let (mut ingest, digest, size) = (ingester.begin(Route::Fetched), end.digest(), end.received);
+    let stored = ingest.seal_download(file, end).and_then(|()| {
+        ingest.name(key, digest, None)?.build = key.digest().is_none().then_some(build);
+        ingest.commit(conflict)
+    });
+    match stored {
+        // The bytes are checked and readable, so their readers finish even if they cannot be kept.
+        Err(error @ (CacheError::NoRoom(_) | CacheError::Vanished(_))) => {
+            tracing::warn!("cannot store {key}: {error}");
+            if key.is_disk() {
+                end.check_xz_footer()?;
+            }
+        }
+        other => drop(other?),
     }
     let entry = ingester.store.get(key).filter(|entry| entry.digest == digest);
-    Ok(Complete { size: end.received, identity: Identity::Digest(digest), media_type: None, entry, content })
+    Ok(Complete {
+        size,
+        identity: Identity::Digest(digest),
+        media_type: None,
+        entry,
+        content: Content::File(Arc::clone(file.blob())),
+    })
+}
+
+impl Spool for Partial {
+    fn build(&self) -> Option<Build> {
+        serde_json::from_str(&self.note()?).ok()
+    }
+
+    fn reset(&self, offset: u64, build: Option<&Build>) {
+        self.reset(offset, build.and_then(|build| serde_json::to_string(build).ok()));
+    }
+
+    fn gap(&self, offset: u64) -> Range<u64> {
+        self.gap(offset)
+    }
+
+    fn read(&self, offset: u64, before: &[u8]) -> io::Result<Bytes> {
+        self.read(offset, before)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8], overlap: Option<&[u8]>) -> io::Result<()> {
+        self.write(offset, bytes, overlap).map_err(io::Error::other)
+    }
 }

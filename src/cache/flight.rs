@@ -12,7 +12,7 @@ use super::bypass::Handoff;
 use super::caller::Caller;
 use super::complete::Complete;
 use super::error::CacheError;
-use crate::fetch::{FetchError, RetryState, Via};
+use crate::fetch::{FetchError, Joined, RetryState};
 use crate::model::{Digest, Key};
 use crate::store::Blob;
 use crate::telemetry::Outcome;
@@ -25,6 +25,8 @@ const MOST_REFUSALS: usize = 1_024;
 pub(super) enum Job {
     /// A download or a derivation.
     Object(Key),
+    /// A layer's download, by whichever repository's name it was started.
+    Layer(Digest),
     /// With the blob that is summed, and the sum's label.
     Checksum(Digest, &'static str),
 }
@@ -51,20 +53,22 @@ pub(super) struct Flight {
     pub(super) started: Instant,
     /// `Miss` for the request that started it.
     pub(super) outcome: Outcome,
-    via: Arc<Mutex<Via>>,
+    /// The job that started it.
+    pub(super) job: Job,
+    pub(super) joined: watch::Sender<Joined>,
 }
 
 /// The task's end of a flight.
 #[derive(Clone)]
 pub(super) struct Producer {
     pub(super) state: watch::Sender<State>,
-    pub(super) via: Arc<Mutex<Via>>,
+    pub(super) joined: watch::Receiver<Joined>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Counts the builds. Bytes of one are never followed by bytes of another.
-    pub(super) generation: u32,
+    /// A random ID for the build that is arriving. Bytes of one are never followed by bytes of another.
+    pub(super) build: u64,
     pub(super) phase: Phase,
     pub(super) retrying: Option<RetryState>,
 }
@@ -89,13 +93,33 @@ struct FlightGuard(Arc<Flights>, Job);
 
 impl Drop for FlightGuard {
     fn drop(&mut self) {
-        self.0.table.lock().running.remove(&self.1);
+        let running = &mut self.0.table.lock().running;
+        running.remove(&self.1);
+        if let Some(layer) =
+            self.1.as_layer().filter(|layer| running.get(layer).is_some_and(|flight| flight.job == self.1))
+        {
+            running.remove(&layer);
+        }
+    }
+}
+
+impl Job {
+    fn as_layer(&self) -> Option<Self> {
+        match self {
+            Self::Object(key) if !key.kind().is_document() => key.digest().map(Self::Layer),
+            _ => None,
+        }
     }
 }
 
 impl Flights {
     pub(super) fn new(runtime: Handle, limit: usize) -> Self {
         Self { runtime, limit, table: Mutex::default() }
+    }
+
+    /// Joins the download of this layer, under any repository's name.
+    pub(super) fn join_layer(&self, digest: Digest, caller: &Caller) -> Option<Flight> {
+        self.table.lock().running.get(&Job::Layer(digest)).map(|flight| flight.joined_by(caller))
     }
 
     /// Joins the flight of `job`, or starts it. Returns `None` if there is none and `is_done` says that none is needed.
@@ -108,8 +132,7 @@ impl Flights {
     ) -> Result<Option<Flight>, CacheError> {
         let mut table = self.table.lock();
         if let Some(flight) = table.running.get(&job) {
-            flight.via.lock().merge(&caller.via);
-            return Ok(Some(Flight { outcome: Outcome::Join, ..flight.clone() }));
+            return Ok(Some(flight.joined_by(caller)));
         }
         if is_done() {
             return Ok(None);
@@ -122,13 +145,22 @@ impl Flights {
                 return Err(FetchError::Busy(cause).into());
             }
         }
-        let (state, via) = (watch::Sender::default(), Arc::new(Mutex::new(caller.via.clone())));
-        let flight =
-            Flight { state: state.subscribe(), started: Instant::now(), outcome: Outcome::Miss, via: Arc::clone(&via) };
+        let (state, (sender, joined)) =
+            (watch::Sender::default(), watch::channel(Joined { via: caller.via.clone(), sources: Vec::new() }));
+        let flight = Flight {
+            state: state.subscribe(),
+            started: Instant::now(),
+            outcome: Outcome::Miss,
+            job: job.clone(),
+            joined: sender,
+        };
         table.running.insert(job.clone(), flight.clone());
+        if let Some(layer) = job.as_layer() {
+            table.running.entry(layer).or_insert_with(|| flight.clone());
+        }
         drop(table);
         let guard = FlightGuard(Arc::clone(self), job);
-        let work = work(Producer { state: state.clone(), via });
+        let work = work(Producer { state: state.clone(), joined });
         self.runtime.spawn(async move { guard.finish(work.await.unwrap_or_else(Phase::Failed), &state) });
         Ok(Some(flight))
     }
@@ -150,7 +182,12 @@ impl FlightGuard {
 }
 
 impl Flight {
-    /// Returns the generation and phase once `reached` holds.
+    fn joined_by(&self, caller: &Caller) -> Self {
+        self.joined.send_modify(|joined| joined.via.merge(&caller.via));
+        Self { outcome: Outcome::Join, ..self.clone() }
+    }
+
+    /// Returns the build and phase once `reached` holds.
     ///
     /// Fails once upstream has been failing for `patience`, both in all and since this wait began. An attempt that is
     /// under way is waited for: the factory may be building.
@@ -158,13 +195,13 @@ impl Flight {
         &mut self,
         patience: Option<Duration>,
         reached: impl Fn(&State) -> bool,
-    ) -> Result<(u32, Phase), CacheError> {
+    ) -> Result<(u64, Phase), CacheError> {
         let began = Instant::now();
         loop {
             let retrying = {
                 let now = self.state.borrow_and_update();
                 if reached(&now) {
-                    return Ok((now.generation, now.phase.clone()));
+                    return Ok((now.build, now.phase.clone()));
                 }
                 now.retrying.clone().filter(|retrying| retrying.between_attempts)
             };

@@ -14,7 +14,7 @@ use crate::store::Blob;
 
 pub(crate) struct Growing {
     pub(super) flight: Flight,
-    pub(super) generation: u32,
+    pub(super) build: u64,
     pub(super) blob: Arc<Blob>,
     pub(super) size: Option<u64>,
 }
@@ -22,11 +22,11 @@ pub(crate) struct Growing {
 impl Growing {
     /// Waits while upstream is failing and the byte at `offset` has not come, since no error can follow the headers.
     pub(crate) async fn await_recovery(&mut self, offset: u64) -> Result<(), CacheError> {
-        let generation = self.generation;
-        let settled = |state: &State| state.retrying.is_none() || has_news(state, generation, offset);
+        let build = self.build;
+        let settled = |state: &State| state.retrying.is_none() || has_news(state, build, offset);
         match self.flight.wait_until(Some(FAILURE_PATIENCE), settled).await? {
             (_, Phase::Failed(error)) => Err(error),
-            (now, _) if now != generation => Err(FetchError::Rebuilt.into()),
+            (now, _) if now != build => Err(FetchError::Rebuilt.into()),
             _ => Ok(()),
         }
     }
@@ -45,9 +45,9 @@ impl Growing {
         if range.is_empty() {
             return Ok(None);
         }
-        let generation = self.generation;
-        let available = match self.flight.wait_until(None, |state| has_news(state, generation, range.start)).await? {
-            (now, _) if now != generation => return Err(FetchError::Rebuilt.into()),
+        let build = self.build;
+        let available = match self.flight.wait_until(None, |state| has_news(state, build, range.start)).await? {
+            (now, _) if now != build => return Err(FetchError::Rebuilt.into()),
             (_, Phase::Streaming { available, .. }) => available,
             (_, Phase::Done(complete)) => complete.size,
             (_, Phase::Unstorable(handoff)) if handoff.overflow.written > range.start => handoff.overflow.written,
@@ -63,6 +63,6 @@ impl Growing {
     }
 }
 
-fn has_news(state: &State, generation: u32, offset: u64) -> bool {
-    state.generation != generation || !matches!(state.phase, Phase::Streaming { available, .. } if available <= offset)
+fn has_news(state: &State, build: u64, offset: u64) -> bool {
+    state.build != build || !matches!(state.phase, Phase::Streaming { available, .. } if available <= offset)
 }

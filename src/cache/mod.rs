@@ -54,6 +54,8 @@ pub(crate) struct Settings {
     pub(crate) max_object_size: u64,
     pub(crate) max_disk_size: u64,
     pub(crate) max_fills: usize,
+    pub(crate) fill_connections: usize,
+    pub(crate) max_upstream_rate: Option<u64>,
     /// Empty allows all.
     pub(crate) allowed_schematics: BTreeSet<String>,
 }
@@ -94,14 +96,21 @@ impl Cache {
             Arc::new(flight::Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
         let verifier = Verifier { store: Arc::clone(&store), decoder: Arc::clone(&decoder) };
         let (max_object_size, news) = (settings.max_object_size, watch::Sender::default());
-        let ingester = Arc::new(ingest::Ingester { store: Arc::clone(&store), decoder, max_object_size, news });
+        let ingester = Arc::new(ingest::Ingester {
+            store: Arc::clone(&store),
+            decoder,
+            max_object_size,
+            news,
+            new_disks: Arc::default(),
+        });
         let fetcher = Arc::new(Fetcher {
             settings: settings.clone(),
             upstreams: Arc::clone(&upstreams),
             telemetry: Arc::clone(&telemetry),
             ingester: Arc::clone(&ingester),
             flights: Arc::clone(&flights),
-            queue: queue::Queue::new(settings.max_fills),
+            queues: std::array::from_fn(|_| queue::Queue::new(settings.max_fills)),
+            throttle: settings.max_upstream_rate.map(|rate| Arc::new(crate::fetch::Throttle::new(rate))),
             // Each holds an upstream connection and its buffer for as long as its client takes.
             bypasses: Arc::new(Semaphore::new(settings.max_fills.saturating_mul(2).clamp(16, 1 << 20))),
             id: fastrand::u64(..),
@@ -183,6 +192,9 @@ impl Cache {
         for _ in 0..4 {
             if let Some(served) = self.serve_stored(key, caller).await? {
                 return Ok(served);
+            }
+            if let Some(served) = self.fetcher.share_layer(key, caller, need).await {
+                return Ok(Served { upstream_wait: arrived.elapsed(), ..served });
             }
             let served = match self.fetcher.join(key, caller, Purpose::Fill) {
                 Ok(Some(flight)) => self.fetcher.follow(flight, key, caller, need).await,

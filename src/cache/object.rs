@@ -48,6 +48,15 @@ impl Object {
         }
     }
 
+    /// The ID that a download's bytes have from their first arrival on.
+    pub(crate) fn build(&self) -> Option<u64> {
+        match self {
+            Self::Complete(complete) => complete.entry.as_ref()?.build,
+            Self::Growing(growing) => Some(growing.build),
+            Self::Bypass(_) => None,
+        }
+    }
+
     /// `range` is not empty and lies within the object. For one of unknown size, it ends at `u64::MAX`.
     pub(crate) fn read(self, range: Range<u64>) -> Segments {
         match self {

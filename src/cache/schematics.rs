@@ -102,7 +102,7 @@ impl Schematics {
         let mut policy = self.0.policy(upstreams.factories(), caller, purpose);
         // Giving up before the deadline lets the error name its cause.
         policy.retries = policy.retries.min(fetch::Retries::For(patience.mul_f32(0.9)));
-        let answer = tokio::time::timeout(patience, fetch::post_schematic(upstreams, &policy, body, &via)).await;
+        let answer = tokio::time::timeout(patience, fetch::post_schematic(&policy, body, &via)).await;
         let answer =
             answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;
         serde_json::from_slice(&answer)

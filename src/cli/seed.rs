@@ -57,6 +57,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         }
     }
     let [give_up_after, tag_ttl] = [settings.give_up_after, settings.tag_ttl].map(|time| time.map(|time| time.0));
+    let (fill_connections, max_upstream_rate) =
+        (settings.fill_connections.map(|count| count.0), settings.max_upstream_rate.map(|rate| rate.0));
     let core = settings.into_core().map_err(Failure::usage)?;
     if specs.is_empty() {
         say("warning: the list is empty, so there is nothing to seed or check");
@@ -69,6 +71,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         upstream: core.upstream.clone(),
         give_up_after,
         tag_ttl,
+        fill_connections,
+        max_upstream_rate,
     };
     store::run_with(core, Command::Seed(seed), None).map(drop)
 }

@@ -82,6 +82,8 @@ impl Settings {
                 max_object_size: self.max_object_size.map_or(16 * GIB, |size| size.0),
                 max_disk_size: self.max_disk_size.map_or(64 * GIB, |size| size.0),
                 max_fills: self.max_fills.map_or(32, |count| count.0),
+                fill_connections: self.fill_connections.map_or(4, |count| count.0),
+                max_upstream_rate: self.max_upstream_rate.map(|rate| rate.0),
                 allowed_schematics: self.allow_schematic.iter().map(|id| id.0.hex()).collect(),
             },
             upstream: upstream::Settings {

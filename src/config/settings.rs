@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::merge::{Setting, Value};
-use super::values::{Address, Count, Format, Interval, LogLevel, SchematicId, Size, Switch, Time, Timeout};
+use super::values::{Address, Count, Format, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout};
 use crate::model::Platform;
 use crate::seed::SeedEntry;
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
@@ -95,6 +95,10 @@ settings! {
         tag_ttl: Option<Time> = "TIME",
         /// Fills that run at once; 1,024 more may queue [default: 32]
         max_fills: Option<Count> = "N",
+        /// The most connections for one fill, from a source that can send ranges [default: 4]
+        fill_connections: Option<Count> = "N",
+        /// Bytes a second for all fills together, such as 1MiB [default: no limit]
+        max_upstream_rate: Option<Rate> = "SIZE",
     }
 
     PlatformFlags "Images" {

@@ -41,6 +41,12 @@ macro_rules! value {
 }
 
 value!(Size(u64), "a size such as 500MB or 50GiB", |given| given.parse().ok().map(|size: bytesize::ByteSize| size.0));
+value!(Rate(u64), "bytes a second, such as 1MiB", |given| given
+    .trim_end_matches("/s")
+    .parse()
+    .ok()
+    .map(|Size(rate)| rate)
+    .filter(|rate| *rate > 0));
 value!(Time(Duration), "a time such as 30s or 5m", duration);
 value!(Timeout(Duration), "a time above zero, such as 30s or 5m", |given| duration(given).filter(|it| !it.is_zero()));
 value!(Interval(Option<Duration>), "a time such as 7d, or off", |given| match given {

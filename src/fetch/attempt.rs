@@ -1,19 +1,16 @@
-//! One answer from upstream, brought to the point where its bytes are new.
+//! One answer from a source, brought to the point where its bytes are new.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use tokio::time::timeout;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::{Checkpoint, FetchContext, FetchError, Via};
+use super::body::{Body, Meter};
+use super::{Build, Checkpoint, FetchContext, FetchError};
 use crate::model::sniff::{Verdict, sniff};
-use crate::model::{Hasher, Kind, clamp};
-use crate::telemetry::{ByteRange, RetryReason};
-use crate::upstream::{Answer, AttemptError, Request, Source};
-
-const LOOP_CHECK: Duration = Duration::from_secs(3);
+use crate::model::{Hasher, Kind};
+use crate::telemetry::{RetryReason, Traffic};
+use crate::upstream::{Answer, AttemptError, Part};
 
 /// How an attempt ends early.
 #[derive(Debug, thiserror::Error)]
@@ -25,168 +22,154 @@ pub(super) enum Fault {
     Content(#[from] FetchError),
 }
 
+pub(super) enum Step {
+    /// The answer continues the checkpoint, which now has what the answer said.
+    Opened(Box<Checkpoint>),
+    Bytes(Bytes),
+    End(End),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    /// The body's framing shows that it is whole.
+    Framed,
+    /// The connection closed, which a cut would look like too.
+    Closed,
+    /// The range that was asked for is whole, and the object goes on.
+    OfRange,
+}
+
 pub(super) struct Attempt {
-    body: BoxStream<'static, Result<Bytes, AttemptError>>,
-    /// Read, but not yet handed out.
-    unread: Bytes,
-    pub(super) framed: bool,
+    /// An index into the policy's sources.
+    pub(super) source: usize,
+    pub(super) meter: Arc<Meter>,
+    steps: BoxStream<'static, Result<Step, Fault>>,
 }
 
 impl Attempt {
-    pub(super) async fn open(context: &FetchContext, source: usize, so_far: &mut Checkpoint) -> Result<Self, Fault> {
-        let overlap_start = so_far.received - so_far.tail.len() as u64;
-        let resumable = so_far.resumable.clone().filter(|(from, _)| *from == source && overlap_start > 0);
-        let resume = resumable.as_ref().map(|(_, validator)| (overlap_start, validator.as_deref()));
-        let answer = ask(context, source, resume).await?;
-        let Answer { size, range, validator, digest, media_type, framed, next_page, body } = answer;
-        let mut attempt = Self { body: body.fuse().boxed(), unread: Bytes::new(), framed };
-
-        if let Some(size) = size {
-            context.check_size(size)?;
-        }
-        let other_size = so_far.received > 0 && size.zip(so_far.size).is_some_and(|(new, old)| new != old);
-        match (range, resume) {
-            (Some(ByteRange { first, last, size }), Some((asked, known))) => {
-                // A digest in the name outranks a validator, which each of a registry's servers may make up anew.
-                let other_build = (context.key.digest().is_none() && known != validator.as_deref())
-                    || digest.zip(so_far.promised).is_some_and(|(stated, promised)| stated != promised);
-                let is_the_rest = first == asked && last.checked_add(1) == Some(size) && size >= so_far.received;
-                if !is_the_rest || other_size || other_build {
-                    return Err(AttemptError::RangeRefused.into());
-                }
-                attempt.match_overlap(context, &so_far.tail).await?;
-                so_far.size = Some(size);
-                return Ok(attempt);
-            }
-            (Some(ByteRange { first: 0, last, size }), None) if last.checked_add(1) == Some(size) => {}
-            (Some(_), None) => return Err(AttemptError::RangeRefused.into()),
-            (None, _) => {}
-        }
-
-        if other_size {
-            return Err(FetchError::Rebuilt.into());
-        } else if so_far.received > 0 {
-            attempt.match_prefix(context, so_far).await?;
-            so_far.size = so_far.size.or(size);
-        } else {
-            attempt.check_start(context, size, media_type.as_deref()).await?;
-            so_far.size = size;
-            so_far.media_type = media_type;
-            so_far.next_page = next_page;
-        }
-        // On these lists some registries state the digest of something else.
-        let stated = digest.filter(|_| !matches!(context.key.kind(), Kind::Referrers | Kind::Tags));
-        so_far.promised = context.key.digest().or(stated);
-        // A digest in the name catches a bad splice at the end, so it needs no validator.
-        so_far.resumable = (validator.is_some() || context.key.digest().is_some()).then_some((source, validator));
-        Ok(attempt)
-    }
-
-    pub(super) async fn read(&mut self, context: &FetchContext) -> Result<Option<Bytes>, AttemptError> {
-        if !self.unread.is_empty() {
-            return Ok(Some(std::mem::take(&mut self.unread)));
-        }
-        let patience = context.policy.stall_timeout;
-        let stalled = |_| {
-            let patience = humantime::format_duration(patience);
-            AttemptError::transient(RetryReason::Stall, format!("no byte for {patience} (--stall-timeout)"))
+    /// Asks for what follows `so_far`, up to `until` if the source can send a range.
+    pub(super) fn start(
+        context: &FetchContext,
+        source: usize,
+        mut so_far: Checkpoint,
+        until: u64,
+        traffic: Traffic,
+    ) -> Self {
+        let (context, meter) = (context.clone(), Arc::new(Meter::default()));
+        let own_meter = Arc::clone(&meter);
+        let opening = async move {
+            let (body, end) = open(&context, source, &mut so_far, until, own_meter, traffic).await?;
+            let rest = stream::try_unfold(body, move |mut body| async move {
+                Ok(Some((body.read().await?.map_or(Step::End(end), Step::Bytes), body)))
+            });
+            Ok::<_, Fault>(stream::iter([Ok(Step::Opened(Box::new(so_far)))]).chain(rest))
         };
-        let bytes = timeout(patience, self.body.next()).await.map_err(stalled)?.transpose()?;
-        Ok(bytes.inspect(|bytes| context.progress.transferred(bytes.len())))
+        Self { source, meter, steps: stream::once(opening).try_flatten().boxed() }
     }
 
-    /// Reads until the first bytes show whether they fit the name, and keeps them to hand out.
-    async fn check_start(
-        &mut self,
-        context: &FetchContext,
-        size: Option<u64>,
-        media_type: Option<&str>,
-    ) -> Result<(), Fault> {
-        let mut head = BytesMut::new();
-        loop {
-            let next = self.read(context).await?;
-            head.extend_from_slice(next.as_deref().unwrap_or_default());
-            match sniff(&context.key, &head, next.is_none() || size == Some(head.len() as u64), media_type) {
-                Verdict::Fits => break,
-                Verdict::NeedsMore => {}
-                Verdict::Unfit(cause) => {
-                    let name = context.key.last_segment();
-                    let message = format!("what upstream sent is not {name}: {cause}; check --upstream and any proxy");
-                    return Err(FetchError::Unusable(message).into());
-                }
-            }
-        }
-        self.unread = head.freeze();
-        Ok(())
-    }
-
-    async fn match_overlap(&mut self, context: &FetchContext, known: &[u8]) -> Result<(), Fault> {
-        let mut repeated = Vec::with_capacity(known.len());
-        self.skip(context, known.len() as u64, |bytes| repeated.extend_from_slice(bytes)).await?;
-        // The whole reread that follows tells a new build from a server that is bad at ranges.
-        if repeated == known { Ok(()) } else { Err(AttemptError::RangeRefused.into()) }
-    }
-
-    /// Compares by digest, so that it works without a file too.
-    async fn match_prefix(&mut self, context: &FetchContext, so_far: &Checkpoint) -> Result<(), Fault> {
-        let mut hasher = Hasher::default();
-        let left = self.skip(context, so_far.received, |bytes| hasher.update(bytes)).await?;
-        if left > 0 && !self.framed {
-            return Err(AttemptError::transient(RetryReason::Network, "the connection closed early").into());
-        }
-        if hasher.digest() == so_far.digest() { Ok(()) } else { Err(FetchError::Rebuilt.into()) }
-    }
-
-    /// Returns how many of the `count` bytes the body lacked.
-    async fn skip(
-        &mut self,
-        context: &FetchContext,
-        mut count: u64,
-        mut visit: impl FnMut(&[u8]),
-    ) -> Result<u64, AttemptError> {
-        while count > 0 {
-            let Some(mut bytes) = self.read(context).await? else { break };
-            self.unread = bytes.split_off(bytes.len().min(clamp(count)));
-            visit(&bytes);
-            count -= bytes.len() as u64;
-        }
-        Ok(count)
+    /// Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<Step, Fault> {
+        self.steps.next().await.unwrap_or(Ok(Step::End(End::Closed)))
     }
 }
 
-/// Waits for the headers, for as long as a build may take.
-async fn ask(
+async fn open(
     context: &FetchContext,
     source: usize,
-    resume: Option<(u64, Option<&str>)>,
-) -> Result<Answer, AttemptError> {
+    so_far: &mut Checkpoint,
+    until: u64,
+    meter: Arc<Meter>,
+    traffic: Traffic,
+) -> Result<(Body, End), Fault> {
     let source = context.policy.sources.get(source).ok_or(AttemptError::Absent)?;
-    let known = context.via.lock().clone();
-    let via = known.header();
-    let request = Request { key: &context.key, resume, page: context.page.as_deref(), via: &via, headers_only: false };
-    tokio::select! {
-        answer = context.upstreams.fetch(source, &request) => answer,
-        () = find_loop(context, source, known) => Err(AttemptError::Loop),
-        () = tokio::time::sleep(context.policy.header_timeout) => {
-            let patience = humantime::format_duration(context.policy.header_timeout);
-            Err(AttemptError::transient(RetryReason::Timeout, format!("no answer for {patience} (--build-timeout)")))
-        }
+    let first = so_far.received - so_far.tail.len() as u64;
+    let build = so_far.build.clone().filter(|build| first > 0 && build.can_resume_at(source.id()));
+    let last = so_far.size.filter(|size| until < *size).map(|_| until - 1);
+    let part = build.as_ref().map(|build| part_of(build, first, last));
+    let (answer, mut body) = Body::request(context, source, part, meter, traffic).await?;
+    if let Some(size) = answer.size {
+        context.check_size(size)?;
     }
+    let mut end = if answer.framed { End::Framed } else { End::Closed };
+    if let (Some(range), Some(build)) = (answer.range, &build) {
+        check_range(&answer, build, first, last)?;
+        let mut repeated = Vec::with_capacity(so_far.tail.len());
+        body.repeat(so_far.tail.len() as u64, |bytes| repeated.extend_from_slice(bytes)).await?;
+        // The whole reread that follows tells a new build from a server that is bad at ranges.
+        if repeated != so_far.tail || range.size < so_far.received {
+            return Err(AttemptError::RangeRefused.into());
+        } else if range.last + 1 < range.size {
+            end = End::OfRange;
+        }
+    } else {
+        if answer.range.is_some_and(|range| range.first != 0 || range.last.checked_add(1) != Some(range.size)) {
+            return Err(AttemptError::RangeRefused.into());
+        } else if so_far.received == 0 {
+            check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
+            (so_far.size, so_far.media_type, so_far.next_page) = (None, answer.media_type, answer.next_page);
+        } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
+            return Err(FetchError::Rebuilt.into());
+        } else {
+            match_prefix(&mut body, so_far, end).await?;
+        }
+        // On these lists some registries state the digest of something else.
+        let stated = answer.digest.filter(|_| !matches!(context.key.kind(), Kind::Referrers | Kind::Tags));
+        so_far.promised = context.key.digest().or(stated);
+        // A digest in the name catches a bad splice at the end, and a registry's servers may each make up a validator.
+        let validator =
+            answer.validator.filter(|_| context.key.digest().is_none()).map(|tag| (source.id().to_owned(), tag));
+        let can_resume = validator.is_some() || context.key.digest().is_some();
+        so_far.build =
+            can_resume.then(|| Build { size: so_far.size.or(answer.size), digest: so_far.promised, validator });
+    }
+    (so_far.size, so_far.link, so_far.unconfirmed) = (so_far.size.or(answer.size), answer.link, false);
+    Ok((body, end))
 }
 
-/// Returns only if it finds a loop of caches. Two that start a fill at once each wait for the other, and notice only
-/// by passing on who has joined since. A `HEAD` does that without a second download.
-async fn find_loop(context: &FetchContext, source: &Source, mut told: Via) {
+pub(super) fn part_of(build: &Build, first: u64, last: Option<u64>) -> Part<'_> {
+    Part { first, last, validator: build.validator.as_ref().map(|(_, tag)| tag.as_str()), link: None }
+}
+
+/// Checks that `answer` is this part of `build`. It may run on to the object's end.
+pub(super) fn check_range(answer: &Answer, build: &Build, first: u64, last: Option<u64>) -> Result<(), AttemptError> {
+    let is_as_asked = answer.range.is_some_and(|range| {
+        range.first == first && (Some(range.last) == last || range.last.checked_add(1) == Some(range.size))
+    });
+    if is_as_asked && build.has(answer) { Ok(()) } else { Err(AttemptError::RangeRefused) }
+}
+
+/// Reads until the first bytes show whether they fit the name, and keeps them to hand out.
+async fn check_start(
+    body: &mut Body,
+    context: &FetchContext,
+    size: Option<u64>,
+    media_type: Option<&str>,
+) -> Result<(), Fault> {
+    let mut head = BytesMut::new();
     loop {
-        tokio::time::sleep(LOOP_CHECK).await;
-        let known = context.via.lock().clone();
-        if known != told && matches!(source, Source::Origin(_)) {
-            let via = known.header();
-            let request = Request { key: &context.key, resume: None, page: None, via: &via, headers_only: true };
-            if let Ok(Err(AttemptError::Loop)) = timeout(LOOP_CHECK, context.upstreams.fetch(source, &request)).await {
-                return;
+        let next = body.read().await?;
+        head.extend_from_slice(next.as_deref().unwrap_or_default());
+        match sniff(&context.key, &head, next.is_none() || size == Some(head.len() as u64), media_type) {
+            Verdict::Fits => break,
+            Verdict::NeedsMore => {}
+            Verdict::Unfit(cause) => {
+                let name = context.key.last_segment();
+                return Err(FetchError::Unusable(format!(
+                    "what upstream sent is not {name}: {cause}; check --upstream and any proxy"
+                ))
+                .into());
             }
-            told = known;
         }
     }
+    body.unread = head.freeze();
+    Ok(())
+}
+
+/// Compares by digest, so that it works without a file too.
+async fn match_prefix(body: &mut Body, so_far: &Checkpoint, end: End) -> Result<(), Fault> {
+    let mut hasher = Hasher::default();
+    if body.repeat(so_far.received, |bytes| hasher.update(bytes)).await? > 0 && end == End::Closed {
+        return Err(AttemptError::transient(RetryReason::Network, "the connection closed early").into());
+    }
+    if hasher.digest() == so_far.digest() { Ok(()) } else { Err(FetchError::Rebuilt.into()) }
 }

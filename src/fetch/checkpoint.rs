@@ -1,10 +1,35 @@
 //! How far a download has come: all that a new attempt needs to prove that it continues the same build.
 
+use serde::{Deserialize, Serialize};
+
 use crate::codec::{self, CodecError};
 use crate::model::{Digest, Hasher};
+use crate::upstream::{Answer, Link};
 
 /// A resumed answer repeats this many known bytes, which must match.
-const OVERLAP: usize = 4096;
+pub(super) const OVERLAP: usize = 4096;
+
+/// What shows a range to be part of one build.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Build {
+    pub(crate) size: Option<u64>,
+    /// The digest that the name or upstream states.
+    pub(super) digest: Option<Digest>,
+    /// The source that gave this strong validator. `None` if the digest is in the name, which holds for every source.
+    pub(super) validator: Option<(String, String)>,
+}
+
+impl Build {
+    pub(super) fn can_resume_at(&self, source: &str) -> bool {
+        self.validator.as_ref().is_none_or(|(own, _)| own == source)
+    }
+
+    pub(super) fn has(&self, answer: &Answer) -> bool {
+        self.validator.as_ref().is_none_or(|(_, own)| answer.validator.as_ref() == Some(own))
+            && self.digest.zip(answer.digest).is_none_or(|(own, stated)| own == stated)
+            && self.size.is_none_or(|own| answer.size == Some(own))
+    }
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Checkpoint {
@@ -12,13 +37,17 @@ pub(crate) struct Checkpoint {
     pub(crate) size: Option<u64>,
     pub(crate) media_type: Option<String>,
     pub(crate) next_page: Option<String>,
-    hasher: Hasher,
+    pub(super) hasher: Hasher,
     /// The last [`OVERLAP`] bytes.
     pub(super) tail: Vec<u8>,
     /// The digest that the name or upstream states.
     pub(super) promised: Option<Digest>,
-    /// The source that may be asked for a range, and its validator.
-    pub(super) resumable: Option<(usize, Option<String>)>,
+    /// `None` if it can be continued only by reading it again from the start.
+    pub(super) build: Option<Build>,
+    /// Where the source last redirected to.
+    pub(super) link: Option<Link>,
+    /// The bytes are from an earlier download, and no source has confirmed their build yet.
+    pub(super) unconfirmed: bool,
     /// Where a body ended that might have been cut.
     pub(super) doubtful_end: Option<u64>,
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use super::{FetchError, Via};
+use super::{FetchError, Throttle, Via};
 use crate::model::{Key, LARGEST_DOCUMENT};
-use crate::telemetry::RetryReason;
-use crate::upstream::{Source, Upstreams};
+use crate::telemetry::{RetryReason, Traffic};
+use crate::upstream::Source;
 
 #[derive(Clone)]
 pub(crate) struct FetchContext {
@@ -17,10 +17,16 @@ pub(crate) struct FetchContext {
     /// The query of a list's next page.
     pub(crate) page: Option<String>,
     pub(crate) policy: Policy,
-    pub(crate) upstreams: Arc<Upstreams>,
-    /// Grows as requests from other caches join.
-    pub(crate) via: Arc<Mutex<Via>>,
+    pub(crate) joined: watch::Receiver<Joined>,
     pub(crate) progress: Arc<dyn Progress>,
+}
+
+/// What the requests that share a download bring to it. It grows as they join.
+#[derive(Clone, Default)]
+pub(crate) struct Joined {
+    pub(crate) via: Via,
+    /// The upstreams of seeds that have their own.
+    pub(crate) sources: Vec<Source>,
 }
 
 #[derive(Clone)]
@@ -31,6 +37,9 @@ pub(crate) struct Policy {
     pub(crate) header_timeout: Duration,
     pub(crate) stall_timeout: Duration,
     pub(crate) max_object_size: u64,
+    /// The most connections for one download.
+    pub(crate) connections: usize,
+    pub(crate) throttles: Vec<Arc<Throttle>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,8 +60,8 @@ pub(crate) struct RetryState {
 
 /// Hears how a download is going.
 pub(crate) trait Progress: Send + Sync {
-    /// Bytes came over the network, whether or not they were new.
-    fn transferred(&self, _bytes: usize) {}
+    fn count(&self, _traffic: Traffic, _bytes: u64) {}
+    fn connections(&self, _open: usize) {}
     fn advanced(&self, _received: u64, _size: Option<u64>) {}
     /// An attempt broke at `offset`, and the next builds on `kept` bytes.
     fn retrying(&self, _reason: RetryReason, _offset: u64, _kept: u64, _cause: &str) {}
@@ -70,6 +79,17 @@ pub(crate) trait Progress: Send + Sync {
 impl Progress for () {}
 
 impl FetchContext {
+    /// Returns the index of the first that was new.
+    pub(super) fn add_offered_sources(&mut self) -> Option<usize> {
+        let (sources, known) = (&mut self.policy.sources, self.joined.borrow_and_update());
+        let first = sources.len();
+        for offered in &known.sources {
+            if sources.iter().all(|source| source.id() != offered.id()) {
+                sources.push(offered.clone());
+            }
+        }
+        (sources.len() > first).then_some(first)
+    }
     pub(crate) fn check_size(&self, size: u64) -> Result<(), FetchError> {
         if self.key.kind().is_document() && size > LARGEST_DOCUMENT {
             Err(FetchError::DocumentTooLarge)

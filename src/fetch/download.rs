@@ -1,14 +1,19 @@
 //! One build of one object, as a stream that survives broken connections.
 //!
-//! It never joins two builds: a new attempt must prove that it continues the bytes already handed out.
+//! The bytes come in order, from the attempt at the front or from extents on disk. Two builds are never joined: each
+//! must prove that it continues the bytes already handed out.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::attempt::{Attempt, Fault};
+use super::attempt::{End, Fault, Step};
+use super::race::Race;
+use super::ranges::Ranges;
 use super::retry::Retry;
-use super::{Checkpoint, FetchContext, FetchError};
-use crate::model::Format;
-use crate::telemetry::RetryReason;
+use super::{Checkpoint, FetchContext, FetchError, Spool};
+use crate::model::{Format, clamp};
+use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{AttemptError, Source};
 
 const MOST_REBUILDS: u32 = 3;
@@ -16,19 +21,23 @@ const MOST_REBUILDS: u32 = 3;
 pub(crate) struct Download {
     context: FetchContext,
     so_far: Checkpoint,
-    attempt: Option<Attempt>,
+    race: Option<Race>,
+    ranges: Option<Ranges>,
     retry: Retry,
     rebuilds: u32,
+    /// Some of the bytes came from the spool, so a wrong digest may be a bad range's doing.
+    has_spooled: bool,
 }
 
 impl Download {
     pub(crate) fn new(context: FetchContext, so_far: Checkpoint) -> Self {
-        Self { retry: Retry::new(&context.policy), context, so_far, attempt: None, rebuilds: 0 }
+        Self { retry: Retry::new(), context, so_far, race: None, ranges: None, rebuilds: 0, has_spooled: false }
     }
 
-    /// Goes on under another context for the same key and sources.
-    pub(crate) fn with_context(self, context: FetchContext) -> Self {
-        Self { context, ..self }
+    /// Reports to another listener from here on, and retries as `context` says.
+    pub(crate) fn with_context(mut self, context: FetchContext) -> Self {
+        (self.context.progress, self.context.policy.retries) = (context.progress, context.policy.retries);
+        self
     }
 
     pub(crate) fn context(&self) -> &FetchContext {
@@ -39,16 +48,44 @@ impl Download {
         &self.so_far
     }
 
+    /// Goes on from the `kept` bytes that an earlier download left. Those at the start are hashed, not handed out.
+    pub(crate) async fn resume(&mut self, spool: Arc<dyn Spool>, kept: u64) {
+        let mut so_far = Checkpoint { build: spool.build(), unconfirmed: true, ..Checkpoint::default() };
+        (so_far.size, so_far.promised) = so_far.build.as_ref().map_or((None, None), |build| (build.size, build.digest));
+        let start = Arc::clone(&spool);
+        let hashing = tokio::task::spawn_blocking(move || {
+            while let Ok(bytes) = start.read(so_far.received, &so_far.tail) {
+                so_far.extend(&bytes);
+            }
+            so_far
+        });
+        self.so_far = hashing.await.unwrap_or_default();
+        (self.ranges, self.has_spooled) = (Some(Ranges::new(spool, false)), true);
+        self.context.progress.count(Traffic::Kept, kept);
+        self.context.progress.advanced(self.so_far.received, self.so_far.size);
+    }
+
+    /// Gives it a place for ranges that are fetched ahead. The caller writes there all that is handed out.
+    pub(crate) fn attach_spool(&mut self, spool: Arc<dyn Spool>) {
+        if self.ranges.is_none() {
+            self.ranges.insert(Ranges::new(spool, self.has_spooled)).record(&self.so_far);
+        }
+    }
+
+    /// Returns once nothing more will be written to the spool.
+    pub(crate) async fn detach_spool(&mut self) {
+        if let Some(mut ranges) = self.ranges.take() {
+            ranges.stop().await;
+        }
+    }
+
     /// Returns the next non-empty chunk, or `None` once the length and any promised digest have been checked.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, FetchError> {
         loop {
             match self.advance().await {
                 Ok(Some(bytes)) if bytes.is_empty() => {}
                 Ok(next) => return Ok(next),
-                Err(fault) => {
-                    self.attempt = None;
-                    self.recover(fault).await?;
-                }
+                Err(fault) => self.recover(fault).await?,
             }
         }
     }
@@ -69,7 +106,7 @@ impl Download {
         }
     }
 
-    /// Starts over after [`FetchError::Rebuilt`].
+    /// Starts over after [`FetchError::Rebuilt`], with no spool.
     pub(crate) fn restart(&mut self) -> Result<(), FetchError> {
         self.rebuilds += 1;
         if self.rebuilds > MOST_REBUILDS {
@@ -77,34 +114,63 @@ impl Download {
         }
         let cause = "upstream's bytes differ from those received";
         self.context.progress.retrying(RetryReason::Rebuilt, self.so_far.received, 0, cause);
+        // Ranges are distrusted only if they may have spoilt a whole download.
+        self.has_spooled &= self.so_far.size == Some(self.so_far.received);
         self.so_far = Checkpoint::default();
         Ok(())
     }
 
+    /// Returns empty bytes for a step that brought none.
     async fn advance(&mut self) -> Result<Option<Bytes>, Fault> {
-        let Self { context, so_far, retry, .. } = self;
-        let attempt = match &mut self.attempt {
-            Some(attempt) => attempt,
-            none => none.insert(Attempt::open(context, retry.source(), so_far).await?),
-        };
-        let Some(bytes) = attempt.read(context).await? else {
-            let framed = attempt.framed;
-            return self.check_end(framed).map(|()| None);
-        };
-        if !bytes.is_empty() {
-            let received = so_far.received + bytes.len() as u64;
-            if so_far.size.is_some_and(|size| received > size) {
-                return Err(FetchError::Rebuilt.into());
+        let Self { context, so_far, retry, race, ranges, .. } = self;
+        if let Some(ranges) = ranges
+            && let Some(bytes) = ranges.next(context, retry.source(), so_far, race.as_ref().map(Race::meter)).await
+        {
+            (*race, self.has_spooled) = (None, true);
+            return self.accept(bytes);
+        }
+        if race.is_none() && so_far.received > 0 && so_far.size == Some(so_far.received) {
+            return self.check_end(End::Framed);
+        }
+        let until = ranges.as_ref().map_or(u64::MAX, |ranges| ranges.next_taken(so_far.received));
+        let running = race.get_or_insert_with(|| Race::start(context, retry.source(), so_far, until));
+        let step = running.next(context, so_far).await;
+        retry.move_to(running.source());
+        match step? {
+            Step::Opened(opened) => {
+                *so_far = *opened;
+                if let Some(ranges) = ranges {
+                    ranges.confirm(so_far).await;
+                }
             }
+            Step::Bytes(mut bytes) => {
+                running.put_back(bytes.split_off(bytes.len().min(clamp(until - so_far.received))));
+                return self.accept(bytes);
+            }
+            Step::End(End::OfRange) => *race = None,
+            Step::End(end) => return self.check_end(end),
+        }
+        Ok(Some(Bytes::new()))
+    }
+
+    fn accept(&mut self, bytes: Bytes) -> Result<Option<Bytes>, Fault> {
+        let Self { context, so_far, retry, race, ranges, .. } = self;
+        let received = so_far.received + bytes.len() as u64;
+        if so_far.size.is_some_and(|size| received > size) {
+            return Err(FetchError::Rebuilt.into());
+        } else if !bytes.is_empty() {
             context.check_size(received)?;
             so_far.extend(&bytes);
             context.progress.advanced(received, so_far.size);
+            context
+                .progress
+                .connections(race.as_ref().map_or(0, Race::attempts) + ranges.as_ref().map_or(0, Ranges::connections));
             retry.note_new_bytes(&*context.progress);
         }
         Ok(Some(bytes))
     }
 
-    fn check_end(&mut self, framed: bool) -> Result<(), Fault> {
+    fn check_end(&mut self, end: End) -> Result<Option<Bytes>, Fault> {
         let (so_far, key) = (&mut self.so_far, &self.context.key);
         let cut = |reason, detail| Err(AttemptError::transient(reason, detail).into());
         if so_far.size.is_some_and(|size| so_far.received < size) {
@@ -113,39 +179,51 @@ impl Download {
         let found = so_far.digest();
         let matches = so_far.promised.map(|promised| promised == found);
         // JSON shows a cut by failing to parse.
-        let proven = framed
+        let proven = end == End::Framed
             || so_far.size.is_some()
             || matches.unwrap_or_else(|| key.is_disk() && so_far.check_xz_footer().is_ok())
             || key.kind().policy().format == Format::Json;
         if !proven && so_far.doubtful_end.replace(so_far.received) != Some(so_far.received) {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }
-        if let Some(promised) = so_far.promised.filter(|promised| *promised != found) {
-            let cause = format!("upstream's bytes have the digest {found}, not {promised}; nothing was stored");
-            return Err(FetchError::Unusable(cause).into());
+        match so_far.promised.filter(|promised| *promised != found) {
+            None => Ok(None),
+            Some(_) if self.has_spooled && self.rebuilds == 0 => Err(FetchError::Rebuilt.into()),
+            Some(promised) => Err(FetchError::Unusable(format!(
+                "upstream's bytes have the digest {found}, not {promised}; nothing was stored"
+            ))
+            .into()),
         }
-        Ok(())
     }
 
     /// Returns when it is time for the next attempt.
     async fn recover(&mut self, fault: Fault) -> Result<(), FetchError> {
+        self.race = None;
         let FetchContext { policy, progress, .. } = &self.context;
-        let from_shared_store = matches!(policy.sources.get(self.retry.source()), Some(Source::Shared(_)));
+        progress.connections(0);
+        let source = policy.sources.get(self.retry.source());
         let error = match fault {
             Fault::Content(error)
-                if from_shared_store && policy.sources.len() > 1 && !matches!(error, FetchError::Rebuilt) =>
+                if matches!(source, Some(Source::Shared(_)))
+                    && policy.sources.len() > 1
+                    && !matches!(error, FetchError::Rebuilt) =>
             {
                 tracing::warn!("passing over the shared store's copy of {}: {error}", self.context.key);
-                self.retry.rule_out_source();
+                self.retry.rule_out_source(policy);
                 return Err(FetchError::Rebuilt);
             }
             Fault::Content(error) => return Err(error),
             Fault::Attempt(AttemptError::RangeRefused) => {
-                self.so_far.resumable = None;
+                self.so_far.build = None;
                 AttemptError::transient(RetryReason::Resume, "upstream's range does not continue what was received")
             }
             Fault::Attempt(error) => error,
         };
-        self.retry.after(error, self.so_far.received, policy, &**progress).await
+        if let Some(ranges) = &mut self.ranges {
+            ranges.stop().await;
+            ranges.forgive();
+        }
+        let kept = if self.so_far.build.is_some() { self.so_far.received } else { 0 };
+        self.retry.after(error, (self.so_far.received, kept), policy, &**progress).await
     }
 }

@@ -1,23 +1,28 @@
 //! Getting one object from upstream: sources, attempts and retries. It knows nothing of the store or the cache.
 
 mod attempt;
+mod body;
 mod checkpoint;
 mod context;
 mod download;
+mod race;
+mod ranges;
 mod retry;
+mod throttle;
 mod via;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
 use http::StatusCode;
 
-pub(crate) use checkpoint::Checkpoint;
-pub(crate) use context::{FetchContext, Policy, Progress, Retries, RetryState};
+pub(crate) use checkpoint::{Build, Checkpoint};
+pub(crate) use context::{FetchContext, Joined, Policy, Progress, Retries, RetryState};
 pub(crate) use download::Download;
+pub(crate) use ranges::Spool;
+pub(crate) use throttle::Throttle;
 pub(crate) use via::Via;
 
 use crate::model::{LARGEST_DOCUMENT, clamp};
-use crate::upstream::Upstreams;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum FetchError {
@@ -46,19 +51,14 @@ pub(crate) enum FetchError {
 }
 
 /// Posts a schematic to the first factory that is up, and returns the answer's body.
-pub(crate) async fn post_schematic(
-    upstreams: &Upstreams,
-    policy: &Policy,
-    body: &Bytes,
-    via: &str,
-) -> Result<Vec<u8>, FetchError> {
-    let mut retry = retry::Retry::new(policy);
+pub(crate) async fn post_schematic(policy: &Policy, body: &Bytes, via: &str) -> Result<Vec<u8>, FetchError> {
+    let mut retry = retry::Retry::new();
     loop {
         let source = policy.sources.get(retry.source()).ok_or(FetchError::NoSource)?;
-        let post = async { upstreams.post(source, body, via).await?.collect(clamp(LARGEST_DOCUMENT)).await };
+        let post = async { source.post_schematic(body, via).await?.collect(clamp(LARGEST_DOCUMENT)).await };
         match post.await {
             Ok(answer) => return Ok(answer),
-            Err(error) => retry.after(error, 0, policy, &()).await?,
+            Err(error) => retry.after(error, (0, 0), policy, &()).await?,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The one retry loop: which source to ask next, when, and when to give up.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -15,7 +16,7 @@ const FAR_OFF: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct Retry {
     source: usize,
     /// When each source may be asked again.
-    not_before: Vec<Instant>,
+    not_before: HashMap<usize, Instant>,
     backoff: ExponentialBackoff,
     state: Option<RetryState>,
     /// Whether the current attempt has brought a new byte.
@@ -28,9 +29,13 @@ fn backoff() -> ExponentialBackoff {
 }
 
 impl Retry {
-    pub(super) fn new(policy: &Policy) -> Self {
-        let not_before = vec![Instant::now(); policy.sources.len()];
-        Self { source: 0, not_before, backoff: backoff(), state: None, gained: false }
+    pub(super) fn new() -> Self {
+        Self { source: 0, not_before: HashMap::new(), backoff: backoff(), state: None, gained: false }
+    }
+
+    /// Notes that another source has taken the lead.
+    pub(super) fn move_to(&mut self, source: usize) {
+        self.source = source;
     }
 
     pub(super) fn source(&self) -> usize {
@@ -45,26 +50,29 @@ impl Retry {
         }
     }
 
-    pub(super) fn rule_out_source(&mut self) {
+    pub(super) fn rule_out_source(&mut self, policy: &Policy) {
         self.defer_source(FAR_OFF);
-        self.source = (self.source + 1) % self.not_before.len();
+        self.source = (self.source + 1) % policy.sources.len();
     }
 
     fn defer_source(&mut self, duration: Duration) {
-        if let Some(not_before) = self.not_before.get_mut(self.source) {
-            *not_before = Instant::now() + duration.min(FAR_OFF);
-        }
+        self.not_before.insert(self.source, Instant::now() + duration.min(FAR_OFF));
     }
 
-    fn first_ready(&self, from: usize) -> Option<usize> {
-        (from..self.not_before.len()).find(|source| self.not_before[*source] <= Instant::now())
+    fn time_until_ready(&self, source: usize) -> Duration {
+        self.not_before.get(&source).map_or(Duration::ZERO, |at| at.saturating_duration_since(Instant::now()))
     }
 
-    /// Picks the next source after an attempt that failed at `offset`, and waits until it is time to ask it.
+    fn first_ready(&self, from: usize, policy: &Policy) -> Option<usize> {
+        (from..policy.sources.len()).find(|source| self.time_until_ready(*source).is_zero())
+    }
+
+    /// Picks the next source after an attempt that failed at `offset` with `kept` bytes to build on,
+    /// and waits until it is time to ask it.
     pub(super) async fn after(
         &mut self,
         error: AttemptError,
-        offset: u64,
+        (offset, kept): (u64, u64),
         policy: &Policy,
         progress: &dyn Progress,
     ) -> Result<(), FetchError> {
@@ -85,7 +93,7 @@ impl Retry {
             AttemptError::Fatal(cause) => return Err(FetchError::Unusable(cause)),
             AttemptError::Loop => return Err(FetchError::Loop),
         }
-        let report = || failure.inspect(|(reason, detail)| progress.retrying(*reason, offset, offset, detail));
+        let report = || failure.inspect(|(reason, detail)| progress.retrying(*reason, offset, kept, detail));
         let limit = match policy.retries {
             Retries::None => Duration::ZERO,
             Retries::For(limit) => limit,
@@ -93,7 +101,7 @@ impl Retry {
 
         // A source that was delivering gets another try first: the next one may hold a different build.
         let stay = gained && !limit.is_zero();
-        if !stay && let Some(next) = self.first_ready(self.source + 1) {
+        if !stay && let Some(next) = self.first_ready(self.source + 1, policy) {
             report();
             self.source = next;
             return Ok(());
@@ -105,9 +113,8 @@ impl Retry {
         }
         report();
 
-        let origins =
-            policy.sources.iter().zip(&self.not_before).filter(|(source, _)| matches!(source, Source::Origin(_)));
-        let asked_for = origins.map(|(_, at)| at.saturating_duration_since(Instant::now())).min().unwrap_or_default();
+        let origins = (0..policy.sources.len()).filter(|source| matches!(policy.sources[*source], Source::Origin(_)));
+        let asked_for = origins.map(|source| self.time_until_ready(source)).min().unwrap_or_default();
         let pause = self.backoff.next().unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE).max(asked_for).min(left);
         progress.failing(Some(RetryState { between_attempts: true, ..state.clone() }));
         if offset == 0 {
@@ -119,7 +126,8 @@ impl Retry {
             return Err(FetchError::Unavailable(state.cause));
         }
         progress.failing(Some(state));
-        self.source = self.first_ready(if stay { self.source } else { 0 }).or(self.first_ready(0)).unwrap_or(0);
+        self.source =
+            self.first_ready(if stay { self.source } else { 0 }, policy).or(self.first_ready(0, policy)).unwrap_or(0);
         Ok(())
     }
 }
@@ -149,10 +157,22 @@ mod tests {
     fn run(retries: Retries, errors: &[AttemptError]) -> (Vec<Result<usize, FetchError>>, Vec<Duration>) {
         let factories = ["http://127.0.0.1:1", "http://127.0.0.1:2"].map(|url| url.parse().expect(url)).into();
         let sources = Upstreams::new(Settings { factories, ..Settings::default() }).expect("upstreams").factories();
-        let policy = Policy { sources, retries, header_timeout: FAR_OFF, stall_timeout: FAR_OFF, max_object_size: 0 };
-        let (mut retry, pauses) = (Retry::new(&policy), Pauses::default());
+        let policy = Policy {
+            sources,
+            retries,
+            header_timeout: FAR_OFF,
+            stall_timeout: FAR_OFF,
+            max_object_size: 0,
+            connections: 1,
+            throttles: Vec::new(),
+        };
+        let (mut retry, pauses) = (Retry::new(), Pauses::default());
         let next = |error: &AttemptError| {
-            retry.after(error.clone(), 0, &policy, &pauses).now_or_never().expect("no wait").map(|()| retry.source())
+            retry
+                .after(error.clone(), (0, 0), &policy, &pauses)
+                .now_or_never()
+                .expect("no wait")
+                .map(|()| retry.source())
         };
         (errors.iter().map(next).collect(), pauses.0.into_inner())
     }

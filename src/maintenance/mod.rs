@@ -26,7 +26,7 @@ pub(crate) fn start(cache: &Cache, scrub_interval: Option<Duration>) {
         }
     });
     tokio::spawn(every_second(Arc::clone(&cache.store), Arc::clone(&cache.views), Arc::clone(&cache.telemetry)));
-    tokio::spawn(scrub::decode_new_disks(cache.verifier.clone(), cache.ingester.news.clone()));
+    tokio::spawn(scrub::decode_new_disks(cache.verifier.clone(), Arc::clone(&cache.ingester)));
     if let Some(interval) = scrub_interval {
         tokio::spawn(scrub::rehash_all(cache.verifier.clone(), interval));
     }

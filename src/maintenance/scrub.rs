@@ -1,11 +1,13 @@
 //! Looking for damage at low priority: decoding each new disk once, and re-hashing the whole store now and then.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use crate::cache::Verifier;
+use crate::cache::ingest::Ingester;
 use crate::codec::CodecError;
 use crate::store::Entry;
 use crate::sys;
@@ -15,19 +17,20 @@ const FIRST_SCRUB: Duration = Duration::from_secs(600);
 const SCRUB_BYTES_PER_SECOND: u64 = 16 << 20;
 
 /// Also signals `news` for each disk that passes, since it may be shared from then on.
-pub(super) async fn decode_new_disks(verifier: Verifier, news: watch::Sender<()>) {
+pub(super) async fn decode_new_disks(verifier: Verifier, ingester: Arc<Ingester>) {
     // Those beyond the limits, or unreadable: trying again would not help.
-    let (mut skipped, mut changes) = (HashSet::new(), news.subscribe());
+    let mut skipped = HashSet::new();
     while !verifier.decoder.is_stopped() {
         let is_unchecked = |entry: &Entry| entry.name.is_disk() && !entry.decoded && !skipped.contains(&entry.digest);
         for entry in verifier.store.entries(is_unchecked) {
             let (verifier, digest) = (verifier.clone(), entry.digest);
             match at_low_priority(move || decode(&verifier, &entry)).await {
-                Some(Ok(()) | Err(CodecError::Cancelled | CodecError::Damaged(_))) => news.send_replace(()),
+                Some(Ok(()) | Err(CodecError::Damaged(_))) => ingester.news.send_replace(()),
+                Some(Err(CodecError::Cancelled)) => ingester.new_disks.notify_one(),
                 _ => drop(skipped.insert(digest)),
             }
         }
-        let _ = changes.changed().await;
+        ingester.new_disks.notified().await;
     }
 }
 

@@ -147,6 +147,15 @@ impl Key {
         self.with_suffix(".raw", ".raw.xz")
     }
 
+    /// Whether the factory may send no headers for minutes, while it builds this.
+    pub(crate) fn is_built_on_request(&self) -> bool {
+        match self.name() {
+            Name::Asset(_) | Name::Pxe(_) => true,
+            Name::Tag(..) => !self.is_signature() && self.guarded_schematic_ids().next().is_some(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn is_signature(&self) -> bool {
         self.kind() == Kind::Referrers || matches!(self.name(), Name::Tag(_, tag) if tag.starts_with("sha256-"))
     }

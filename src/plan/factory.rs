@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::runtime::Runtime;
 
 use super::PlanError;
-use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Policy, Progress, Retries, Via};
+use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Joined, Policy, Progress, Retries, Via};
 use crate::model::{Key, asset};
 use crate::telemetry::RetryReason;
 use crate::{cache, upstream};
@@ -59,6 +59,8 @@ impl Factory {
             header_timeout: limits.build_timeout,
             stall_timeout: limits.stall_timeout,
             max_object_size: limits.max_object_size,
+            connections: 1,
+            throttles: Vec::new(),
         };
         let via = Via::default().through(fastrand::u64(..));
         Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, via, ids: RefCell::default() })
@@ -74,8 +76,7 @@ impl Factory {
         let policy = Policy { retries: self.policy.retries.min(Retries::For(POST_PATIENCE)), ..self.policy.clone() };
         let (body, limit) = (Bytes::from(yaml.to_owned()), POST_PATIENCE + policy.stall_timeout);
         let via = self.via.header();
-        let post =
-            async { tokio::time::timeout(limit, fetch::post_schematic(&self.upstreams, &policy, &body, &via)).await };
+        let post = async { tokio::time::timeout(limit, fetch::post_schematic(&policy, &body, &via)).await };
         let failed = |cause| PlanError::Post { place: place.to_owned(), cause };
         let answer = match self.runtime.block_on(post) {
             Ok(Ok(answer)) => answer,
@@ -107,8 +108,7 @@ impl Factory {
             key: key.clone(),
             page: None,
             policy: self.policy.clone(),
-            upstreams: Arc::clone(&self.upstreams),
-            via: Arc::new(self.via.clone().into()),
+            joined: tokio::sync::watch::channel(Joined { via: self.via.clone(), sources: Vec::new() }).1,
             progress: Arc::new(Warnings),
         };
         let mut download = Download::new(context, Checkpoint::default());

@@ -16,6 +16,7 @@ use super::context::RequestContext;
 use super::error::HttpError;
 use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
 use crate::model::Key;
+use crate::upstream::{BUILD_HEADER, LOOP_HEADER};
 
 pub(super) const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 /// Room for all the headers of an asset, so that the map is allocated once.
@@ -57,7 +58,15 @@ impl RequestContext {
         let Served { mut object, outcome, mut upstream_wait } = served;
         let (size, is_get) = (object.size(), self.head.method == Method::GET);
         let modified = self.add_validators(&mut headers, &object);
-        let etag = headers.get(header::ETAG).and_then(|etag| etag.to_str().ok());
+        let build = object.build().filter(|_| self.head.headers.contains_key(LOOP_HEADER));
+        if let Some(build) = build {
+            set(&mut headers, HeaderName::from_static(BUILD_HEADER), format!("\"build-{build:016x}\""));
+        }
+        // A child cache resumes with the build's name, which stands in for the `ETag` then.
+        let resumed = build
+            .and_then(|_| headers.get(BUILD_HEADER))
+            .filter(|name| self.head.headers.get(header::IF_RANGE) == Some(name));
+        let etag = resumed.or(headers.get(header::ETAG)).and_then(|etag| etag.to_str().ok());
         let (status, range) = match decide(&self.head.headers, is_get, &Metadata { size, etag, modified }) {
             Decision::Whole => (StatusCode::OK, None),
             Decision::Part(range) => (StatusCode::PARTIAL_CONTENT, Some(range)),

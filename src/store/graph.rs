@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::lru::Lru;
 use super::{Entry, distinct_bytes};
 use crate::model::{Digest, Key, Storage};
 
@@ -21,6 +22,8 @@ pub(super) struct Graph {
     bytes: u64,
     derived: u64,
     pinned_bytes: u64,
+    /// The stored names that have no pin and no parent.
+    pub(super) evictable: Lru,
 }
 
 struct BlobUse {
@@ -56,10 +59,6 @@ impl Graph {
 
     pub(super) fn object_count(&self) -> u64 {
         self.entries.len() as u64 - self.derived
-    }
-
-    pub(super) fn pinned(&self) -> impl Iterator<Item = &Key> {
-        self.entries().filter(|entry| entry.pinned).map(|entry| &entry.name)
     }
 
     pub(super) fn pinned_bytes(&self) -> u64 {
@@ -109,6 +108,11 @@ impl Graph {
                 self.spread_cover(earlier, false);
             }
             self.count_out(earlier);
+        }
+        let now = self.entries.get(key).cloned();
+        for name in earlier.iter().chain(&now).flat_map(|entry| &entry.children).chain([key]) {
+            let entry = self.entries.get(name).filter(|entry| !entry.pinned && !self.parents.contains_key(name));
+            self.evictable.set(name, entry.map(|entry| entry.last_used()));
         }
         earlier
     }

@@ -100,6 +100,15 @@ impl Layout {
         self.root.join("staging")
     }
 
+    pub(super) fn partials(&self) -> PathBuf {
+        self.root.join("partial")
+    }
+
+    /// An interrupted download's bytes, and its state.
+    pub(super) fn partial(&self, id: Digest) -> [PathBuf; 2] {
+        ["data", "state"].map(|extension| self.partials().join(format!("{}.{extension}", id.hex())))
+    }
+
     pub(super) fn blobs(&self) -> PathBuf {
         self.root.join("blobs/sha256")
     }

@@ -5,11 +5,14 @@
 mod blob;
 mod edit;
 mod error;
+mod extents;
 mod graph;
 mod journal;
 mod layout;
+mod lru;
 mod missed;
 mod names;
+mod partial;
 mod quota;
 mod record;
 mod recovery;
@@ -31,6 +34,7 @@ pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
 pub(crate) use layout::{Layout, Lock};
 pub(crate) use names::Removal;
+pub(crate) use partial::Partial;
 pub(crate) use quota::{Eviction, Hold, Reclaimable};
 pub(crate) use record::{Entry, PinOwner, Record};
 pub(crate) use recovery::HOW_TO_RECOVER;
@@ -52,6 +56,7 @@ pub(crate) struct Store {
     /// The entries that keep their blob open, oldest first.
     open_blobs: Mutex<VecDeque<Weak<Entry>>>,
     missed: missed::Missed,
+    partials: Mutex<partial::Partials>,
     evictions: AtomicU64,
     damaged: AtomicU64,
     lost_at_start: Mutex<Vec<(Key, &'static str)>>,
@@ -115,9 +120,10 @@ impl Store {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        let graph = self.graph.lock();
+        let (graph, partial_bytes) = (self.graph.lock(), self.partials.lock().bytes());
         Usage {
-            bytes: graph.bytes() + self.reservations.lock().reserved,
+            partial_bytes,
+            bytes: graph.bytes() + self.reservations.lock().taken + partial_bytes,
             pinned_bytes: graph.pinned_bytes(),
             limit_bytes: self.limit,
             objects: graph.object_count(),
@@ -128,6 +134,7 @@ impl Store {
 
     /// Writes what is kept in memory between changes: the order of use, and offline misses.
     pub(crate) fn flush(&self) -> Result<(), StoreError> {
+        self.partials.lock().expire(&self.layout);
         self.edit().commit()?;
         self.save_missed()
     }

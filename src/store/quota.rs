@@ -1,4 +1,5 @@
-//! The quota: reserving room before it is written, and evicting the least recently used to find it.
+//! The quota. Room is promised before a file is written, and taken as its bytes arrive, by evicting the least recently
+//! used.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,17 +8,20 @@ use std::sync::atomic::Ordering;
 use super::{Edit, Entry, Store, StoreError, distinct_bytes};
 use crate::model::{Key, Kind};
 
-/// Bytes promised to staged files, and names that work in progress keeps from eviction.
+/// The room of staged files, and the names that work in progress keeps from eviction.
 #[derive(Default)]
 pub(super) struct Reservations {
-    pub(super) reserved: u64,
+    pub(super) promised: u64,
+    /// The part of it that has been made free.
+    pub(super) taken: u64,
     held: HashMap<Key, u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Eviction {
     Now,
-    /// For work that may yet be refused, and must then have changed nothing. [`Store::trim`] follows it.
+    /// For work that may yet be refused, and should then have changed nothing. It evicts only when the volume itself is
+    /// full, and [`Store::trim`] follows it.
     Deferred,
 }
 
@@ -65,48 +69,43 @@ impl Store {
         Ok(())
     }
 
-    /// Nothing is evicted unless that makes enough room.
-    pub(super) fn reserve(&self, needed: u64, eviction: Eviction) -> Result<(), StoreError> {
-        let (volume, free) = self.layout.volume()?;
-        // Some network file systems report no size at all.
-        let short_of_disk = if volume == 0 { 0 } else { needed.saturating_sub(free) };
-        let mut edit = self.edit();
-        let reserved = self.reservations.lock().reserved;
-        let over_quota = (edit.graph.bytes() + reserved).saturating_add(needed).saturating_sub(self.limit);
-        let mut evicted = 0;
-        if over_quota > 0 || short_of_disk > 0 {
-            let kept = distinct_bytes(edit.graph.closure(&self.unevictable(&edit)));
-            self.fits(needed, kept + reserved)?;
-            let may_go = if eviction == Eviction::Now { edit.graph.bytes() - kept } else { 0 };
-            if short_of_disk > may_go {
-                return Err(StoreError::DiskFull { needed, free });
-            }
-            if eviction == Eviction::Now {
-                evicted = self.evict(&mut edit, over_quota.max(short_of_disk));
-            }
+    /// Promises `needed` bytes if evicting could make room for them, and evicts nothing yet.
+    pub(super) fn promise(&self, needed: u64) -> Result<(), StoreError> {
+        let free = self.free_on_volume()?;
+        let (graph, partial) = (self.graph.lock(), self.partials.lock().bytes());
+        let mut reservations = self.reservations.lock();
+        let held = graph.closure(reservations.held.keys()).into_iter().filter(|entry| !entry.is_covered_by_pin());
+        let kept = graph.pinned_bytes() + distinct_bytes(held);
+        self.fits(needed, kept + reservations.promised)?;
+        if needed.saturating_sub(free) > graph.bytes().saturating_sub(kept) + partial {
+            return Err(StoreError::DiskFull { needed, free });
         }
-        self.reservations.lock().reserved += needed;
-        if evicted > 0 {
-            edit.commit().inspect_err(|_| self.release(needed))?;
-            self.evictions.fetch_add(evicted, Ordering::Relaxed);
-        }
+        reservations.promised += needed;
         Ok(())
     }
 
-    pub(super) fn release(&self, bytes: u64) {
-        self.reservations.lock().reserved -= bytes;
+    /// Frees `bytes` of what was promised.
+    pub(super) fn take(&self, bytes: u64, eviction: Eviction) -> Result<(), StoreError> {
+        let short_of_disk = bytes.saturating_sub(self.free_on_volume()?);
+        self.evict(short_of_disk, (eviction == Eviction::Now).then_some(bytes))?;
+        self.reservations.lock().taken += bytes;
+        Ok(())
+    }
+
+    pub(super) fn release(&self, promised: u64, taken: u64) {
+        let mut reservations = self.reservations.lock();
+        reservations.promised -= promised;
+        reservations.taken -= taken;
+    }
+
+    /// Some network file systems report no size at all.
+    fn free_on_volume(&self) -> std::io::Result<u64> {
+        self.layout.volume().map(|(size, free)| if size == 0 { u64::MAX } else { free })
     }
 
     /// Evicts down to the quota, as far as pins allow.
     pub(crate) fn trim(&self) -> Result<(), StoreError> {
-        let mut edit = self.edit();
-        let over_quota = (edit.graph.bytes() + self.reservations.lock().reserved).saturating_sub(self.limit);
-        if over_quota > 0 {
-            let evicted = self.evict(&mut edit, over_quota);
-            edit.commit()?;
-            self.evictions.fetch_add(evicted, Ordering::Relaxed);
-        }
-        Ok(())
+        self.evict(0, Some(0))
     }
 
     /// Removes one pinned thing that gives way to a seed of `needed` bytes: a retired object, else a derived file.
@@ -151,43 +150,57 @@ impl Store {
     /// Keeps at most `most` evictable objects of one kind, and evicts the least recently used of the rest.
     pub(crate) fn trim_kind(&self, kind: Kind, most: usize) -> Result<(), StoreError> {
         let mut edit = self.edit();
-        let is_loose = |key: &Key| key.kind() == kind && !edit.graph.has_parent(key);
-        let loose = edit.graph.entries().filter(|entry| !entry.pinned && is_loose(&entry.name));
+        if edit.graph.evictable.count(kind) <= most {
+            return Ok(());
+        }
+        let loose =
+            edit.graph.evictable.iter().filter(|(_, key)| key.kind() == kind).filter_map(|(_, key)| edit.get(key));
         let mut loose: Vec<_> = loose.map(|entry| (entry.last_used(), entry.name.clone())).collect();
-        let Some(excess) = loose.len().checked_sub(most).filter(|excess| *excess > 0) else { return Ok(()) };
         loose.sort_unstable();
-        for (_, key) in &loose[..excess] {
+        // A little more than the excess goes, so that the next few fills need no scan.
+        loose.truncate(loose.len() - most + most / 20);
+        for (_, key) in &loose {
             edit.remove(key);
         }
         edit.commit()?;
-        self.evictions.fetch_add(excess as u64, Ordering::Relaxed);
+        self.evictions.fetch_add(loose.len() as u64, Ordering::Relaxed);
         Ok(())
     }
 
-    fn unevictable(&self, edit: &Edit<'_>) -> HashSet<Key> {
-        let held: Vec<Key> = self.reservations.lock().held.keys().cloned().collect();
-        edit.graph.pinned().cloned().chain(held).collect()
-    }
-
-    /// Removes whole images, never one's layer, until `bytes` are free. Returns how many it removed.
-    fn evict(&self, edit: &mut Edit<'_>, bytes: u64) -> u64 {
-        let unevictable = self.unevictable(edit);
-        let graph = &edit.graph;
-        let roots =
-            graph.entries().filter(|entry| !graph.has_parent(&entry.name) && !unevictable.contains(&entry.name));
-        let last_use = |key: &Key| graph.closure([key]).iter().map(|entry| entry.last_used()).max();
-        let mut victims: Vec<_> = roots.map(|entry| (last_use(&entry.name), entry.name.clone())).collect();
-        victims.sort_unstable();
-
-        let goal = graph.bytes().saturating_sub(bytes);
-        let mut evicted = 0;
-        for (_, victim) in victims {
-            if edit.graph.bytes() <= goal {
-                break;
-            }
-            edit.remove_sparing(&victim, |key| unevictable.contains(key));
+    /// Frees at least `least` bytes, and enough for `incoming` more to fit the quota, as far as pins allow.
+    ///
+    /// Interrupted downloads go first. Then whole images go, never one's layer.
+    fn evict(&self, least: u64, incoming: Option<u64>) -> Result<(), StoreError> {
+        let (mut edit, mut partials) = (self.edit(), self.partials.lock());
+        let used = edit.graph.bytes() + partials.bytes() + self.reservations.lock().taken;
+        let excess = least.max(incoming.map_or(0, |incoming| (used + incoming).saturating_sub(self.limit)));
+        let excess = excess.saturating_sub(partials.evict(&self.layout, excess));
+        drop(partials);
+        if excess == 0 {
+            return Ok(());
+        }
+        let held: HashSet<Key> = self.reservations.lock().held.keys().cloned().collect();
+        let (goal, mut evicted) = (edit.graph.bytes().saturating_sub(excess), 0);
+        while edit.graph.bytes() > goal
+            && let Some(victim) = least_recently_used(&mut edit, &held)
+        {
+            edit.remove_sparing(&victim, |key| held.contains(key));
             evicted += 1;
         }
-        evicted
+        edit.commit()?;
+        self.evictions.fetch_add(evicted, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+/// Hits do not reorder the queue, so a name at its front that has been used since moves back first.
+fn least_recently_used(edit: &mut Edit<'_>, held: &HashSet<Key>) -> Option<Key> {
+    loop {
+        let (queued_at, key) = edit.graph.evictable.iter().find(|(_, key)| !held.contains(key))?.clone();
+        let last_use = edit.graph.closure([&key]).iter().map(|entry| entry.last_used()).max()?;
+        if last_use <= queued_at {
+            return Some(key);
+        }
+        edit.graph.evictable.set(&key, Some(last_use));
     }
 }

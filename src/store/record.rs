@@ -63,6 +63,9 @@ pub(crate) struct Record {
     /// For a schematic, the fingerprints of the bodies that the factory gave this ID.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fingerprints: Vec<Digest>,
+    /// The ID under which these bytes were served while they were still arriving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) build: Option<u64>,
     /// The size of the file that is derived from this one. It is recorded only when that did not surely fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) derived_size: Option<u64>,
@@ -89,6 +92,7 @@ impl Record {
             decoded: false,
             sums: BTreeMap::new(),
             fingerprints: Vec::new(),
+            build: None,
             derived_size: None,
             version: None,
         }

@@ -61,6 +61,7 @@ impl Store {
             recently_used: Mutex::default(),
             open_blobs: Mutex::default(),
             missed: Missed::load(&layout),
+            partials: Mutex::new(super::partial::Partials::load(&layout)),
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
             lost_at_start: Mutex::default(),

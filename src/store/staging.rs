@@ -13,10 +13,13 @@ use crate::sys;
 const WRITEBACK_STEP: u64 = 4 << 20;
 
 pub(crate) struct Staged {
-    reservation: Reservation,
+    pub(super) reservation: Reservation,
     blob: Arc<Blob>,
     eviction: Eviction,
-    written: u64,
+    /// Where the last byte so far ends.
+    length: u64,
+    /// How many bytes have been written, which is less than the length while there are gaps.
+    filled: u64,
     written_back: u64,
 }
 
@@ -27,29 +30,49 @@ pub(crate) struct Sealed {
     size: u64,
 }
 
-/// A path in `staging/`, and room in the quota.
-struct Reservation {
+/// A file, and room in the quota. Dropping it deletes the one and releases the other.
+pub(super) struct Reservation {
     store: Arc<Store>,
-    path: PathBuf,
-    reserved: u64,
+    pub(super) path: PathBuf,
+    promised: u64,
+    taken: u64,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
-        self.store.release(self.reserved);
+        self.store.release(self.promised, self.taken);
     }
 }
 
 impl Store {
-    /// Reserves `size` now, and more if the file grows past it.
+    /// Promises `size` now, and more if the file grows past it.
     pub(crate) fn stage(self: &Arc<Self>, size: u64, eviction: Eviction) -> Result<Staged, StoreError> {
-        let mut reservation = self.new_reservation()?;
-        // The file comes first, so that a read-only disk evicts nothing.
+        self.stage_at(self.new_reservation()?, size, 0, eviction)
+    }
+
+    /// Goes on with the file at `path`, of which `filled` bytes are written.
+    pub(super) fn stage_again(self: &Arc<Self>, path: PathBuf, size: u64, filled: u64) -> Result<Staged, StoreError> {
+        self.stage_at(
+            Reservation { store: Arc::clone(self), path, promised: 0, taken: 0 },
+            size.max(filled),
+            filled,
+            Eviction::Now,
+        )
+    }
+
+    fn stage_at(
+        &self,
+        mut reservation: Reservation,
+        size: u64,
+        filled: u64,
+        eviction: Eviction,
+    ) -> Result<Staged, StoreError> {
         let file = self.layout.open_or_create(&reservation.path)?;
-        self.reserve(size, eviction)?;
-        reservation.reserved = size;
-        Ok(Staged { reservation, blob: Blob::new(file), eviction, written: 0, written_back: 0 })
+        self.promise(size)?;
+        self.reservations.lock().taken += filled;
+        (reservation.promised, reservation.taken) = (size, filled);
+        Ok(Staged { reservation, blob: Blob::new(file), eviction, length: 0, filled, written_back: filled })
     }
 
     /// Stages a file that is already in the directory, and so needs no room. `path` stays where it is.
@@ -61,13 +84,13 @@ impl Store {
             self.layout.give_to_owner(&reservation.path, 0o666)?;
         }
         let file = fs_err::File::open(&reservation.path)?.into_file();
-        let (written, blob) = (file.metadata()?.len(), Blob::new(file));
-        Ok(Staged { reservation, blob, eviction: Eviction::Deferred, written, written_back: written })
+        let (length, blob) = (file.metadata()?.len(), Blob::new(file));
+        Ok(Staged { reservation, blob, eviction: Eviction::Deferred, length, filled: length, written_back: length })
     }
 
     fn new_reservation(self: &Arc<Self>) -> io::Result<Reservation> {
         self.layout.create_directory(&self.layout.staging())?;
-        Ok(Reservation { store: Arc::clone(self), path: self.layout.new_staging_path(), reserved: 0 })
+        Ok(Reservation { store: Arc::clone(self), path: self.layout.new_staging_path(), promised: 0, taken: 0 })
     }
 }
 
@@ -78,29 +101,47 @@ impl Staged {
     }
 
     pub(crate) fn written(&self) -> u64 {
-        self.written
+        self.length
     }
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
-        let end = self.written + bytes.len() as u64;
-        if end > self.reservation.reserved {
-            self.reservation.store.reserve(end - self.reservation.reserved, self.eviction)?;
-            self.reservation.reserved = end;
+        self.write_at(self.length, bytes)
+    }
+
+    pub(super) fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        let (end, filled) = (offset + bytes.len() as u64, self.filled + bytes.len() as u64);
+        let Reservation { store, promised, taken, .. } = &mut self.reservation;
+        if end > *promised {
+            store.promise(end - *promised)?;
+            *promised = end;
         }
-        self.blob.file().write_all_at(bytes, self.written).map_err(|error| self.failure(&error))?;
-        self.written = end;
-        if end - self.written_back >= WRITEBACK_STEP {
-            sys::start_writeback(self.blob.file(), self.written_back, end - self.written_back);
-            self.written_back = end;
+        // Taking room locks the store, so the steps grow with the file.
+        let wanted = (filled + self.filled.min(WRITEBACK_STEP)).min(*promised);
+        if filled > *taken && wanted > *taken {
+            store.take(wanted - *taken, self.eviction)?;
+            *taken = wanted;
+        }
+        self.blob.file().write_all_at(bytes, offset).map_err(|error| self.failure(&error))?;
+        (self.length, self.filled) = (self.length.max(end), filled);
+        if filled - self.written_back >= WRITEBACK_STEP {
+            // A length of zero means all of the file.
+            sys::start_writeback(self.blob.file(), 0, 0);
+            self.written_back = filled;
         }
         Ok(())
+    }
+
+    /// Cuts off whatever an abandoned range left past the object's end.
+    pub(super) fn set_length(&mut self, length: u64) -> io::Result<()> {
+        self.length = length;
+        self.blob.file().set_len(length)
     }
 
     /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
         self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
-        self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.written)?;
-        Ok(Sealed { reservation: self.reservation, digest, size: self.written })
+        self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.length)?;
+        Ok(Sealed { reservation: self.reservation, digest, size: self.length })
     }
 
     fn failure(&self, error: &io::Error) -> io::Error {

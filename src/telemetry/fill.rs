@@ -41,6 +41,19 @@ impl RetryReason {
         [Self::Network, Self::Stall, Self::Timeout, Self::Status, Self::Rebuilt, Self::Resume];
 }
 
+/// Where a fill's bytes came from.
+#[derive(Clone, Copy)]
+pub(crate) enum Traffic {
+    /// Over the network, by the attempt at the front.
+    Lead,
+    /// Over the network, by a range further on or by a second attempt.
+    Beside,
+    /// The part of those two that had come before.
+    Refetched,
+    /// From the disk, where an earlier fill left them.
+    Kept,
+}
+
 pub(crate) struct Fill {
     telemetry: Arc<Telemetry>,
     key: Key,
@@ -56,12 +69,23 @@ struct Progress {
     received: u64,
     size: Option<u64>,
     retries: u32,
+    counts: FillCounts,
     lines_logged: u64,
     finished: bool,
 }
 
+#[derive(Clone, Copy, Default, Serialize)]
+pub(crate) struct FillCounts {
+    pub(crate) kept: u64,
+    pub(crate) refetched: u64,
+    pub(crate) beside: u64,
+    pub(crate) connections: usize,
+}
+
 #[derive(Serialize)]
 pub(crate) struct FillView {
+    #[serde(flatten)]
+    pub(crate) counts: FillCounts,
     pub(crate) path: Key,
     pub(crate) received: u64,
     pub(crate) size: Option<u64>,
@@ -84,9 +108,23 @@ impl Telemetry {
 }
 
 impl Fill {
-    /// Counts bytes that came over the network, whether or not they were new.
-    pub(crate) fn count_upstream_bytes(&self, bytes: usize) {
-        self.telemetry.metrics.upstream_bytes.inc_by(bytes as u64);
+    pub(crate) fn count(&self, traffic: Traffic, bytes: u64) {
+        let (metrics, counts) = (&self.telemetry.metrics, &mut self.progress.lock().counts);
+        if matches!(traffic, Traffic::Lead | Traffic::Beside) {
+            metrics.upstream_bytes.inc_by(bytes);
+        }
+        let (own, total) = match traffic {
+            Traffic::Lead => return,
+            Traffic::Beside => (&mut counts.beside, &metrics.beside_bytes),
+            Traffic::Refetched => (&mut counts.refetched, &metrics.refetched_bytes),
+            Traffic::Kept => (&mut counts.kept, &metrics.kept_bytes),
+        };
+        *own += bytes;
+        total.inc_by(bytes);
+    }
+
+    pub(crate) fn set_connections(&self, open: usize) {
+        self.progress.lock().counts.connections = open;
     }
 
     pub(crate) fn advance(&self, received: u64, size: Option<u64>) {
@@ -100,6 +138,10 @@ impl Fill {
 
     /// `offset` is where the attempt broke, and `kept` how much the next one builds on.
     pub(crate) fn retry(&self, reason: RetryReason, offset: u64, kept: u64, detail: &str) {
+        if reason == RetryReason::Rebuilt {
+            self.progress.lock().counts.kept = 0;
+            self.count(Traffic::Refetched, offset);
+        }
         self.progress.lock().retries += 1;
         self.progress.lock().last_failure = Some(detail.to_owned());
         self.telemetry.metrics.retries[reason as usize].inc();
@@ -114,7 +156,7 @@ impl Fill {
         if std::mem::replace(&mut progress.finished, true) {
             return;
         }
-        let received = progress.received;
+        let (received, FillCounts { kept, refetched, beside, .. }) = (progress.received, progress.counts);
         drop(progress);
         self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.fills_in_flight.dec();
@@ -125,13 +167,17 @@ impl Fill {
             ("duration", Value::Seconds(self.started.elapsed())),
         ];
         fields.extend(cause.map(|cause| ("detail", Value::Sentence(cause))));
+        let counts = [("kept", kept), ("refetched", refetched), ("beside", beside)];
+        fields.extend(
+            counts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (name, Value::Count(Some(bytes)))),
+        );
         self.log("fill-finished", &fields);
     }
 
     pub(super) fn view(&self) -> FillView {
-        let Progress { received, size, retries, last_failure, .. } = self.progress.lock().clone();
+        let Progress { received, size, retries, last_failure, counts, .. } = self.progress.lock().clone();
         let duration = self.started.elapsed().as_secs_f64();
-        FillView { path: self.key.clone(), received, size, retries, last_failure, duration }
+        FillView { counts, path: self.key.clone(), received, size, retries, last_failure, duration }
     }
 
     pub(super) fn log_progress_if_due(&self) {

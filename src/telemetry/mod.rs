@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use activity::Snapshot;
 pub(crate) use bottleneck::Bottleneck;
-pub(crate) use fill::{Fill, FillResult, FillView, RetryReason};
+pub(crate) use fill::{Fill, FillResult, FillView, RetryReason, Traffic};
 pub(crate) use line::{LogFormat, loggable_path};
 pub(crate) use metrics::Usage;
 pub(crate) use sink::Sink;

@@ -97,7 +97,9 @@ pub(crate) struct Answer {
     pub(crate) size: Option<u64>,
     /// Set when the body is only this part of it.
     pub(crate) range: Option<ByteRange>,
-    /// A strong `ETag`.
+    /// Where a redirect led, which further ranges can be asked of directly.
+    pub(crate) link: Option<super::Link>,
+    /// A strong `ETag`, or a parent cache's name for the build.
     pub(crate) validator: Option<String>,
     /// The digest that upstream states.
     pub(crate) digest: Option<Digest>,
@@ -123,7 +125,8 @@ impl Answer {
         Ok(Self {
             size: range.map(|range| range.size).or(length),
             range,
-            validator: get("etag").filter(|tag| tag.starts_with('"')).map(str::to_owned),
+            link: None,
+            validator: get(super::BUILD_HEADER).or(get("etag")).filter(|tag| tag.starts_with('"')).map(str::to_owned),
             digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
             media_type: get("content-type").map(str::to_owned),
             framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),

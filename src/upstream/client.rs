@@ -11,7 +11,7 @@ use url::Url;
 use super::answer::header_of;
 use super::challenge::Challenge;
 use super::token::{self, Scope, Tokens};
-use super::{Answer, AttemptError, Credentials, LOOP_HEADER, Origin, REGISTRY_HEADER, Request, reach};
+use super::{Answer, AttemptError, Credentials, LOOP_HEADER, Origin, Part, REGISTRY_HEADER, Request, reach};
 use crate::model::Kind;
 use crate::telemetry::RetryReason;
 
@@ -38,11 +38,13 @@ struct OriginRequest<'a> {
     method: Method,
     body: Option<&'a Bytes>,
     repository: Option<String>,
+    /// Where to start, in place of the origin.
+    link: Option<&'a Hop>,
 }
 
 /// Where a request is going, and whether a public server sent it there.
 #[derive(Clone)]
-struct Hop {
+pub(crate) struct Hop {
     url: Url,
     public: bool,
 }
@@ -55,7 +57,7 @@ pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         // An idle connection keeps its read buffer, and middleboxes drop it without a word.
-        .pool_max_idle_per_host(4)
+        .pool_max_idle_per_host(8)
         .pool_idle_timeout(Duration::from_secs(15))
 }
 
@@ -76,20 +78,29 @@ impl Client {
         if matches!(request.key.kind(), Kind::Tag | Kind::Manifest | Kind::Referrers) {
             headers.insert(header::ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
         }
-        if let Some((offset, validator)) = request.resume {
-            headers.extend(HeaderValue::try_from(format!("bytes={offset}-")).map(|range| (header::RANGE, range)));
+        if let Some(Part { first, last, validator, .. }) = request.part {
+            let last = last.map(|last| last.to_string()).unwrap_or_default();
+            headers.extend(HeaderValue::try_from(format!("bytes={first}-{last}")).map(|range| (header::RANGE, range)));
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
         let method = if request.headers_only { Method::HEAD } else { Method::GET };
         let repository = request.key.repository().map(|repository| repository.name.to_string());
-        let outgoing = OriginRequest { origin, headers, method, body: None, repository };
+        let outgoing = OriginRequest {
+            origin,
+            headers,
+            method,
+            body: None,
+            repository,
+            link: request.part.and_then(|part| part.link),
+        };
         self.run(&outgoing, &request.key.upstream_path(), request.page).await
     }
 
     pub(super) async fn post(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        let outgoing = OriginRequest { origin, headers, method: Method::POST, body: Some(body), repository: None };
+        let outgoing =
+            OriginRequest { origin, headers, method: Method::POST, body: Some(body), repository: None, link: None };
         self.run(&outgoing, "/schematics", None).await
     }
 
@@ -100,13 +111,15 @@ impl Client {
             url.set_query(query);
         }
         let home = url.origin();
-        let mut hop = Hop { url, public: false };
-        for redirects in 0..=MOST_REDIRECTS {
+        let mut hop = outgoing.link.cloned().unwrap_or(Hop { url, public: false });
+        for redirects in usize::from(outgoing.link.is_some())..=MOST_REDIRECTS {
             let credentials = outgoing.origin.credentials.as_ref().filter(|_| hop.url.origin() == home);
             let response = self.send_authorized(outgoing, &hop, credentials).await?;
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
-                200 | 206 => return Answer::from_response(response),
+                200 | 206 => {
+                    return Ok(Answer { link: (redirects > 0).then_some(hop), ..Answer::from_response(response)? });
+                }
                 201 if outgoing.method == Method::POST => return Answer::from_response(response),
                 // These two say nothing about the schematic.
                 status @ 400..=499 if outgoing.method == Method::POST && ![408, 429].contains(&status) => {

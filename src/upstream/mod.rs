@@ -9,18 +9,20 @@ mod origin;
 pub(crate) mod probe;
 mod reach;
 mod shared;
+mod source;
 pub(crate) mod tls;
 mod token;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use answer::{Answer, AttemptError};
+pub(crate) use client::Hop as Link;
 pub(crate) use origin::{BaseUrl, RegistrySpec};
 pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl};
+pub(crate) use source::{Part, Request, Source};
 
 use crate::model::{FACTORY_HOST, Key};
 use credentials::{Credentials, DockerConfig};
@@ -28,6 +30,8 @@ use origin::Origin;
 
 /// Lists the caches that a request has passed through (RFC 8586).
 pub(crate) const LOOP_HEADER: &str = "cdn-loop";
+/// Names a build to a child cache. Unlike an `ETag`, it is known while the build is still arriving, and stays the same.
+pub(crate) const BUILD_HEADER: &str = "x-talos-image-cache-build";
 /// Tells a cache that stands in for a registry which one is meant. Real registries ignore it.
 pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
 
@@ -76,24 +80,7 @@ pub(crate) struct Upstreams {
     registries: Vec<(RegistrySpec, Arc<Origin>)>,
     shared: Option<Arc<SharedStore>>,
     /// `None` when offline, so that nothing can dial by mistake.
-    client: Option<client::Client>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Source {
-    Origin(Arc<Origin>),
-    Shared(Arc<SharedStore>),
-}
-
-pub(crate) struct Request<'a> {
-    pub(crate) key: &'a Key,
-    /// Asks for the bytes from this offset on, if the object still has this validator.
-    pub(crate) resume: Option<(u64, Option<&'a str>)>,
-    /// The query of a list's next page.
-    pub(crate) page: Option<&'a str>,
-    /// The value of [`LOOP_HEADER`].
-    pub(crate) via: &'a str,
-    pub(crate) headers_only: bool,
+    client: Option<Arc<client::Client>>,
 }
 
 impl Upstreams {
@@ -118,7 +105,7 @@ impl Upstreams {
             factories,
             registries: registries.collect(),
             shared: shared.transpose()?,
-            client: (!settings.offline).then(|| client::Client::new(&tls()?)).transpose()?,
+            client: (!settings.offline).then(|| client::Client::new(&tls()?).map(Arc::new)).transpose()?,
             settings,
         })
     }
@@ -152,32 +139,19 @@ impl Upstreams {
     /// Where to ask for `key`, in order. The shared store has the one agreed build of what never changes, but only an
     /// old copy of the rest.
     pub(crate) fn sources(&self, key: &Key) -> Vec<Source> {
-        let origins = self.origins(key).filter(|_| !self.is_offline());
-        let mut sources: Vec<Source> = origins.cloned().map(Source::Origin).collect();
+        let mut sources: Vec<Source> = self.origins(key).filter_map(|origin| self.source(origin)).collect();
         if let Some(shared) = self.shared.clone() {
             sources.insert(if key.kind().is_changeable() { sources.len() } else { 0 }, Source::Shared(shared));
         }
         sources
     }
 
-    pub(crate) async fn fetch(&self, source: &Source, request: &Request<'_>) -> Result<Answer, AttemptError> {
-        match (source, &self.client) {
-            (Source::Shared(shared), _) => shared.fetch(request).await,
-            (Source::Origin(origin), Some(client)) => client.get(origin, request).await,
-            (Source::Origin(_), None) => Err(AttemptError::Absent),
-        }
-    }
-
     /// Where to post a schematic, in order.
     pub(crate) fn factories(&self) -> Vec<Source> {
-        self.factories.iter().filter(|_| !self.is_offline()).cloned().map(Source::Origin).collect()
+        self.factories.iter().filter_map(|factory| self.source(factory)).collect()
     }
 
-    /// Posts a schematic.
-    pub(crate) async fn post(&self, source: &Source, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
-        match (source, &self.client) {
-            (Source::Origin(factory), Some(client)) => client.post(factory, body, via).await,
-            _ => Err(AttemptError::Absent),
-        }
+    fn source(&self, origin: &Arc<Origin>) -> Option<Source> {
+        Some(Source::Origin(source::Server(Arc::clone(origin), self.client.clone()?)))
     }
 }

@@ -119,8 +119,17 @@ impl SharedStore {
     async fn open(&self, request: &Request<'_>) -> Result<Option<Answer>, SharedError> {
         let Some(name) = self.name(request.key).await? else { return Ok(None) };
         let validator = format!("\"{}\"", name.digest);
-        let resume = request.resume.filter(|(offset, known)| *known == Some(&validator) && *offset < name.size);
-        let options = GetOptions { range: resume.map(|(offset, _)| GetRange::Offset(offset)), ..GetOptions::default() };
+        let part =
+            request.part.filter(|part| part.validator.is_none_or(|known| known == validator) && part.first < name.size);
+        let range = part.map(|part| ByteRange {
+            first: part.first,
+            last: part.last.unwrap_or(u64::MAX).min(name.size - 1),
+            size: name.size,
+        });
+        let options = GetOptions {
+            range: range.map(|range| GetRange::Bounded(range.first..range.last + 1)),
+            ..GetOptions::default()
+        };
         let Some(found) = optional(self.bucket.get_opts(&self.blob_path(name.digest), options).await)? else {
             return Ok(None);
         };
@@ -128,7 +137,8 @@ impl SharedStore {
             |error| AttemptError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
         Ok((found.meta.size == name.size).then(|| Answer {
             size: Some(name.size),
-            range: resume.map(|(first, _)| ByteRange { first, last: name.size - 1, size: name.size }),
+            range,
+            link: None,
             validator: Some(validator),
             digest: Some(name.digest),
             media_type: name.media_type,

@@ -43,8 +43,10 @@ fn a_reread_that_breaks_earlier_loses_nothing() {
     site.factory.script(DISK, [whole().cut_at(200 * KIB), whole().cut_at(50 * KIB), whole()]);
     let cache = site.serve(&[]);
     cache.get(DISK).assert_whole(&body);
-    let kept: Vec<_> = cache.lines(2, &["fill-retry"]).iter().map(|line| count(line, "kept")).collect();
-    assert_eq!(kept, [200 * KIB; 2]);
+    let retries = cache.lines(2, &["fill-retry"]);
+    let progress: Vec<_> = retries.iter().map(|line| (count(line, "offset"), count(line, "kept"))).collect();
+    assert_eq!(progress, [(200 * KIB, 0); 2], "with no validator, all is read again");
+    assert_eq!(cache.metric("upstream_refetched_bytes_total", &[]), 250 * KIB);
 }
 
 #[test]

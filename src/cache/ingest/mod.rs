@@ -18,10 +18,10 @@ pub(crate) use writer::Writer;
 use super::decoder::Decoder;
 use super::error::CacheError;
 use crate::codec::{self, CodecError};
-use crate::fetch::FetchError;
+use crate::fetch::{Checkpoint, FetchError};
 use crate::model::sniff::{Verdict, sniff};
 use crate::model::{Digest, Hasher, Key, Kind, LARGEST_DOCUMENT, Storage, clamp, links};
-use crate::store::{Blob, Edit, Entry, Eviction, PinOwner, Record, Sealed, Store, StoreError};
+use crate::store::{Blob, Edit, Entry, Eviction, Partial, PinOwner, Record, Sealed, Store, StoreError};
 
 const SNIFFED: u64 = 4096;
 const READ_STEP: usize = 256 << 10;
@@ -35,6 +35,8 @@ pub(crate) struct Ingester {
     pub(super) max_object_size: u64,
     /// Tells the background work that the store has something new.
     pub(crate) news: watch::Sender<()>,
+    /// The same, only for disks.
+    pub(crate) new_disks: Arc<tokio::sync::Notify>,
 }
 
 /// Where bytes come from, which decides how strictly they are checked and whether they are pinned.
@@ -97,6 +99,17 @@ impl Ingest {
     pub(crate) fn seal(&mut self, writer: Writer) -> Result<Digest, CacheError> {
         let sealed = writer.seal()?;
         Ok(*self.blobs.entry(sealed.digest()).insert_entry(sealed).key())
+    }
+
+    /// Starts the file of a download, which attempts fill in any order.
+    pub(super) fn partial(&self, key: &Key, size: Option<u64>) -> Result<Arc<Partial>, CacheError> {
+        Ok(self.shared.store.new_partial(key, size.unwrap_or(0))?)
+    }
+
+    /// The same as [`Self::seal`] for a download, which has hashed its bytes in order to resume.
+    pub(super) fn seal_download(&mut self, partial: &Partial, end: &Checkpoint) -> Result<(), CacheError> {
+        self.blobs.insert(end.digest(), partial.seal(end.received, end.digest())?);
+        Ok(())
     }
 
     /// Writes and seals all of `input`.
@@ -240,6 +253,9 @@ impl Ingest {
         self.blobs.drain().for_each(|(_, sealed)| edit.supply(sealed));
         edit.commit()?;
         self.shared.news.send_replace(());
+        if names.iter().any(Key::is_disk) {
+            self.shared.new_disks.notify_one();
+        }
 
         let capped = names.iter().map(Key::kind).find(|kind| kind.policy().storage == Storage::Capped);
         let trimmed = match (&self.route, capped) {

@@ -4,21 +4,19 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use crate::cache::error::CacheError;
-use crate::fetch::{Checkpoint, FetchError};
-use crate::model::{Digest, Hasher};
+use crate::fetch::FetchError;
+use crate::model::Hasher;
 use crate::store::{Blob, Sealed, Staged};
 
 pub(crate) struct Writer {
     staged: Staged,
     limit: u64,
     hasher: Hasher,
-    /// The download's digest of the bytes, when it hashes them in place of the writer.
-    downloaded: Option<Digest>,
 }
 
 impl Writer {
     pub(super) fn new(staged: Staged, limit: u64) -> Self {
-        Self { staged, limit, hasher: Hasher::default(), downloaded: None }
+        Self { staged, limit, hasher: Hasher::default() }
     }
 
     pub(super) fn existing(staged: Staged) -> io::Result<Self> {
@@ -37,30 +35,16 @@ impl Writer {
         self.staged.blob()
     }
 
-    pub(crate) fn written(&self) -> u64 {
-        self.staged.written()
-    }
-
     pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), CacheError> {
-        self.append_downloaded(bytes)?;
-        self.hasher.update(bytes);
-        Ok(())
-    }
-
-    /// A download must hash its bytes anyway to resume, and on another core. [`Self::end_download`] takes its digest.
-    pub(crate) fn append_downloaded(&mut self, bytes: &[u8]) -> Result<(), CacheError> {
-        if self.written() + bytes.len() as u64 > self.limit {
+        if self.staged.written() + bytes.len() as u64 > self.limit {
             return Err(FetchError::ObjectTooLarge(self.limit).into());
         }
+        self.hasher.update(bytes);
         Ok(self.staged.append(bytes)?)
     }
 
-    pub(crate) fn end_download(&mut self, end: &Checkpoint) {
-        self.downloaded = Some(end.digest());
-    }
-
     pub(super) fn seal(self) -> Result<Sealed, CacheError> {
-        Ok(self.staged.seal(self.downloaded.unwrap_or_else(|| self.hasher.digest()))?)
+        Ok(self.staged.seal(self.hasher.digest())?)
     }
 }
 

@@ -1,0 +1,283 @@
+//! The extents of a build that are on disk, and the connections that fetch more of them ahead of the download.
+//!
+//! These connections never retry. Whatever one fails to bring is a gap, which the download's own attempts fill.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::task::{AbortHandle, Id, JoinError, JoinSet, spawn_blocking};
+
+use super::attempt::{check_range, part_of};
+use super::body::{Body, Meter, SLOW};
+use super::checkpoint::OVERLAP;
+use super::{Build, Checkpoint, FetchContext};
+use crate::model::clamp;
+use crate::telemetry::{RetryReason, Traffic};
+use crate::upstream::{AttemptError, Link, Part, Source};
+
+/// A range takes about a second, so that all stay near the front, where readers are waiting.
+const SHORTEST: u64 = 1 << 20;
+const LONGEST: u64 = 32 << 20;
+/// More connections pay only for a download that has this long to go.
+const SECONDS_TO_GO: u64 = 2;
+const MEASURING_TIME: Duration = Duration::from_millis(150);
+/// Each has a read buffer, so the whole process has only so many.
+static CONNECTIONS: Semaphore = Semaphore::const_new(96);
+
+/// A file that holds extents of one build. `read` and `write` block.
+pub(crate) trait Spool: Send + Sync {
+    fn build(&self) -> Option<Build>;
+    /// Forgets the bytes from `offset` on, and records which build the rest belong to.
+    fn reset(&self, offset: u64, build: Option<&Build>);
+    /// The first stretch at or after `offset` that is not written.
+    fn gap(&self, offset: u64) -> Range<u64>;
+    /// Reads some of the bytes at `offset`. Fails if they were written with an `overlap` that differs from `before`.
+    fn read(&self, offset: u64, before: &[u8]) -> io::Result<Bytes>;
+    fn write(&self, offset: u64, bytes: &[u8], overlap: Option<&[u8]>) -> io::Result<()>;
+}
+
+pub(super) struct Ranges {
+    spool: Arc<dyn Spool>,
+    /// What the spool has recorded.
+    build: Option<Build>,
+    claims: Vec<Claim>,
+    tasks: JoinSet<Result<(), AttemptError>>,
+    written: Arc<Notify>,
+    /// The length of the next range. `None` while one connection will do.
+    length: Option<u64>,
+    /// How many connections the source has refused.
+    refused: usize,
+    is_off: bool,
+}
+
+/// A range that a connection is fetching.
+struct Claim {
+    range: Range<u64>,
+    task: AbortHandle,
+    meter: Arc<Meter>,
+    /// Locked during a write, and emptied to make sure that no other follows.
+    spool: Arc<Mutex<Option<Arc<dyn Spool>>>>,
+}
+
+impl Ranges {
+    pub(super) fn new(spool: Arc<dyn Spool>, is_off: bool) -> Self {
+        let (build, written) = (spool.build(), Arc::default());
+        Self { spool, build, claims: Vec::new(), tasks: JoinSet::new(), written, length: None, refused: 0, is_off }
+    }
+
+    pub(super) fn connections(&self) -> usize {
+        self.claims.len()
+    }
+
+    /// Records the build that a source has just confirmed. Extents of any other are forgotten.
+    pub(super) async fn confirm(&mut self, so_far: &Checkpoint) {
+        if self.build != so_far.build {
+            self.forget_ahead(so_far).await;
+        }
+    }
+
+    async fn forget_ahead(&mut self, so_far: &Checkpoint) {
+        self.stop().await;
+        self.record(so_far);
+    }
+
+    pub(super) fn record(&mut self, so_far: &Checkpoint) {
+        self.build.clone_from(&so_far.build);
+        self.spool.reset(so_far.received, self.build.as_ref());
+    }
+
+    pub(super) async fn stop(&mut self) {
+        self.length = None;
+        for claim in std::mem::take(&mut self.claims) {
+            claim.cancel().await;
+        }
+    }
+
+    /// After an outage, refused connections say nothing about the source.
+    pub(super) fn forgive(&mut self) {
+        self.refused = 0;
+    }
+
+    /// Where the bytes after `offset` are first written or claimed.
+    pub(super) fn next_taken(&self, offset: u64) -> u64 {
+        let claimed = self.claims.iter().map(|claim| claim.range.start).filter(|start| *start > offset);
+        claimed.fold(self.spool.gap(offset).end, u64::min)
+    }
+
+    /// Returns the bytes that follow `so_far`, if they are on disk or a connection is bringing them.
+    ///
+    /// `lead` is the meter of the download's own attempt, if it has one.
+    pub(super) async fn next(
+        &mut self,
+        context: &FetchContext,
+        source: usize,
+        so_far: &Checkpoint,
+        lead: Option<&Meter>,
+    ) -> Option<Bytes> {
+        let offset = so_far.received;
+        loop {
+            while let Some(ended) = self.tasks.try_join_next_with_id() {
+                self.on_end(ended, context).await;
+            }
+            self.start_more(context, source, so_far, lead);
+            let claim = self.claims.iter().position(|claim| claim.range.contains(&offset));
+            if self.spool.gap(offset).start > offset {
+                return self.read(so_far).await;
+            } else if lead.is_some() {
+                // The lead has caught up with a connection that has brought nothing.
+                self.claims.swap_remove(claim?).cancel().await;
+                self.refused += 1;
+            } else {
+                claim?;
+                tokio::select! {
+                    () = self.written.notified() => {}
+                    Some(ended) = self.tasks.join_next_with_id() => self.on_end(ended, context).await,
+                }
+            }
+        }
+    }
+
+    async fn read(&mut self, so_far: &Checkpoint) -> Option<Bytes> {
+        let (spool, offset, before) = (Arc::clone(&self.spool), so_far.received, so_far.tail.clone());
+        let read = spawn_blocking(move || spool.read(offset, &before)).await.map_err(io::Error::other).flatten();
+        if let Err(cause) = &read {
+            tracing::warn!("fetching the rest on one connection: {cause}");
+            self.is_off = true;
+            self.forget_ahead(so_far).await;
+        }
+        read.ok()
+    }
+
+    async fn on_end(&mut self, ended: Result<(Id, Result<(), AttemptError>), JoinError>, context: &FetchContext) {
+        let (id, result) = ended.unwrap_or_else(|error| (error.id(), Err(AttemptError::Absent)));
+        let Some(at) = self.claims.iter().position(|claim| claim.task.id() == id) else { return };
+        let claim = self.claims.swap_remove(at);
+        // A task that ends by a timeout may leave a write behind.
+        claim.cancel().await;
+        match result {
+            Ok(()) => self.length = self.length.map(|_| claim.meter.rate().clamp(SHORTEST, LONGEST)),
+            Err(AttemptError::Transient { reason, detail, .. }) => {
+                let reached = self.spool.gap(claim.range.start).start;
+                context.progress.retrying(reason, reached, reached, &detail);
+                context.progress.failing(None);
+                // A status such as 429 or 503 asks for fewer requests.
+                self.is_off |= reason == RetryReason::Status && !detail.contains("signed link");
+                self.refused += usize::from(reached == claim.range.start || reason == RetryReason::Stall);
+            }
+            Err(_) => self.is_off = true,
+        }
+        if self.is_off {
+            self.stop().await;
+        }
+    }
+
+    fn start_more(
+        &mut self,
+        context: &FetchContext,
+        source: usize,
+        so_far: &Checkpoint,
+        lead: Option<&Meter>,
+    ) -> Option<()> {
+        let allowed =
+            context.policy.connections.checked_sub(self.refused).filter(|allowed| *allowed > 1 && !self.is_off)?;
+        let (size, source) = (so_far.size?, context.policy.sources.get(source)?);
+        let build = so_far.build.as_ref().filter(|build| !so_far.unconfirmed && build.can_resume_at(source.id()))?;
+        if self.length.is_none() {
+            let rate = lead.filter(|lead| lead.waited() >= MEASURING_TIME)?.rate();
+            let left = size.checked_sub(so_far.received)?;
+            self.length = (rate >= 4 * SLOW && left >= (rate * SECONDS_TO_GO).max(4 * SHORTEST))
+                .then(|| rate.clamp(SHORTEST, LONGEST));
+        }
+        // Ranges shrink toward the end, so that the connections finish together.
+        let (usual, share) = (self.length?, context.policy.connections as u64);
+        let length = |start: u64| usual.min((size.saturating_sub(start) / share).max(SHORTEST));
+        let mut start = so_far.received + if lead.is_some() { length(so_far.received) } else { 0 };
+        while self.claims.len() + usize::from(lead.is_some()) < allowed {
+            start = self.spool.gap(start).start;
+            if let Some(claim) = self.claims.iter().find(|claim| claim.range.contains(&start)) {
+                start = claim.range.end;
+                continue;
+            }
+            let range = Some(start..(start + length(start)).min(self.next_taken(start)).min(size))
+                .filter(|range| !range.is_empty())?;
+            let permit = CONNECTIONS.try_acquire().ok()?;
+            let (meter, spool) = (Arc::<Meter>::default(), Arc::new(Mutex::new(Some(Arc::clone(&self.spool)))));
+            let (source, build, link, written) =
+                (source.clone(), build.clone(), so_far.link.clone(), Arc::clone(&self.written));
+            let fetch = RangeFetch {
+                context: context.clone(),
+                source,
+                build,
+                link,
+                meter: Arc::clone(&meter),
+                spool: Arc::clone(&spool),
+                written,
+            };
+            let asked = range.clone();
+            let task = self.tasks.spawn(async move {
+                let _permit = permit;
+                tokio::select! {
+                    result = fetch.run(asked) => result,
+                    () = fetch.meter.lagging.notified() => Err(AttemptError::transient(RetryReason::Stall, "a range is silent or slow")),
+                }
+            });
+            self.claims.push(Claim { range, task, meter, spool });
+        }
+        Some(())
+    }
+}
+
+impl Claim {
+    async fn cancel(&self) {
+        self.task.abort();
+        self.spool.lock().await.take();
+    }
+}
+
+struct RangeFetch {
+    context: FetchContext,
+    source: Source,
+    build: Build,
+    link: Option<Link>,
+    meter: Arc<Meter>,
+    spool: Arc<Mutex<Option<Arc<dyn Spool>>>>,
+    written: Arc<Notify>,
+}
+
+impl RangeFetch {
+    async fn run(&self, mut range: Range<u64>) -> Result<(), AttemptError> {
+        let (first, last) = (range.start.saturating_sub(OVERLAP as u64), Some(range.end - 1));
+        let part = Part { link: self.link.as_ref(), ..part_of(&self.build, first, last) };
+        let (answer, mut body) =
+            Body::request(&self.context, &self.source, Some(part), Arc::clone(&self.meter), Traffic::Beside).await?;
+        check_range(&answer, &self.build, first, last)?;
+        let is_exact = answer.range.map(|range| range.last) == last;
+        let mut repeated = Vec::new();
+        body.repeat(range.start - first, |bytes| repeated.extend_from_slice(bytes)).await?;
+        let mut overlap = Some(repeated);
+        while !range.is_empty() {
+            let mut bytes = body
+                .read()
+                .await?
+                .ok_or_else(|| AttemptError::transient(RetryReason::Network, "a range ended before its length"))?;
+            bytes.truncate(clamp(range.end - range.start));
+            if bytes.is_empty() {
+                continue;
+            }
+            let (spool, offset, overlap) = (Arc::clone(&self.spool).lock_owned().await, range.start, overlap.take());
+            range.start += bytes.len() as u64;
+            let write = move || spool.as_ref()?.write(offset, &bytes, overlap.as_deref()).ok();
+            spawn_blocking(write).await.ok().flatten().ok_or(AttemptError::Absent)?;
+            self.written.notify_one();
+        }
+        if is_exact {
+            // Reading the end lets the connection be used again.
+            let _ = body.read().await;
+        }
+        Ok(())
+    }
+}
