@@ -29,7 +29,7 @@ check_talos() {
         settings cozystack | sed -e '1,/registryMirrors:/d' -e 's/^/  /'
     } >"$work/cozystack.yaml"
     local form
-    for form in documents:3 legacy:3 cozystack:4; do
+    for form in documents:4 legacy:4 cozystack:4; do
         validate "$work/${form%:*}.yaml"
         same "$(grep -c "$cache" "$work/patched.yaml")" "${form#*:}" "mirrors in the patched configuration"
     done

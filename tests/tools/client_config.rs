@@ -28,16 +28,24 @@ fn talos_gets_each_registry_once_and_a_fallback_only_beside_a_prefix() {
     let flags: Vec<_> = registries.into_iter().flat_map(|registry| ["--registry", registry]).collect();
     assert_eq!(
         documents(config("talos", "http://cache.lan", &flags).hides("sesame")),
-        [mirror("factory.talos.dev", true), mirror("ghcr.io", false), mirror("docker.io", true)]
+        [
+            mirror("factory.talos.dev", true),
+            mirror("ghcr.io", false),
+            mirror("docker.io", true),
+            mirror("cache.lan", true)
+        ]
     );
-    assert_eq!(documents(config("talos", "http://cache.lan", &["--fallback"])), [mirror("factory.talos.dev", false)]);
+    assert_eq!(
+        documents(config("talos", "http://cache.lan", &["--fallback"])),
+        [mirror("factory.talos.dev", false), mirror("cache.lan", true)]
+    );
 }
 
 #[test]
 fn registries_come_from_the_variable_that_serve_reads() {
     let mut command = command(&["client-config", "talos", "--url", "http://cache.lan"]);
     let printed = documents(finish(command.env("TALOS_IMAGE_CACHE_REGISTRY", "ghcr.io, quay.io,"), b""));
-    assert_eq!(printed[1..], [mirror("ghcr.io", true), mirror("quay.io", true)]);
+    assert_eq!(printed[1..3], [mirror("ghcr.io", true), mirror("quay.io", true)]);
 }
 
 #[test]
@@ -45,6 +53,30 @@ fn older_talos_gets_the_map() {
     let mirrors = json!({"factory.talos.dev": {"endpoints": ["http://[::1]:8080"], "skipFallback": true}});
     let printed = documents(config("talos", "http://[::1]:8080", &["--legacy"]));
     assert_eq!(printed, [json!({"machine": {"registries": {"mirrors": mirrors}}})]);
+}
+
+#[test]
+fn the_caches_own_name_gets_one_mirror_where_nodes_would_dial_https_in_vain() {
+    for (url, flags, own) in [
+        ("http://cache.lan:80/", &[][..], Some("cache.lan")),
+        ("http://10.0.0.2:8080", &["--fallback"], Some("10.0.0.2:8080")),
+        ("http://cache.lan", &["--registry=cache.lan"], Some("cache.lan")),
+        ("https://cache.lan", &[], None),
+        ("http://cache.lan/talos", &[], None),
+        ("http://cache", &[], None),
+    ] {
+        let expected: Vec<_> = ["factory.talos.dev"].into_iter().chain(own).collect();
+        let patch = documents(config("talos", url, flags));
+        assert_eq!(patch.iter().map(|document| &document["name"]).collect::<Vec<_>>(), expected, "{url}");
+
+        let legacy = documents(config("talos", url, &[flags, &["--legacy"]].concat()));
+        let map = legacy[0]["machine"]["registries"]["mirrors"].as_object().unwrap();
+        assert!(map.len() == expected.len() && expected.iter().all(|name| map.contains_key(*name)), "{url}");
+
+        let hosts = config("containerd", url, flags).exits(0).stdout;
+        let directories = hosts.lines().filter_map(|line| line.split_once("certs.d/")?.1.strip_suffix("/hosts.toml"));
+        assert_eq!(directories.collect::<Vec<_>>(), expected, "{url}");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub(super) fn write_hosts(out: &mut impl Write, config: &MirrorConfig) -> io::Re
     let url = &config.url;
     let has_server = config.mirrors.iter().any(|mirror| !mirror.fallback);
     writeln!(out, "# With containerd's config_path set to /etc/containerd/certs.d, save this as:")?;
-    for mirror in &config.mirrors {
+    for mirror in config.with_own_name() {
         let change =
             if has_server && mirror.fallback { ", without the `server` line (only a part is mirrored)" } else { "" };
         writeln!(out, "#   /etc/containerd/certs.d/{}/hosts.toml{change}", mirror.registry)?;

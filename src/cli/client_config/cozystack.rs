@@ -35,21 +35,12 @@ pub(super) struct Values<'a> {
 
 impl<'a> Values<'a> {
     pub(super) fn of(config: &'a MirrorConfig, view: View) -> Self {
-        let mut mirrors = config.mirrors.clone();
-        let own_name = config.url.as_registry();
-        // Nodes dial a registry by HTTPS unless a mirror says otherwise.
-        if let Some(name) = own_name
-            && !config.url.is_https()
-            && mirrors.iter().all(|mirror| mirror.registry != name)
-        {
-            mirrors.push(Mirror { registry: name.to_owned(), fallback: false });
-        }
         Self {
             url: &config.url,
             view,
             image_factory_url: format!("{}{}", config.url, view.prefix()),
-            installer_repository: format!("{}/installer", own_name.unwrap_or(FACTORY_HOST)),
-            mirrors,
+            installer_repository: format!("{}/installer", config.url.as_registry().unwrap_or(FACTORY_HOST)),
+            mirrors: config.with_own_name(),
         }
     }
 }

@@ -33,6 +33,15 @@ impl MirrorConfig {
         }
         Ok(Self { url, mirrors })
     }
+
+    /// The mirrors, and then one for images that are named after the cache itself, as many tools name the installer.
+    /// Nodes dial a registry by HTTPS unless a mirror says otherwise.
+    pub(super) fn with_own_name(&self) -> Vec<Mirror> {
+        let is_new = |name: &&str| self.mirrors.iter().all(|mirror| mirror.registry != *name);
+        let own_name = self.url.as_registry().filter(|_| !self.url.is_https()).filter(is_new);
+        let own = own_name.map(|name| Mirror { registry: name.to_owned(), fallback: false });
+        self.mirrors.iter().cloned().chain(own).collect()
+    }
 }
 
 /// Returns the registry that `NAME[/PREFIX][=URL]` names, and whether only a part of it is mirrored.
@@ -100,7 +109,7 @@ impl CacheUrl {
         Ok(Self { url, base })
     }
 
-    pub(super) fn is_https(&self) -> bool {
+    fn is_https(&self) -> bool {
         self.url.scheme() == "https"
     }
 

@@ -10,7 +10,7 @@ const HOW_TO_APPLY: &str = "\
 
 pub(super) fn write_patch(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
     writeln!(out, "# For Talos 1.12 and later; --legacy prints the older form.\n{HOW_TO_APPLY}")?;
-    for (position, mirror) in config.mirrors.iter().enumerate() {
+    for (position, mirror) in config.with_own_name().iter().enumerate() {
         if position > 0 {
             writeln!(out, "---")?;
         }
@@ -22,7 +22,7 @@ pub(super) fn write_patch(out: &mut impl Write, config: &MirrorConfig) -> io::Re
 
 pub(super) fn write_legacy_patch(out: &mut impl Write, config: &MirrorConfig) -> io::Result<()> {
     writeln!(out, "{HOW_TO_APPLY}\nmachine:\n  registries:\n    mirrors:")?;
-    write_mirror_map(out, "      ", &config.url, &config.mirrors)
+    write_mirror_map(out, "      ", &config.url, &config.with_own_name())
 }
 
 /// The entries of `machine.registries.mirrors`.
