@@ -20,10 +20,14 @@ upstream:
 # Open no outbound connection, except to the shared store.
 offline: false
 
-# Fetched in the background and pinned. /readyz waits for all of it.
+# Seeds bring images only for these platforms. The default is all.
+# platform: [linux/amd64]
+
+# Fetched in the background and pinned. /readyz waits for all of it. `plan` prints registry, platform and seed.
 # seed:
-#   - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515    # or a schematic file's path
-#     versions: [v1.13.6]
+#   - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515    # or a file's path, or a list
+#     versions: [v1.12.6, v1.13]    # v1.13 and latest follow releases
+#     keep: 2                       # the newest two of each such range; the default is 1
 #     assets: [openstack-amd64.raw.xz]
 #     installers: [installer]
 #     pxe: [metal-amd64]

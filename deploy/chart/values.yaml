@@ -8,13 +8,18 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names of Secrets
 
+# A site file from `talos-image-cache plan` sets these three: give it to Helm with -f.
+registry: []  # mirrored beside those of config.registry
+platform: []  # such as linux/amd64; all when empty. config.platform replaces it.
+
 # Fetched and pinned at start. A pod is Ready only once it holds them all.
 seed: []
-#  - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515  # or a name under `schematics`
-#    versions: [v1.13.6]
+#  - schematic: ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515  # or a name under `schematics`, or a list
+#    versions: [v1.13.6]  # or v1.13 or latest, which follow releases
+#    keep: 1              # how many releases of each such range
 #    assets: [openstack-amd64.raw.xz]
 #    installers: [installer]
-#  - ghcr.io/siderolabs/kubelet:v1.35.6  # needs ghcr.io/siderolabs under config.registry
+#  - ghcr.io/siderolabs/kubelet:v1.35.6  # needs ghcr.io/siderolabs under `registry`
 
 # Schematic files for `seed` to name.
 schematics: {}

@@ -2,7 +2,7 @@
 # Checks deploy/ and the workflows with each format's own tool, and the monitoring against the binary's metrics.
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/lib.sh"
-need helm actionlint shellcheck systemd-analyze docker-compose promtool jq curl xz python3
+need helm talosctl actionlint shellcheck systemd-analyze docker-compose promtool jq curl xz python3
 need_binary
 isolate "$@"
 begin
@@ -30,7 +30,12 @@ refused() {
 
 check_refusals() {
     refused seeds 'seeds={a}'
-    refused versions "seed[0].schematic=$schematic"
+    local entry="seed[0].schematic=$schematic,seed[0].pxe={metal-amd64}"
+    refused 'no versions' "$entry"
+    refused versions "$entry,seed[0].versions={v1.13.x}"
+    refused keep "$entry,seed[0].versions=latest,seed[0].keep=0"
+    refused installers "seed[0].schematic=$schematic,seed[0].versions={v1.13}"
+    refused platform 'platform={amd64}'
     refused upstreams 'config.upstreams={http://cache.lan}'
     refused size storage.size=10GB
     refused claimPerReplica storage.type=claim,replicas=2
@@ -101,6 +106,27 @@ check_seeds() {
     passed "the chart refuses the seeds that the program would, and no others"
 }
 
+# has_setting KEY VALUE: in the configuration file last rendered, with a list's items joined by spaces.
+has_setting() {
+    same "$(sed -n "/^    $1:/,/^    [a-z]/s/^    - //p" "$work/rendered" | paste -s -d ' ')" "$2" "the setting $1"
+}
+
+check_site_file() {
+    local kubelet=ghcr.io/siderolabs/kubelet:v1.35.6
+    "$CACHE_BIN" plan --upstream "$factory" --platform linux/amd64 --pxe metal-amd64 >"$work/site.yaml"
+    helm template "$chart" --values "$work/site.yaml" >"$work/rendered"
+    has_setting registry 'ghcr.io/siderolabs registry.k8s.io'
+    has_setting platform linux/amd64
+    helm template "$chart" --values "$work/site.yaml" >"$work/rendered" \
+        --set "config.registry={ghcr.io=$factory},config.platform={linux/arm64}"
+    has_setting registry "ghcr.io=$factory registry.k8s.io"
+    has_setting platform linux/arm64
+    refused 'not mirrored' "seed={$kubelet},registry={registry.k8s.io},offline=true,storage.type=claim"
+    accepted "seed[0].schematic=$schematic"
+    accepted config.log_level=debug,config.pace_ranges=false,config.fill_connections=2,config.max_upstream_rate=1MiB
+    passed "the chart takes what plan prints"
+}
+
 # probes URL VALUES
 probes() {
     accepted "$2"
@@ -112,6 +138,9 @@ check_probe() {
     probes "https://cache.lan/talos/zstd$asset" "seed={$iso,$asset},config.public_url=https://cache.lan/talos/"
     probes "http://talos-image-cache.default.svc/qcow2$asset" "seed={$iso},test.path=/qcow2$asset"
     probes http://cache.lan/readyz config.public_url=http://cache.lan
+    local entry="seed[0].schematic={$schematic},seed[0].assets=${asset##*/},seed[0].keep=2,seed[0].versions"
+    probes "http://talos-image-cache.default.svc/zstd$asset" "$entry={v1.12,v1.13.6}"
+    probes http://talos-image-cache.default.svc/readyz "$entry=latest"
     passed "helm test asks for what workers will"
 }
 
@@ -168,6 +197,7 @@ check_chart
 check_refusals
 check_quota
 check_seeds
+check_site_file
 check_probe
 actionlint .github/workflows/*.yaml
 passed "the workflows lint"

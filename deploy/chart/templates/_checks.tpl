@@ -28,6 +28,19 @@ and leaves the rest to the server.
 {{- end }}
 {{- end }}
 
+{{- define "cache.checkEntries" -}}
+{{- range $position, $seed := .Values.seed }}
+{{- if kindIs "map" $seed }}
+{{- $things := or $seed.assets $seed.installers $seed.pxe }}
+{{- if and $things (not $seed.versions) }}
+{{- fail (printf "seed[%d] has no versions: add some, such as [v1.13.6], [v1.13] or [latest]" $position) }}
+{{- else if and $seed.versions (not $things) }}
+{{- fail (printf "seed[%d] names nothing of its versions: add assets, installers or pxe" $position) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* HOST/NAME of a seed that is an image outside the factory, else nothing. Takes the REF. */}}
 {{- define "cache.repositoryOf" -}}
 {{- $ref := regexReplaceAll "^(docker|oci)://" (trim . | trimAll "\"'" | lower) "" }}
@@ -48,7 +61,7 @@ and leaves the rest to the server.
 {{- define "cache.checkRegistries" -}}
 {{- $config := .Values.config }}
 {{- /* Offline, no registry has to be named. */}}
-{{- if and (or $config.registry (not .Values.offline)) (not (include "cache.setByVariable" (list . "REGISTRY" "OFFLINE" "UPSTREAM" "FACTORY_NAME" "SEED"))) }}
+{{- if and (or $config.registry .Values.registry (not .Values.offline)) (not (include "cache.setByVariable" (list . "REGISTRY" "OFFLINE" "UPSTREAM" "FACTORY_NAME" "SEED"))) }}
 {{- $mirrored := list "factory.talos.dev" }}
 {{- range $config.upstream }}
 {{- $mirrored = append $mirrored (regexReplaceAll "^https?://([^/]*@)?([^/]*).*" (lower .) "${2}") }}

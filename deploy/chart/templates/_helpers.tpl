@@ -41,13 +41,37 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{ regexReplaceAll "^(index|registry-1)\\.docker\\.io(/|$)" (trim . | lower | trimAll "/") "docker.io${2}" }}
 {{- end }}
 
-{{/* Each HOST[/PREFIX] of config.registry, as a JSON list. */}}
+{{/*
+The server's `registry` setting, as a JSON list: config.registry, and what a site file's `registry` adds to it.
+An entry that config.registry covers is left out, so that it does not bypass a URL given there.
+*/}}
+{{- define "cache.registrySetting" -}}
+{{- $given := .Values.config.registry | default list }}
+{{- $all := $given }}
+{{- range $entry := .Values.registry }}
+{{- $name := regexFind "^[^=]*" $entry | include "cache.canonicalName" }}
+{{- $covered := false }}
+{{- range join "," $given | splitList "," | compact }}
+{{- $prefix := regexFind "^[^=]*" . | include "cache.canonicalName" }}
+{{- $covered = or $covered (hasPrefix (print $prefix "/") (print $name "/")) }}
+{{- end }}
+{{- if not $covered }}{{ $all = append $all $entry }}{{ end }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}
+
+{{/* Each HOST[/PREFIX] that is mirrored, as a JSON list. */}}
 {{- define "cache.registries" -}}
 {{- $names := list }}
-{{- range .Values.config.registry | default list | join "," | splitList "," }}
+{{- range include "cache.registrySetting" . | fromJsonArray | join "," | splitList "," }}
 {{- $names = append $names (regexFind "^[^=]*" . | include "cache.canonicalName") }}
 {{- end }}
 {{- compact $names | toJson }}
+{{- end }}
+
+{{/* A seed entry's field, which may be a list, a word, words with commas or absent, as a JSON list. */}}
+{{- define "cache.words" -}}
+{{ toStrings . | join "," | nospace | splitList "," | compact | toJson }}
 {{- end }}
 
 {{- define "cache.claimSpec" -}}
@@ -70,7 +94,7 @@ resources:
 {{- end }}
 
 {{/*
-The path that `helm test` asks for: test.path, or a seeded asset whose schematic ID is known, under /zstd as workers ask.
+The path that `helm test` asks for: test.path, or a seeded asset whose schematic ID and version are known, under /zstd as workers ask.
 The disk that workers boot comes before any other.
 */}}
 {{- define "cache.probePath" -}}
@@ -78,8 +102,12 @@ The disk that workers boot comes before any other.
 {{- range $seed := .Values.seed }}
 {{- if kindIs "map" $seed }}
 {{- range $schematic := toStrings $seed.schematic }}
-{{- range $seed.assets }}
-{{- $refs = append $refs (printf "%s/%s/%s" $schematic (first $seed.versions) .) }}
+{{- range $version := include "cache.words" $seed.versions | fromJsonArray }}
+{{- if regexMatch "^[vV]?[0-9]+\\.[0-9]+\\.[0-9]" $version }}
+{{- range include "cache.words" $seed.assets | fromJsonArray }}
+{{- $refs = append $refs (printf "%s/%s/%s" $schematic $version .) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- else if not (regexMatch "(^|/)(pxe|v2)/" $seed) }}
@@ -132,6 +160,7 @@ The disk that workers boot comes before any other.
 {{- end }}
 {{- end }}
 {{- include "cache.checkQuota" . }}
+{{- include "cache.checkEntries" . }}
 {{- include "cache.checkRegistries" . }}
 {{- include "cache.checkSchematics" . }}
 {{- end }}

@@ -1,5 +1,7 @@
 {{- $config := merge (deepCopy .Values.config) (dict "max_size" (include "cache.quota" .)) }}
 {{- with .Values.seed }}{{ $_ := set $config "seed" . }}{{ end }}
+{{- with include "cache.registrySetting" . | fromJsonArray }}{{ $_ := set $config "registry" . }}{{ end }}
+{{- with $config.platform | default .Values.platform }}{{ $_ := set $config "platform" . }}{{ end }}
 {{- with .Values.offline }}{{ $_ := set $config "offline" . }}{{ end }}
 {{- with .Values.sharedStore.url }}{{ $_ := set $config "shared_store" . }}{{ end }}
 {{- with .Values.secrets }}
