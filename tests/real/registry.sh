@@ -14,31 +14,24 @@ check_crane() {
     done
 }
 
-ctr() { command ctr --address "$work/containerd.sock" "$@"; }
-
 # containerd_pulls REFERENCE ORIGINAL PAYLOAD
 containerd_pulls() {
-    ctr images pull --hosts-dir "$work/certs.d" --snapshotter native --platform linux/amd64 "$1" >"$work/ctr.log" 2>&1
-    same "$(ctr images list "name==$1" | awk 'NR == 2 { print $3 }')" "sha256:$(digest "$work/$2/manifest.json")" "the digest of $1"
+    pull "$1"
+    same "$(pulled_digest "$1")" "sha256:$(digest "$work/$2/manifest.json")" "the digest of $1"
     find "$work/containerd/root" -name payload -exec sha256sum {} + >"$work/unpacked"
     grep -q "^$(digest "$3")" "$work/unpacked" || fail "containerd did not unpack the original file of $1"
 }
 
-# Each time with an empty content store, so that every layer comes from the cache.
 check_containerd() {
     local name
     for name in factory.talos.dev ghcr.io; do
         mkdir -p "$work/certs.d/$name"
         printf 'server = "%s"\n[host."%s"]\ncapabilities = ["pull", "resolve"]\n' "$cache" "$cache" >"$work/certs.d/$name/hosts.toml"
     done
-    printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >"$work/containerd.toml"
-    background containerd containerd --config "$work/containerd.toml" --address "$work/containerd.sock" \
-        --root "$work/containerd/root" --state "$work/containerd/state"
-    eventually containerd ctr version
+    open_containerd
     containerd_pulls "factory.talos.dev/$installer" installer "$work/payload-10-amd64/payload"
     containerd_pulls "ghcr.io/$kubelet" kubelet "$work/payload-20-amd64/payload"
-    stop "$pid"
-    rm -rf "$work/containerd"
+    close_containerd
 }
 
 clients=(skopeo crane containerd cosign)

@@ -79,6 +79,26 @@ check_skopeo() {
     check_copy "docker://${cache#http://}/ghcr.io/$kubelet" kubelet
 }
 
+ctr() { command ctr --address "$work/containerd.sock" "$@"; }
+
+# With an empty content store, so that every layer comes from the cache.
+open_containerd() {
+    printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >"$work/containerd.toml"
+    background containerd containerd --config "$work/containerd.toml" --address "$work/containerd.sock" \
+        --root "$work/containerd/root" --state "$work/containerd/state"
+    containerd_pid=$pid
+    eventually containerd ctr version
+}
+
+close_containerd() {
+    stop "$containerd_pid"
+    rm -rf "$work/containerd"
+}
+
+pull() { ctr images pull --hosts-dir "$work/certs.d" --snapshotter native --platform linux/amd64 "$1" >"$work/ctr.log" 2>&1; }
+
+pulled_digest() { ctr images list "name==$1" | awk 'NR == 2 { print $3 }'; }
+
 # verify KEY NAME:TAG
 verify() { cosign verify --key "$work/$1.pub" --insecure-ignore-tlog "${cache#http://}/$2" 2>"$work/cosign.log"; }
 
