@@ -10,7 +10,7 @@ use super::selection::listed_references;
 use crate::cache::{Cache, blocking};
 use crate::command::{CommandError, Context, Reporter};
 use crate::model::Key;
-use crate::seed::{Newest, SeedSpec, pinned_names};
+use crate::seed::{Newest, SeedSpec, from_store, pinned_names};
 use crate::store::Removal;
 
 pub(super) async fn prune(
@@ -24,6 +24,11 @@ pub(super) async fn prune(
     let references = references.context("nothing was removed")?;
     for absent in references.iter().filter(|reference| store.get(reference.root()).is_none()) {
         reporter.warn(format_args!("the list names {absent}, which is not stored"));
+    }
+    for spec in listed.iter().flatten() {
+        if from_store(&cache, spec, Newest::Whole).await?.is_none() {
+            reporter.warn(format_args!("the list names {spec}, but a range there matches no stored release"));
+        }
     }
     let removals = blocking(move || {
         let mut wanted: HashSet<Key> = pinned_names(&references).collect();

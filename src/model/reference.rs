@@ -42,6 +42,11 @@ pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
     let bare = ["docker://", "oci://"].iter().find_map(|scheme| given.strip_prefix(scheme)).unwrap_or(given);
     let (location, query) = bare.split('#').next().unwrap_or(bare).split_once('?').unwrap_or((bare, ""));
     let location = location.split('#').next().unwrap_or(location);
+    // Most of a query is ignored, and a second REF would be lost with it.
+    if query.trim_end().contains(char::is_whitespace) || query.contains(",http") {
+        let given = text::quoted(location);
+        return Err(NameError::Malformed(format!("more follows the query of {given}: give each REF by itself")));
+    }
 
     if let Some((scheme, rest)) = location.split_once("://") {
         if !["http", "https"].contains(&scheme.to_ascii_lowercase().as_str()) {

@@ -64,6 +64,7 @@ pub(crate) struct Matrix {
     schematic: Vec<String>,
     #[serde(default, deserialize_with = "one_or_many")]
     versions: Vec<String>,
+    #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     keep: Option<NonZeroUsize>,
     #[serde(default, deserialize_with = "one_or_many")]
     assets: Vec<String>,
@@ -150,6 +151,15 @@ impl Matrix {
         };
         Ok(vec![SeedSpec::Matrix { schematic, matrix: self.clone() }])
     }
+}
+
+/// A `keep` with no value is refused: read as the default, it would let `prune` remove releases that were meant to stay.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroUsize>, D::Error> {
+    let count = match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(digits) => digits.trim().parse(),
+        other => other.to_string().parse(),
+    };
+    count.map(Some).map_err(|_| de::Error::custom("keep must be a number of releases, 1 or more"))
 }
 
 /// Digits alone are a mistyped ID, not a file's name.

@@ -69,3 +69,24 @@ fn loosely_typed_yaml_reads_like_clean_yaml() {
 fn an_empty_guard_is_not_an_open_one() {
     Site::new().run(&["seed", KERNEL, "--allow-schematic", ""]).is_refused().says("--allow-schematic");
 }
+
+#[test]
+fn a_slip_in_a_list_never_prunes_in_silence() {
+    let site = Site::new();
+    let stored = ["v1.13.1", "v1.13.2"].map(|version| format!("/image/{}/{version}/kernel-amd64", schematic()));
+    for name in &stored {
+        site.seed(name, &kernel(1));
+    }
+    let entry = |rest: &str| format!("seed:\n- schematic: {}\n  assets: kernel-amd64\n  {rest}\n", schematic());
+    let prune = |list: String, flags: &[&str]| site.run(&[&["prune", "-f", &site.write("list", list)], flags].concat());
+    for keep in ["", "0", "two", "1.5"] {
+        prune(entry(&format!("versions: v1.13\n  keep: {keep}")), &[]).is_refused().says("keep must be");
+    }
+    for separator in [" ", ","] {
+        let urls = stored.each_ref().map(|name| format!("http://cache.lan{name}?filename=kernel"));
+        prune(urls.join(separator), &[]).is_refused().says("line 1");
+    }
+    prune(entry("versions: v1.31"), &["--dry-run"]).succeeds().says("matches no stored release");
+    prune(entry("versions: v1.13\n  keep: \"2\""), &[]).succeeds();
+    site.assert_stores(&[&stored[0], &stored[1]]);
+}
