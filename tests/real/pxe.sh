@@ -68,7 +68,6 @@ check_blank_machines() {
 }
 
 open_page
-# shellcheck disable=SC2034 # The page's commands use these.
 TALOS=${release##*/} SCHEMATIC=$schematic
 publish "$release/kernel-amd64" <"$BOOT_KERNEL"
 make_initramfs | publish "$release/initramfs-amd64.xz"

@@ -27,9 +27,8 @@ open_page() {
     mkdir "$work"/{bin,connected,site}
     ln --symbolic "$CACHE_BIN" "$work/bin/talos-image-cache"
     PATH=$work/bin:$PATH
-    set -o allexport
+    export TALOS NEXT KUBERNETES SCHEMATIC CACHE NODE
     eval "$(block 'Air gap' 1)"
-    set +o allexport
 }
 
 # name_the_cache ADDRESS
