@@ -13,11 +13,11 @@ use crate::cache::{Cache, blocking};
 use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
 use crate::failure::Failure;
-use crate::server::{Listeners, Secrets, Server, Workers};
+use crate::server::{DEFAULT_CONNECTIONS, Listeners, Secrets, Server, Workers};
 use crate::store::{Layout, Lock, Store, StoreError};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
-use crate::{maintenance, seed, sys};
+use crate::{maintenance, memory, seed, sys};
 
 const LOCK_POLL: Duration = Duration::from_millis(50);
 /// Each thread has a stack and a share of the allocator, and sending files needs few.
@@ -26,7 +26,9 @@ const MOST_CORES: usize = 8;
 /// Returns after a signal, once transfers have finished.
 pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     let Serve { core, server, log_format, scrub_interval, seeds, platforms } = settings;
-    let runtime = runtime()?;
+    // Whoever allows more connections than the default means them to fit.
+    let assumed = memory::DEFAULT_LIMIT.saturating_mul(server.max_connections.div_ceil(DEFAULT_CONNECTIONS) as u64);
+    let runtime = runtime(&core, assumed)?;
     let entered = runtime.enter();
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let secrets = Secrets::load(&server).map_err(Failure::usage)?;
@@ -75,7 +77,7 @@ pub(crate) fn run(
     file: Option<File>,
     mut show: impl FnMut(Event),
 ) -> Result<Output, Failure> {
-    let runtime = runtime()?;
+    let runtime = runtime(&core, u64::MAX)?;
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let layout = Layout::at(&core.data_dir)?;
     let lock = match gain_access(&layout)? {
@@ -153,10 +155,15 @@ fn gain_access(layout: &Layout) -> Result<Access, Failure> {
     }
 }
 
-fn runtime() -> Result<Runtime, Failure> {
+/// `assumed_memory` is the limit where nothing gives one.
+fn runtime(core: &Core, assumed_memory: u64) -> Result<Runtime, Failure> {
+    memory::set_limit(core.max_memory.or_else(memory::container_limit).unwrap_or(assumed_memory));
     sys::bound_allocator();
     sys::raise_descriptor_limit();
-    tokio::runtime::Builder::new_multi_thread().worker_threads(cores()).enable_all().build().map_err(cannot_start)
+    // A fill keeps a thread for its writes, and two of the queues hold such fills.
+    let blocking_threads = core.cache.max_fills.min(1 << 16) * 2 + 64;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(cores()).max_blocking_threads(blocking_threads).enable_all().build().map_err(cannot_start)
 }
 
 fn cannot_start(error: impl std::fmt::Display) -> Failure {

@@ -20,6 +20,8 @@ pub(crate) enum CommandError {
     Name(#[from] NameError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error("{0}; raise the limit")]
+    Memory(#[from] crate::memory::Exhausted),
     /// The command's own verdict on its input, with the next step.
     #[error("{0}")]
     Refused(String),

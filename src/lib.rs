@@ -58,6 +58,9 @@ mod telemetry;
 // Names, digests and documents.
 mod model;
 
+// The budget for all that clients and files make the process hold.
+mod memory;
+
 // Kernel calls, and all of the `unsafe`.
 mod sys;
 

@@ -20,9 +20,14 @@ use crate::bundle::ImportOptions;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Reporter};
 use crate::fetch::{Retries, Throttle};
-use crate::model::{Digest, Key, Platform};
+use crate::memory;
+use crate::model::{Digest, Key, Platform, clamp};
 use crate::seed::{SeedSpec, Seeder};
 use crate::upstream::{self, Upstreams};
+
+const NAME_COST: usize = 256;
+/// A store that has outgrown the memory limit must still be listed and pruned.
+const LARGEST_LEASE: usize = 13 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -88,6 +93,9 @@ pub(crate) async fn execute(
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
     cache.wait_for_adoption().await;
+    // Any command may go through every name. An import pays for the names that it brings.
+    let names = if matches!(command, Command::Seed(_) | Command::Add { .. }) { 0 } else { cache.store.usage().objects };
+    let _lease = memory::take((clamp(names) * NAME_COST).min(LARGEST_LEASE)).await?;
     let file = || file.ok_or_else(|| CommandError::Refused("the command came without its file".to_owned()));
     match command {
         Command::List(selection) => {

@@ -8,7 +8,7 @@ use tar::EntryType;
 
 use super::catalog::Index;
 use crate::command::{CommandError, refuse};
-use crate::model::{Digest, Hasher, text};
+use crate::model::{Digest, Hasher, clamp, text};
 
 const BUFFER: usize = 256 << 10;
 /// The limit for `index.json` and the catalog: enough for some hundred thousand names.
@@ -112,13 +112,13 @@ fn identify(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError
     }
 }
 
-pub(super) fn read_table(size: u64, content: &mut dyn Read) -> Result<Vec<u8>, CommandError> {
+pub(super) fn read_table(size: u64, content: &mut dyn Read) -> Result<bytes::Bytes, CommandError> {
     if size > LARGEST_TABLE {
         return refuse("its table of contents is larger than the limit of 64 MiB");
     }
-    let mut bytes = Vec::new();
+    let (lease, mut bytes) = (crate::memory::take_blocking(clamp(size))?, Vec::with_capacity(clamp(size)));
     content.read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Ok(lease.attach(bytes))
 }
 
 pub(super) fn check_blob(digest: Digest, found: Digest) -> Result<(), CommandError> {

@@ -1,30 +1,39 @@
 //! A bundle's two tables of contents: `index.json` for OCI tools, and the catalog that it points to for the cache.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::command::{CommandError, refuse};
-use crate::model::manifest::{self, Descriptor};
-use crate::model::{Digest, Key, Kind, asset, text};
+use crate::memory::{self, Lease};
+use crate::model::manifest;
+use crate::model::{Digest, Hasher, Key, Kind, Platform, asset, text};
+use crate::store::Entry;
 
 const FORMAT: u32 = 1;
 const FORMAT_ANNOTATION: &str = "dev.talos-image-cache.bundle.format";
 const CATALOG_ANNOTATION: &str = "dev.talos-image-cache.bundle.catalog";
 const ARTIFACT_TYPE: &str = "application/vnd.talos-image-cache.file.v1";
-const EMPTY_CONFIG: &[u8] = b"{}";
+/// An entry of `index.json` is parsed into many times its size.
+const LARGEST_DESCRIPTOR: usize = 64 << 10;
+
+pub(super) const EMPTY_CONFIG: &[u8] = b"{}";
 
 pub(super) const LAYOUT_FILE: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 
 /// Holds no times and no pins, so that the same content gives the same bytes.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub(super) struct Catalog {
     pub(super) objects: Vec<Object>,
     /// The blobs that a delta leaves out.
     pub(super) omitted: BTreeSet<Digest>,
     /// The digest of the `manifests` in `index.json`, which no other digest covers.
     manifests_digest: Digest,
+    #[serde(skip)]
+    _lease: Lease,
 }
 
 #[derive(Serialize, Deserialize, derive_more::Display)]
@@ -37,47 +46,78 @@ pub(super) struct Object {
     pub(super) media_type: Option<String>,
     /// For an index, the platforms that the bundle has. Empty is all.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) platforms: BTreeSet<crate::model::Platform>,
+    pub(super) platforms: BTreeSet<Platform>,
 }
 
-/// The files that a bundle has besides the store's blobs.
-pub(super) struct Contents {
-    pub(super) index: Vec<u8>,
-    /// The catalog comes first, so that an import can refuse early.
-    pub(super) blobs: Vec<Vec<u8>>,
-}
-
-/// `parts` are the names that something else in the bundle lists.
-pub(super) fn contents(objects: Vec<Object>, parts: &BTreeSet<&Key>, omitted: BTreeSet<Digest>) -> Contents {
-    let mut blobs = BTreeSet::from([EMPTY_CONFIG.to_vec()]);
-    let mut manifests = Vec::new();
-    for object in &objects {
-        let own = || (object.media_type.clone().unwrap_or_default(), object.digest, object.size);
-        let (name, (media_type, digest, size)) = match object.name.kind() {
-            Kind::Tag => (object.name.image_reference(), own()),
-            Kind::Manifest if !parts.contains(&object.name) => (object.name.image_reference(), own()),
-            // Unnamed, so that tools find the signatures that it lists.
-            Kind::Referrers => (None, own()),
-            kind if kind.is_registry() => continue,
-            _ => {
-                let artifact = artifact(object);
-                let described = (manifest::MANIFEST.to_owned(), Digest::of(&artifact), artifact.len() as u64);
-                blobs.insert(artifact);
-                (Some(object.name.to_string().trim_start_matches('/').to_owned()), described)
-            }
-        };
-        let annotations = name.map(|name| BTreeMap::from([("org.opencontainers.image.ref.name".to_owned(), name)]));
-        manifests.push(Descriptor { media_type, digest: digest.to_string(), size, annotations, platform: None });
+/// Writes a JSON array without holding it, since a table has a row for each name.
+fn write_array(out: &mut dyn Write, items: impl Iterator<Item = io::Result<Value>>) -> io::Result<()> {
+    out.write_all(b"[")?;
+    for (position, item) in items.enumerate() {
+        out.write_all(if position == 0 { b"" } else { b"," })?;
+        out.write_all(item?.to_string().as_bytes())?;
     }
-    let manifests = json!(manifests);
-    let catalog = json!(Catalog { objects, omitted, manifests_digest: digest_of(&manifests) }).to_string().into_bytes();
-    let annotations = json!({FORMAT_ANNOTATION: FORMAT.to_string(), CATALOG_ANNOTATION: Digest::of(&catalog)});
-    let index =
-        json!({"schemaVersion": 2, "mediaType": manifest::INDEX, "manifests": manifests, "annotations": annotations});
-    Contents { index: index.to_string().into_bytes(), blobs: std::iter::once(catalog).chain(blobs).collect() }
+    out.write_all(b"]")
 }
 
-fn artifact(object: &Object) -> Vec<u8> {
+fn digest_of_array(items: impl Iterator<Item = io::Result<Value>>) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    write_array(&mut hasher, items).map(|()| hasher.digest())
+}
+
+/// `listed` are the entries that `index.json` has.
+pub(super) fn write_catalog(
+    out: &mut dyn Write,
+    objects: impl Iterator<Item = Object>,
+    omitted: &BTreeSet<Digest>,
+    listed: &[&Entry],
+) -> io::Result<()> {
+    let digest = digest_of_array(listed.iter().map(|entry| Ok(descriptor(entry))))?;
+    write!(out, r#"{{"manifests_digest":"{digest}","objects":"#)?;
+    write_array(out, objects.map(|object| Ok(json!(object))))?;
+    out.write_all(br#","omitted":"#)?;
+    write_array(out, omitted.iter().map(|digest| Ok(json!(digest))))?;
+    out.write_all(b"}")
+}
+
+pub(super) fn write_index(out: &mut dyn Write, catalog: Digest, listed: &[&Entry]) -> io::Result<()> {
+    let annotations = json!({FORMAT_ANNOTATION: FORMAT.to_string(), CATALOG_ANNOTATION: catalog});
+    write!(out, r#"{{"annotations":{annotations},"manifests":"#)?;
+    write_array(out, listed.iter().map(|entry| Ok(descriptor(entry))))?;
+    write!(out, r#","mediaType":"{}","schemaVersion":2}}"#, manifest::INDEX)
+}
+
+/// Whether OCI tools should find `entry` in `index.json`.
+pub(super) fn is_listed(entry: &Entry, is_part: bool) -> bool {
+    match entry.name.kind() {
+        Kind::Tag | Kind::Referrers => true,
+        Kind::Manifest => !is_part,
+        kind => !kind.is_registry(),
+    }
+}
+
+fn descriptor(entry: &Entry) -> Value {
+    let (mut descriptor, name) = match artifact(entry) {
+        Some(artifact) => (
+            json!({"mediaType": manifest::MANIFEST, "digest": Digest::of(&artifact), "size": artifact.len()}),
+            Some(entry.name.to_string().trim_start_matches('/').to_owned()),
+        ),
+        None => (
+            json!({"mediaType": entry.media_type.as_deref().unwrap_or_default(), "digest": entry.digest, "size": entry.size}),
+            // Referrers are unnamed, so that tools find the signatures that they list.
+            entry.name.image_reference().filter(|_| entry.name.kind() != Kind::Referrers),
+        ),
+    };
+    if let Some(name) = name {
+        descriptor["annotations"] = json!({"org.opencontainers.image.ref.name": name});
+    }
+    descriptor
+}
+
+/// The manifest that presents a file to OCI tools.
+pub(super) fn artifact(object: &Entry) -> Option<Vec<u8>> {
+    if object.name.kind().is_registry() {
+        return None;
+    }
     let file_name = object.name.last_segment();
     let manifest = json!({
         "schemaVersion": 2,
@@ -91,11 +131,7 @@ fn artifact(object: &Object) -> Vec<u8> {
             "annotations": {"org.opencontainers.image.title": file_name},
         }],
     });
-    manifest.to_string().into_bytes()
-}
-
-fn digest_of(value: &Value) -> Digest {
-    Digest::of(value.to_string().as_bytes())
+    Some(manifest.to_string().into_bytes())
 }
 
 /// What `index.json` says of the bundle.
@@ -107,9 +143,25 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, CommandError> {
-        let index: Value = serde_json::from_slice(bytes)
-            .or_else(|error| refuse(format_args!("its index.json is damaged ({error})")))?;
-        let annotation = |name| index.get("annotations")?.get(name)?.as_str();
+        #[derive(Deserialize)]
+        struct Fields<'a> {
+            #[serde(borrow)]
+            annotations: Option<&'a RawValue>,
+            manifests: Option<Vec<&'a RawValue>>,
+        }
+        let damaged = |cause: &dyn std::fmt::Display| {
+            CommandError::Refused(format!("its index.json is damaged ({})", text::one_line(&cause.to_string(), 200)))
+        };
+        let parse = |raw: &RawValue| match raw.get() {
+            text if text.len() > LARGEST_DESCRIPTOR => Err(io::Error::other("an entry is past the limit of 64 KiB")),
+            text => Ok(serde_json::from_str::<Value>(text)?),
+        };
+        // Each entry is a reference of 16 bytes in a list that doubles, and follows a comma.
+        #[expect(clippy::naive_bytecount, reason = "once for a bundle")]
+        let _lease = memory::take_blocking(32 * bytes.iter().filter(|byte| **byte == b',').count())?;
+        let index: Fields = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let annotations = index.annotations.map(parse).transpose().map_err(|error| damaged(&error))?;
+        let annotation = |name| annotations.as_ref()?.get(name)?.as_str();
         let Some(format) = annotation(FORMAT_ANNOTATION) else {
             return refuse("it is an OCI layout, but not one that `talos-image-cache export` wrote");
         };
@@ -122,18 +174,21 @@ impl Index {
         let Some(catalog) = annotation(CATALOG_ANNOTATION).and_then(|digest| digest.parse().ok()) else {
             return refuse("its index.json is damaged (it names no catalog)");
         };
-        Ok(Self { catalog, manifests_digest: digest_of(index.get("manifests").unwrap_or(&Value::Null)) })
+        let manifests_digest = digest_of_array(index.manifests.into_iter().flatten().map(parse));
+        Ok(Self { catalog, manifests_digest: manifests_digest.map_err(|error| damaged(&error))? })
     }
 
     pub(super) fn parse_catalog(&self, bytes: &[u8]) -> Result<Catalog, CommandError> {
         super::archive::check_blob(self.catalog, Digest::of(bytes))?;
         let damaged =
             |cause: &str| CommandError::Refused(format!("its catalog is damaged ({})", text::one_line(cause, 300)));
-        let catalog: Catalog = serde_json::from_slice(bytes).map_err(|error| damaged(&error.to_string()))?;
+        let lease = memory::take_blocking(bytes.len() * 3 / 2)?;
+        let catalog =
+            Catalog { _lease: lease, ..serde_json::from_slice(bytes).map_err(|error| damaged(&error.to_string()))? };
         if catalog.manifests_digest != self.manifests_digest {
             return refuse("its index.json was altered");
         }
-        let mut names = BTreeSet::new();
+        let mut names = HashSet::new();
         for Object { name, digest, .. } in &catalog.objects {
             if name.kind().is_derived() || name.digest().is_some_and(|named| named != *digest) || !names.insert(name) {
                 return Err(damaged(&format!("the entry for {name} cannot be right")));

@@ -1,6 +1,6 @@
 //! Writing a bundle. The same names and bytes always give the same file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::catalog::{self, Object};
 use crate::cache::Verifier;
 use crate::cache::ingest::Sender;
 use crate::command::{CommandError, Context, Reporter};
-use crate::model::{Digest, Hasher, Kind, Platform};
+use crate::model::{Digest, Hasher, Key, Kind, Platform};
 use crate::store::Entry;
 
 const BLOCK: u64 = 512;
@@ -38,37 +38,56 @@ pub(crate) fn export(
         },
         media_type: entry.media_type.as_deref().map(str::to_owned),
     };
-    let parts = entries.iter().flat_map(|entry| &entry.children).collect();
-    let blobs: BTreeMap<Digest, &Arc<Entry>> = entries.iter().map(|entry| (entry.digest, entry)).collect();
-    let omitted = blobs.keys().filter(|digest| known.contains(digest)).copied().collect();
-    let contents = catalog::contents(entries.iter().map(object).collect(), &parts, omitted);
+    let parts: HashSet<&Key> = entries.iter().flat_map(|entry| &entry.children).collect();
+    let omitted = entries.iter().map(|entry| entry.digest).filter(|digest| known.contains(digest)).collect();
+    let listed: Vec<&Entry> = entries
+        .iter()
+        .map(|entry| &**entry)
+        .filter(|entry| catalog::is_listed(entry, parts.contains(&entry.name)))
+        .collect();
+    let write_catalog =
+        |out: &mut dyn Write| catalog::write_catalog(out, entries.iter().map(object), &omitted, &listed);
+    let catalog = measure(write_catalog)?;
+    let write_index = |out: &mut dyn Write| catalog::write_index(out, catalog.0, &listed);
 
-    let mut tar = Tar { out: BufWriter::with_capacity(64 << 10, out), hasher: Hasher::default(), written: 0 };
-    tar.file("oci-layout", catalog::LAYOUT_FILE).context(UNWRITABLE)?;
-    tar.file("index.json", &contents.index).context(UNWRITABLE)?;
-    let mut written = BTreeSet::new();
-    for bytes in &contents.blobs {
-        let digest = Digest::of(bytes);
-        written.insert(digest);
-        tar.file(&blob_path(digest), bytes).context(UNWRITABLE)?;
-    }
-    for (digest, entry) in blobs.into_iter().filter(|(digest, _)| !known.contains(digest) && !written.contains(digest))
-    {
+    let mut tar = Tar::new(BufWriter::with_capacity(64 << 10, out));
+    let mut written = HashSet::from([catalog.0]);
+    let mut write_tables = || {
+        tar.file("oci-layout", catalog::LAYOUT_FILE)?;
+        tar.header("index.json", measure(write_index)?.1)
+            .and_then(|()| write_index(&mut tar))
+            .and_then(|()| tar.pad())?;
+        // The catalog comes first, so that an import can refuse early.
+        tar.header(&blob_path(catalog.0), catalog.1).and_then(|()| write_catalog(&mut tar)).and_then(|()| tar.pad())?;
+        let artifacts = listed.iter().filter_map(|entry| catalog::artifact(entry));
+        let mut blobs =
+            artifacts.chain([catalog::EMPTY_CONFIG.to_vec()]).filter(|bytes| written.insert(Digest::of(bytes)));
+        blobs.try_for_each(|bytes| tar.file(&blob_path(Digest::of(&bytes)), &bytes))
+    };
+    write_tables().context(UNWRITABLE)?;
+    for entry in entries.iter().filter(|entry| !known.contains(&entry.digest) && written.insert(entry.digest)) {
         let unreadable = |cause: &dyn std::fmt::Display| {
             CommandError::Refused(format!("cannot export {}: {cause}; seed it again", entry.name))
         };
         let blob = store.open_blob(entry).map_err(|error| unreadable(&error))?;
-        let mut outcome = tar.header(&blob_path(digest), entry.size);
+        let mut outcome = tar.header(&blob_path(entry.digest), entry.size);
         let checked = verifier.check_digest(entry, &blob, |bytes| {
             if outcome.is_ok() {
-                outcome = if reporter.has_left() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write(bytes) };
+                outcome =
+                    if reporter.has_left() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write_all(bytes) };
             }
         });
         outcome.and_then(|()| tar.pad()).context(UNWRITABLE)?;
         checked.map_err(|error| unreadable(&error))?;
     }
-    tar.write(&[0; 1024]).and_then(|()| tar.out.flush()).context(UNWRITABLE)?;
+    tar.write_all(&[0; 1024]).and_then(|()| tar.flush()).context(UNWRITABLE)?;
     Ok((tar.hasher.digest(), tar.written))
+}
+
+/// Returns the digest and size of a table, which its header needs before it is written.
+fn measure(write: impl Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<(Digest, u64)> {
+    let mut nowhere = Tar::new(io::sink());
+    write(&mut nowhere).map(|()| (nowhere.hasher.digest(), nowhere.written))
 }
 
 fn is_index(entry: &Entry) -> bool {
@@ -81,15 +100,30 @@ fn blob_path(digest: Digest) -> String {
 
 /// `tar::Builder` writes the end marker even when it is dropped in a failure, which would make a cut bundle look whole.
 struct Tar<W: Write> {
-    out: BufWriter<W>,
+    out: W,
     hasher: Hasher,
     written: u64,
 }
 
+impl<W: Write> Write for Tar<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.hasher.update(bytes);
+        self.written += bytes.len() as u64;
+        self.out.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
 impl<W: Write> Tar<W> {
+    fn new(out: W) -> Self {
+        Self { out, hasher: Hasher::default(), written: 0 }
+    }
     fn file(&mut self, path: &str, bytes: &[u8]) -> io::Result<()> {
         self.header(path, bytes.len() as u64)?;
-        self.write(bytes)?;
+        self.write_all(bytes)?;
         self.pad()
     }
 
@@ -103,17 +137,11 @@ impl<W: Write> Tar<W> {
         header.set_uid(0);
         header.set_gid(0);
         header.set_cksum();
-        self.write(header.as_bytes())
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hasher.update(bytes);
-        self.written += bytes.len() as u64;
-        self.out.write_all(bytes)
+        self.write_all(header.as_bytes())
     }
 
     fn pad(&mut self) -> io::Result<()> {
         let padding = usize::try_from(self.written.next_multiple_of(BLOCK) - self.written).unwrap_or_default();
-        self.write(&[0; 512][..padding])
+        self.write_all(&[0; 512][..padding])
     }
 }

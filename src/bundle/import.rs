@@ -12,8 +12,12 @@ use super::catalog::{Catalog, Index, Object};
 use crate::cache::ingest::{Conflict, Ingest};
 use crate::cache::{Cache, Verifier};
 use crate::command::{CommandError, Context, Reporter, refuse};
+use crate::memory::{self, Lease};
 use crate::model::{Digest, Hasher, Key, Kind};
 use crate::store::Entry;
+
+/// What a name takes until the change is committed: its staged blob, its record and its part of the journal's line.
+const NAME_COST: usize = 2 << 10;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct ImportOptions {
@@ -30,6 +34,7 @@ struct Import<'a> {
     catalog: Option<Catalog>,
     /// The blobs that the catalog needs, once it is known.
     needed: Option<HashSet<Digest>>,
+    lease: Lease,
 }
 
 /// An entry for each stored blob, and whether that is sound. Importing a bundle again is how a site mends one.
@@ -67,6 +72,7 @@ pub(crate) fn import(
         index: None,
         catalog: None,
         needed: None,
+        lease: Lease::default(),
     };
     let mut hasher = options.sha256.map(|_| Hasher::default());
     let receive = |member, size, content: &mut dyn Read| import.receive(&member, size, content).map(|()| true);
@@ -91,9 +97,13 @@ impl Import<'_> {
     fn receive(&mut self, member: &Member, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
         match (member, self.index) {
             (Member::Layout, _) => {
-                let layout: serde_json::Value =
-                    serde_json::from_slice(&archive::read_table(size, content)?).unwrap_or_default();
-                self.has_layout = layout.get("imageLayoutVersion").is_some_and(|version| version == "1.0.0");
+                #[derive(Deserialize)]
+                struct Layout {
+                    #[serde(rename = "imageLayoutVersion")]
+                    version: String,
+                }
+                let layout = serde_json::from_slice(&archive::read_table(size, content)?);
+                self.has_layout = layout.is_ok_and(|Layout { version }| version == "1.0.0");
             }
             (Member::Index, Some(_)) => return refuse("it has two index.json"),
             (Member::Index, None) => self.index = Some(Index::parse(&archive::read_table(size, content)?)?),
@@ -117,6 +127,7 @@ impl Import<'_> {
         let sizes: HashMap<Digest, u64> =
             catalog.objects.iter().filter(absent).map(|object| (object.digest, object.size)).collect();
         store.check_room(sizes.values().copied().fold(0, u64::saturating_add))?;
+        self.lease = memory::take_blocking(catalog.objects.len() * NAME_COST)?;
         self.needed = Some(sizes.into_keys().collect());
         self.catalog = Some(catalog);
         Ok(())

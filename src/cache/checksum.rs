@@ -50,7 +50,7 @@ impl Checksums {
                     // On a full disk it is just computed again next time.
                     let _ =
                         verifier.store.update(&entry, |record| drop(record.sums.insert(label.to_owned(), sum.clone())));
-                    Ok(Phase::Done(Complete::in_memory(sum, None)))
+                    Ok(Phase::Done(Complete::in_memory(sum, None)?))
                 };
                 async { blocking(compute).await? }
             },

@@ -8,8 +8,12 @@ use bytes::Bytes;
 use super::disk::DiskView;
 use super::error::{CacheError, blocking};
 use crate::fetch::FetchError;
+use crate::memory;
 use crate::model::{Digest, LARGEST_DOCUMENT, clamp};
 use crate::store::{Blob, Entry, Store, StoreError};
+
+/// A document and its parsed form take at most this many times its size.
+pub(super) const PARSING_FACTOR: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Complete {
@@ -57,10 +61,10 @@ impl Complete {
         }
     }
 
-    pub(crate) fn in_memory(bytes: impl Into<Bytes>, media_type: Option<Arc<str>>) -> Self {
-        let bytes = bytes.into();
+    pub(crate) fn in_memory(bytes: impl Into<Vec<u8>>, media_type: Option<Arc<str>>) -> Result<Self, CacheError> {
+        let bytes = memory::hold(bytes.into())?;
         let identity = Identity::Digest(Digest::of(&bytes));
-        Self { size: bytes.len() as u64, identity, media_type, entry: None, content: Content::Memory(bytes) }
+        Ok(Self { size: bytes.len() as u64, identity, media_type, entry: None, content: Content::Memory(bytes) })
     }
 
     pub(crate) fn modified(&self) -> Option<SystemTime> {
@@ -73,12 +77,15 @@ impl Complete {
             .ok_or_else(|| CacheError::NoRoom(Arc::new(std::io::Error::other("the quota or the disk is full"))))
     }
 
-    /// Reads all of a document.
+    /// Reads all of a document. While the bytes are held, there is memory for parsing them too.
     pub(crate) async fn bytes(&self) -> Result<Bytes, CacheError> {
         let size = self.size;
+        let lease = memory::take(clamp(size.min(LARGEST_DOCUMENT)) * PARSING_FACTOR).await?;
         match self.content.clone() {
-            Content::Memory(bytes) => Ok(bytes),
-            Content::File(blob) if size <= LARGEST_DOCUMENT => Ok(blocking(move || blob.read(0, clamp(size))).await??),
+            Content::Memory(bytes) => Ok(lease.attach(bytes)),
+            Content::File(blob) if size <= LARGEST_DOCUMENT => {
+                Ok(lease.attach(blocking(move || blob.read(0, clamp(size))).await??))
+            }
             _ => Err(FetchError::DocumentTooLarge.into()),
         }
     }

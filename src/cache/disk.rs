@@ -10,13 +10,13 @@ use tokio::sync::Semaphore;
 use super::error::{CacheError, blocking};
 use super::segment::{Segment, SegmentStream};
 use crate::codec::{CodecError, Disk, Qcow2};
+use crate::memory;
 use crate::model::{Digest, clamp};
 use crate::store::{Blob, Store};
 
-/// Each reader of a disk holds one segment. This much is shared out among them.
-const READ_BUDGET: usize = 8 << 20;
-const SMALLEST_READ: usize = 16 << 10;
-const LARGEST_READ: usize = 1 << 20;
+/// Each reader of a disk holds one segment. It is large while there is memory to spare.
+const SMALL_READ: usize = 16 << 10;
+const LARGE_READ: usize = 1 << 20;
 
 /// An open zstd file that the store derived.
 #[derive(Clone)]
@@ -57,21 +57,26 @@ impl DiskView {
     pub(super) fn read(self, range: Range<u64>) -> SegmentStream {
         /// Each decode has a frame in memory, so few run at once.
         static DECODES: Semaphore = Semaphore::const_new(4);
-        stream::try_unfold((Arc::new(self), range), |(view, range)| async move {
+        stream::try_unfold((Arc::new(self), range, None), |(view, range, own)| async move {
             if range.is_empty() {
                 return Ok(None);
             }
+            let own = match own {
+                Some(lease) => lease,
+                None => memory::take(SMALL_READ).await?,
+            };
             let mut bytes = if let Some(zeros) = view.disk.zeros(range.start).filter(|_| view.qcow2.is_none()) {
                 zeros
             } else {
-                let share = (READ_BUDGET / Arc::strong_count(&view.disk)).clamp(SMALLEST_READ, LARGEST_READ);
-                let (view, most) = (Arc::clone(&view), share.min(clamp(range.end - range.start)));
                 let _permit = DECODES.acquire().await;
-                blocking(move || view.decode(range.start, most)).await??
+                let (view, left) = (Arc::clone(&view), clamp(range.end - range.start));
+                let spare = memory::take_spare(left.min(LARGE_READ));
+                let most = left.min(if spare.is_some() { LARGE_READ } else { SMALL_READ });
+                spare.unwrap_or_default().attach(blocking(move || view.decode(range.start, most)).await??)
             };
             bytes.truncate(clamp(range.end - range.start));
             let rest = range.start + bytes.len() as u64..range.end;
-            Ok(Some((Segment::Bytes(bytes), (view, rest))))
+            Ok(Some((Segment::Bytes(bytes), (view, rest, Some(own)))))
         })
         .boxed()
     }

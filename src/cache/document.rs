@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::complete::Complete;
+use super::complete::{Complete, PARSING_FACTOR};
 use super::error::{CacheError, blocking};
 use super::ingest::{Conflict, Ingester, Route, describe};
-use crate::fetch::{Download, FetchContext, FetchError};
-use crate::model::{Key, Kind, clamp, links};
+use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
+use crate::memory::{self, Lease};
+use crate::model::{Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
 use crate::store::Store;
 
 /// A list that goes on longer than this is going in circles.
@@ -16,12 +15,62 @@ const MOST_PAGES: usize = 1_000;
 
 pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Result<Complete, CacheError> {
     let key = context.key.clone();
-    let (mut body, first) = Download::collect(context.clone()).await?;
+    let mut allowance = Allowance::default();
+    let (mut body, first) = collect(context.clone(), &mut allowance, 0).await?;
     if first.next_page.is_some() && matches!(key.kind(), Kind::Tags | Kind::Referrers) {
-        body = join_pages(&context, &body, first.next_page).await?;
+        body = join_pages(&context, body, first.next_page, &mut allowance).await?;
     }
-    blocking(move || store(&ingester, &key, links::without_credentials(key.kind(), &body), first.media_type.as_deref()))
-        .await?
+    blocking(move || {
+        let (_allowance, clean) = (allowance, links::without_credentials(key.kind(), &body));
+        drop(body);
+        store(&ingester, &key, clean, first.media_type.as_deref())
+    })
+    .await?
+}
+
+/// The memory for receiving and parsing a document of up to `size` bytes.
+#[derive(Default)]
+struct Allowance {
+    size: usize,
+    _lease: Lease,
+}
+
+impl Allowance {
+    /// It has two steps, so that one that waits for more holds little meanwhile.
+    async fn cover(&mut self, received: usize, stated: Option<u64>) -> Result<(), CacheError> {
+        const USUAL: usize = 64 << 10;
+        if received > self.size {
+            let guess = if received <= USUAL { USUAL } else { clamp(LARGEST_DOCUMENT) };
+            let size = stated.map_or(guess, clamp).max(received);
+            *self = Self { size, _lease: memory::take(size * PARSING_FACTOR).await? };
+        }
+        Ok(())
+    }
+}
+
+/// Reads a page that follows `earlier` bytes, starting over if it is rebuilt meanwhile.
+async fn collect(
+    context: FetchContext,
+    allowance: &mut Allowance,
+    earlier: usize,
+) -> Result<(Vec<u8>, Checkpoint), CacheError> {
+    let (mut download, mut body) = (Download::new(context, Checkpoint::default()), Vec::new());
+    loop {
+        match download.next().await {
+            Ok(Some(bytes)) => {
+                let (received, so_far) = (earlier + body.len() + bytes.len(), download.so_far());
+                download.context().check_size(received as u64)?;
+                allowance.cover(received, so_far.size.filter(|_| earlier == 0 && so_far.next_page.is_none())).await?;
+                body.extend_from_slice(&bytes);
+            }
+            Ok(None) => return Ok((body, download.so_far().clone())),
+            Err(FetchError::Rebuilt) => {
+                body.clear();
+                download.restart()?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
 }
 
 /// Checks and stores upstream's answer. It is returned even if there is no room for it. Blocks.
@@ -49,7 +98,11 @@ pub(super) fn store(
     }
     // When a pinned tag has moved, only its new manifest has these bytes.
     let mut entries = [Some(key), first_child.as_ref()].into_iter().filter_map(|name| ingester.store.get(name?));
-    Ok(Complete { entry: entries.find(|entry| entry.digest == digest), ..Complete::in_memory(body, media_type) })
+    let stored = entries.find(|entry| entry.digest == digest);
+    match stored.and_then(|entry| Some((ingester.store.open_blob(&entry).ok()?, entry))) {
+        Some((blob, entry)) => Ok(Complete { media_type, ..Complete::stored(entry, blob) }),
+        None => Complete::in_memory(body, media_type),
+    }
 }
 
 /// An error sent with a 200 must not replace a good list or key, so a new answer needs the old one's shape.
@@ -62,23 +115,26 @@ fn has_changed_shape(store: &Store, key: &Key, body: &[u8]) -> bool {
 }
 
 /// The stored list is the whole list, so that any page of it can be served.
-async fn join_pages(context: &FetchContext, first: &[u8], mut next: Option<String>) -> Result<Vec<u8>, FetchError> {
+async fn join_pages(
+    context: &FetchContext,
+    first: Vec<u8>,
+    mut next: Option<String>,
+    allowance: &mut Allowance,
+) -> Result<Vec<u8>, CacheError> {
     let field = if context.key.kind() == Kind::Tags { "tags" } else { "manifests" };
     let unusable = || FetchError::Unusable(format!("a page of upstream's list has no \"{field}\""));
-    let mut whole: Value = serde_json::from_slice(first).map_err(|_| unusable())?;
-    let mut size = first.len() as u64;
-    for _ in 0..MOST_PAGES {
+    let mut pages = vec![first];
+    while pages.len() <= MOST_PAGES {
         if next.is_none() {
-            return Ok(whole.to_string().into_bytes());
+            let mut lists = pages.iter().map(|page| RawList::parse(page, field).ok_or_else(unusable));
+            let mut whole = lists.next().ok_or_else(unusable)??;
+            lists.try_for_each(|list| list.map(|list| whole.items.extend(list.items)))?;
+            return Ok(whole.to_vec());
         }
-        let (body, checkpoint) = Download::collect(FetchContext { page: next, ..context.clone() }).await?;
-        size += body.len() as u64;
-        context.check_size(size)?;
-        let mut page: Value = serde_json::from_slice(&body).map_err(|_| unusable())?;
-        if let Some(more) = page.get_mut(field).and_then(Value::as_array_mut) {
-            whole.get_mut(field).and_then(Value::as_array_mut).ok_or_else(unusable)?.append(more);
-        }
+        let earlier = pages.iter().map(Vec::len).sum();
+        let (body, checkpoint) = collect(FetchContext { page: next, ..context.clone() }, allowance, earlier).await?;
+        pages.push(body);
         next = checkpoint.next_page;
     }
-    Err(FetchError::Unusable(format!("upstream's list has more than {MOST_PAGES} pages")))
+    Err(FetchError::Unusable(format!("upstream's list has more than {MOST_PAGES} pages")).into())
 }

@@ -66,12 +66,19 @@ impl From<StoreError> for CacheError {
     }
 }
 
+impl From<crate::memory::Exhausted> for CacheError {
+    fn from(error: crate::memory::Exhausted) -> Self {
+        FetchError::Busy(error.to_string()).into()
+    }
+}
+
 impl From<CodecError> for CacheError {
     fn from(error: CodecError) -> Self {
         match error {
             CodecError::Damaged(_) => Self::Damaged(Arc::new(error)),
             CodecError::TooLarge(_) => Self::TooLarge(Arc::new(error)),
             CodecError::Cancelled => Self::Abandoned,
+            CodecError::Memory(cause) => cause.into(),
             CodecError::Read(cause) => Self::Unreadable(Arc::new(cause)),
             CodecError::Write(cause) => cause.downcast().unwrap_or_else(|cause| Self::NoRoom(Arc::new(cause))),
         }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
 use super::caller::{Caller, FAILURE_PATIENCE, REFRESH_PATIENCE};
 use super::complete::Complete;
@@ -62,11 +61,11 @@ impl Schematics {
 
     /// Returns the fingerprint of `body`, and the stored schematic that has it.
     pub(crate) async fn recognise(&self, body: Bytes) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
-        /// Parsing takes many times the body's size in memory.
-        static PARSING: Semaphore = Semaphore::const_new(1);
-        let (fetcher, permit) = (Arc::clone(&self.0), PARSING.acquire().await);
+        // The parser's own limits stop its tree from growing past the second figure.
+        let cost = (body.len() * 64).min(12 << 20);
+        let (fetcher, lease) = (Arc::clone(&self.0), crate::memory::take(cost).await?);
         blocking(move || {
-            let (_permit, store) = (permit, &fetcher.ingester.store);
+            let (_lease, store) = (lease, &fetcher.ingester.store);
             let fingerprint = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
             add_missing_fingerprints(store);
             let alike = store.entries(|entry| entry.fingerprints.contains(&fingerprint));

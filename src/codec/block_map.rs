@@ -10,6 +10,7 @@ use super::seek_table::{self, MAX_FRAMES};
 use super::xz_decode::{DECODER_MEMORY, MAX_DICTIONARY};
 use super::xz_index::{self, BlockGroup, Section};
 use super::{CodecError, Job, MIB};
+use crate::memory::{self, Lease};
 
 /// Memory for one whole decode. It leaves the server room in a 128 MiB container.
 const MEMORY_LIMIT: usize = 80 * MIB;
@@ -56,9 +57,9 @@ impl BlockMap {
         Ok(Self { groups, originals, frames })
     }
 
-    /// Returns how many threads fit in memory, and the spare bytes that each then has.
+    /// Returns how many threads fit in memory, and the lease that pays for them.
     /// A thread needs `each` bytes besides its decoder, and all threads together need `shared` more.
-    pub(super) fn fit_threads(&self, job: &Job, each: usize, shared: usize) -> Result<(usize, usize), CodecError> {
+    pub(super) fn fit_threads(&self, job: &Job, each: usize, shared: usize) -> Result<(usize, Lease), CodecError> {
         // A dictionary's pages become resident only as they are written, so a block's size bounds them too.
         let largest = self.groups.iter().map(|group| group.size).max().unwrap_or(0);
         let dictionary = usize::try_from(largest).unwrap_or(usize::MAX).min(MAX_DICTIONARY);
@@ -70,7 +71,11 @@ impl BlockMap {
                 "the xz file has too many blocks of too great a size for the memory limit of {} MiB",
                 MEMORY_LIMIT / MIB
             ))),
-            threads => Ok((threads, available / threads - each)),
+            most => {
+                let mut lease = memory::take_blocking(tables + shared + each)?;
+                let more = (1..most).take_while(|_| lease.try_grow(each)).count();
+                Ok((1 + more, lease))
+            }
         }
     }
 }

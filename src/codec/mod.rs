@@ -39,6 +39,8 @@ pub(crate) enum CodecError {
     TooLarge(String),
     #[error("decoding was cancelled")]
     Cancelled,
+    #[error(transparent)]
+    Memory(#[from] crate::memory::Exhausted),
     #[error("cannot read the compressed disk: {0}")]
     Read(io::Error),
     #[error("cannot write the zstd file: {0}")]

@@ -15,6 +15,7 @@ use super::{CodecError, Job, MIB};
 
 /// Memory for the frames of duplicated groups. A group that does not fit is decoded each time it occurs.
 const REPEATS_MEMORY: usize = 4 * MIB;
+const BACKLOG_MEMORY: usize = 32 * MIB;
 /// Memory that a kept frame takes besides its bytes.
 const KEPT_FRAME_OVERHEAD: usize = 256;
 /// Queue room for one frame and the end-of-task marker, so that a worker can start on its next group.
@@ -26,7 +27,7 @@ const VERIFY_BACKLOG: usize = 1024;
 pub(crate) fn verify(xz: &File, size: u64, job: &Job) -> Result<(), CodecError> {
     let map = BlockMap::new(xz, size, job)?;
     let distinct: Vec<usize> = (0..map.groups.len()).filter(|&group| map.originals[group] == group).collect();
-    let (threads, _) = map.fit_threads(job, 0, 0)?;
+    let (threads, _lease) = map.fit_threads(job, 0, 0)?;
     let groups = &map.groups;
     let new_worker = || {
         let mut decoder = GroupDecoder::new(xz, job);
@@ -45,7 +46,7 @@ pub(crate) fn verify(xz: &File, size: u64, job: &Job) -> Result<(), CodecError> 
 /// After an error, what was written must be thrown away.
 pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Send)) -> Result<(), CodecError> {
     let map = BlockMap::new(xz, size, job)?;
-    let workers = fit_workers(&map, job)?;
+    let (workers, _lease) = fit_workers(&map, job)?;
     let groups = &map.groups;
     let new_worker = || {
         let (mut decoder, mut encoder) = (GroupDecoder::new(xz, job), FrameEncoder::default());
@@ -73,12 +74,14 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
     writer.finish()
 }
 
-fn fit_workers(map: &BlockMap, job: &Job) -> Result<WorkerPool, CodecError> {
+fn fit_workers(map: &BlockMap, job: &Job) -> Result<(WorkerPool, crate::memory::Lease), CodecError> {
     let each = ENCODER_MEMORY + MIN_BACKLOG * MAX_FRAME_LENGTH;
-    let (threads, spare) = map.fit_threads(job, each, REPEATS_MEMORY + MAX_FRAME_LENGTH)?;
+    let (threads, mut lease) = map.fit_threads(job, each, REPEATS_MEMORY + MAX_FRAME_LENGTH)?;
     // Threads run in parallel only if each can queue a whole group while another's group is being written.
     let useful = if threads == 1 { 0 } else { map.frames / map.groups.len().max(1) };
-    Ok(WorkerPool { threads, backlog: MIN_BACKLOG + useful.min(spare / MAX_FRAME_LENGTH) })
+    let step = threads * MAX_FRAME_LENGTH;
+    let more = (0..useful.min(BACKLOG_MEMORY / step)).take_while(|_| lease.try_grow(step)).count();
+    Ok((WorkerPool { threads, backlog: MIN_BACKLOG + more }, lease))
 }
 
 /// Returns the groups that have duplicates, ordered by the decoding saved for each byte of memory, best first.

@@ -21,6 +21,7 @@ const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(crate) struct Core {
     pub(crate) data_dir: PathBuf,
     pub(crate) max_size: Option<u64>,
+    pub(crate) max_memory: Option<u64>,
     pub(crate) log_level: tracing::Level,
     pub(crate) cache: cache::Settings,
     pub(crate) upstream: upstream::Settings,
@@ -73,6 +74,7 @@ impl Settings {
         Ok(Core {
             data_dir: self.data_dir.map_or_else(default_data_dir, Ok)?,
             max_size: self.max_size.map(|size| size.0),
+            max_memory: self.max_memory.map(|size| size.0),
             log_level: self.log_level.map_or(tracing::Level::INFO, |level| level.0),
             cache: cache::Settings {
                 stall_timeout: self.stall_timeout.map_or(seconds(30), |time| time.0),
@@ -122,7 +124,7 @@ impl Serve {
                 tls,
                 auth_file: settings.auth_file.take(),
                 public_url: settings.public_url.as_ref().map(upstream::BaseUrl::public),
-                max_connections: settings.max_connections.map_or(4096, |count| count.0),
+                max_connections: settings.max_connections.map_or(crate::server::DEFAULT_CONNECTIONS, |count| count.0),
                 pace_ranges: settings.pace_ranges.is_none_or(|switch| switch.0),
             },
             log_format: settings.log_format.map_or(LogFormat::Text, |format| format.0),

@@ -14,6 +14,7 @@ use crate::sys;
 
 /// So that a server that is restarted more often than the interval still scrubs.
 const FIRST_SCRUB: Duration = Duration::from_secs(600);
+const PAUSE_FOR_MEMORY: Duration = Duration::from_secs(30);
 const SCRUB_BYTES_PER_SECOND: u64 = 16 << 20;
 
 /// Also signals `news` for each disk that passes, since it may be shared from then on.
@@ -27,6 +28,10 @@ pub(super) async fn decode_new_disks(verifier: Verifier, ingester: Arc<Ingester>
             match at_low_priority(move || decode(&verifier, &entry)).await {
                 Some(Ok(()) | Err(CodecError::Damaged(_))) => ingester.news.send_replace(()),
                 Some(Err(CodecError::Cancelled)) => ingester.new_disks.notify_one(),
+                Some(Err(CodecError::Memory(_))) => {
+                    tokio::time::sleep(PAUSE_FOR_MEMORY).await;
+                    ingester.new_disks.notify_one();
+                }
                 _ => drop(skipped.insert(digest)),
             }
         }

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::{Digest, Key, Platform, Repository};
+
+/// Each stays in memory while its manifest is stored. Container runtimes stop at 127 layers.
+const MOST_PARTS: usize = 4_096;
 
 pub(crate) const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -17,8 +22,20 @@ pub(crate) struct Manifest {
     artifact_type: Option<String>,
     annotations: Option<Annotations>,
     config: Option<Descriptor>,
+    #[serde(default, deserialize_with = "descriptors")]
     layers: Option<Vec<Descriptor>>,
+    #[serde(default, deserialize_with = "descriptors")]
     manifests: Option<Vec<Descriptor>>,
+}
+
+/// Counts them before it builds any.
+fn descriptors<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Descriptor>>, D::Error> {
+    let list = <&RawValue>::deserialize(deserializer)?.get();
+    let counted: Option<Vec<IgnoredAny>> = serde_json::from_str(list).map_err(D::Error::custom)?;
+    if counted.is_some_and(|counted| counted.len() > MOST_PARTS) {
+        return Err(D::Error::custom(format_args!("it lists more than the limit of {MOST_PARTS} layers or manifests")));
+    }
+    serde_json::from_str(list).map_err(D::Error::custom)
 }
 
 #[derive(Debug, Default, Deserialize)]

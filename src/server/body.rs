@@ -11,18 +11,18 @@ use futures_util::stream::{BoxStream, StreamExt};
 use http_body::{Frame, SizeHint};
 use tokio::task::JoinHandle;
 
+use super::admission::Busy;
 use super::connection::Connection;
 use super::socket::{Chunk, ChunkSlot, SENDFILE_CHUNK};
 use crate::cache::{CacheError, Segment, Segments};
 use crate::store::Blob;
-use crate::sys;
 use crate::telemetry::{Side, Transfer};
+use crate::{memory, sys};
 
 /// Up to this length, copying the bytes in with the headers is cheaper than a second system call.
 const SMALL: usize = 16 << 10;
-/// Connections that cannot use `sendfile` share out this much memory.
-const BUFFER_BUDGET: usize = 8 << 20;
-const LARGEST_BUFFER: usize = 256 << 10;
+/// What a connection that cannot use `sendfile` reads at once, while there is memory to spare.
+const LARGE_BUFFER: usize = 256 << 10;
 
 pub(super) struct ObjectBody {
     slot: Arc<ChunkSlot>,
@@ -34,7 +34,7 @@ pub(super) struct ObjectBody {
     loading: Option<JoinHandle<io::Result<Chunk>>>,
     length: Option<u64>,
     handed_over: u64,
-    buffer_size: usize,
+    _busy: Busy,
 }
 
 impl ObjectBody {
@@ -49,7 +49,7 @@ impl ObjectBody {
             Segments::Decoded(stream) => (None, Some(stream), false),
             Segments::FromUpstream(stream) => (None, Some(stream), true),
         };
-        let connections = connection.server.open_connections().max(1);
+
         Self {
             slot: Arc::clone(&connection.slot),
             transfer,
@@ -59,7 +59,7 @@ impl ObjectBody {
             loading: None,
             length,
             handed_over: 0,
-            buffer_size: (BUFFER_BUDGET / connections).clamp(SMALL, LARGEST_BUFFER),
+            _busy: connection.activity.busy(),
         }
     }
 
@@ -100,7 +100,9 @@ impl ObjectBody {
     fn next_file_chunk(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
         let use_sendfile = self.slot.sends_files && left > SMALL;
-        let length = left.min(if use_sendfile { SENDFILE_CHUNK } else { self.buffer_size });
+        let lease = (!use_sendfile && left > SMALL).then(|| memory::take_spare(left.min(LARGE_BUFFER))).flatten();
+        let buffer_size = if lease.is_some() { LARGE_BUFFER } else { SMALL };
+        let length = left.min(if use_sendfile { SENDFILE_CHUNK } else { buffer_size });
         if length < left {
             self.current = Some(Segment::File(Arc::clone(&blob), offset + length as u64..range.end));
         }
@@ -117,9 +119,10 @@ impl ObjectBody {
             })
         } else {
             let mut buffer = vec![0; length];
+            let chunk = |bytes: Bytes| Chunk::Memory(lease.into_iter().fold(bytes, |bytes, lease| lease.attach(bytes)));
             match sys::read_cached(blob.file(), &mut buffer, offset) {
-                Ok(read) if read == length => return Some(Chunk::Memory(buffer.into())),
-                _ => Box::new(move || Ok(Chunk::Memory(blob.read(offset, length)?))),
+                Ok(read) if read == length => return Some(chunk(buffer.into())),
+                _ => Box::new(move || blob.read(offset, length).map(chunk)),
             }
         };
         self.loading = Some(tokio::task::spawn_blocking(load));

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use http::HeaderValue;
 
 use super::Server;
+use super::admission::{Activity, Refusal};
 use super::last_value::LastValue;
 use super::parsed_path::ParsedPath;
 use super::socket::ChunkSlot;
@@ -28,6 +29,9 @@ pub(super) struct Connection {
     pub(super) port: Port,
     pub(super) client: Client,
     pub(super) local: Option<SocketAddr>,
+    pub(super) activity: Arc<Activity>,
+    /// Why only the probes are answered on it.
+    pub(super) refusal: Option<Refusal>,
     pub(super) slot: Arc<ChunkSlot>,
     pub(super) last_path: LastValue<String, Arc<ParsedPath>>,
     pub(super) last_disposition: LastValue<String, Option<HeaderValue>>,

@@ -7,21 +7,35 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
+
+use super::admission::{Activity, Refusal};
 
 use super::connection::{Connection, Port};
 use super::last_value::LastValue;
+use super::metered::Metered;
 use super::socket::{Socket, Transport};
 use super::{Server, StartError, service};
 
 const LARGEST_HEAD: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-/// A connection that comes while draining and says nothing must not hold up the exit.
-const HEAD_TIMEOUT_WHILE_DRAINING: Duration = Duration::from_secs(1);
-/// The operations port has its own allowance, so that probes and scrapes get through when the main one is full.
-const OPERATIONS_CONNECTIONS: usize = 256;
+/// For a connection that comes while draining, or past the limits. If it says nothing, it must soon make room.
+const SHORT_HEAD_TIMEOUT: Duration = Duration::from_secs(1);
+const LARGEST_READ_BUFFER: usize = 64 << 10;
+
+/// What a connection holds while its download is stalled. Measured.
+const PLAIN_COST: usize = 15 << 10;
+const TLS_COST: usize = 48 << 10;
+/// The first TLS connections may queue several records for one system call, and the rest one.
+const FEW_CONNECTIONS: usize = 64;
+const TLS_QUEUES: [usize; 2] = [64 << 10, 8 << 10];
+
+/// The kernel holds bytes that are not yet sent, and a container is charged for them. A new connection gets its share
+/// of this. Bytes in flight do not count, so a long link stays full.
+const UNSENT_BUDGET: usize = 8 << 20;
+const UNSENT_RANGE: (usize, usize) = (16 << 10, 2 << 20);
 
 pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), StartError> {
     let listen = || {
@@ -48,10 +62,6 @@ pub(super) fn announce(port: Port, listener: &TcpListener) {
 }
 
 pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListener) {
-    let permits = match port {
-        Port::Operations => Arc::new(Semaphore::new(OPERATIONS_CONNECTIONS)),
-        Port::Plain | Port::Tls => Arc::clone(&server.connection_permits),
-    };
     let mut failing = false;
     loop {
         let (stream, peer) = match listener.accept().await {
@@ -66,36 +76,48 @@ pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListene
             }
         };
         failing = false;
-        let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else {
-            reject(stream, port);
-            continue;
-        };
         // The stream leaves this runtime's poller for its worker's.
         let Ok(stream) = stream.into_std() else { continue };
         let (serving, draining) = (Arc::clone(&server), server.draining.subscribe());
-        server.workers.spawn(async move {
-            if let Ok(stream) = TcpStream::from_std(stream) {
-                serve(serving, port, stream, peer, draining).await;
-            }
-            drop(permit);
-        });
+        server.workers.spawn(admit(serving, port, stream, peer, draining));
     }
 }
 
-fn reject(mut stream: TcpStream, port: Port) {
-    static REFUSALS: Semaphore = Semaphore::const_new(256);
-    const MESSAGE: &str = "too many connections (--max-connections); try again shortly\n";
-    let Some(permit) = REFUSALS.try_acquire().ok().filter(|_| port != Port::Tls) else { return };
-    tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
-        let _permit = permit;
-        let head =
-            "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain";
-        stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{MESSAGE}", MESSAGE.len()).as_bytes()).await?;
-        stream.shutdown().await?;
-        // Closing with the request unread would reset the connection, and the client might never see the answer.
-        while stream.read(&mut [0; 512]).await? > 0 {}
-        std::io::Result::Ok(())
-    }));
+async fn admit(
+    server: Arc<Server>,
+    port: Port,
+    stream: std::net::TcpStream,
+    peer: SocketAddr,
+    draining: watch::Receiver<bool>,
+) {
+    let open = server.connections.len();
+    let tls_queue = TLS_QUEUES[usize::from(open >= FEW_CONNECTIONS)];
+    let admitted = match port {
+        Port::Plain => server.connections.admit(PLAIN_COST).await,
+        Port::Tls => server.connections.admit(TLS_COST + tls_queue).await,
+        Port::Operations => server.operations_connections.admit(0).await,
+    };
+    // One that is refused may still be a probe, and otherwise it is told why.
+    let (admitted, refusal) = match admitted {
+        Ok(admitted) => (Ok(admitted), None),
+        Err(refusal) => (server.refused_connections.admit(0).await, Some(refusal)),
+    };
+    let (Ok(admitted), Ok(stream)) = (admitted, TcpStream::from_std(stream)) else { return };
+    let unsent = (UNSENT_BUDGET / (open + 1)).clamp(UNSENT_RANGE.0, UNSENT_RANGE.1);
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(unsent.try_into().unwrap_or(u32::MAX));
+    let terms = Terms { activity: Arc::clone(&admitted.activity), refusal, tls_queue };
+    tokio::select! {
+    biased;
+    () = Box::pin(serve(server, port, stream, peer, draining, terms)) => {}
+    () = admitted.activity.gives_way() => {}
+    }
+}
+
+/// What admission has decided for a connection.
+struct Terms {
+    activity: Arc<Activity>,
+    refusal: Option<Refusal>,
+    tls_queue: usize,
 }
 
 async fn serve(
@@ -104,28 +126,32 @@ async fn serve(
     stream: TcpStream,
     peer: SocketAddr,
     mut draining: watch::Receiver<bool>,
+    Terms { activity, refusal, tls_queue }: Terms,
 ) {
     let _ = stream.set_nodelay(true);
     let local = stream.local_addr().ok();
-    let came_late = *draining.borrow_and_update();
-    let head_timeout = if came_late { HEAD_TIMEOUT_WHILE_DRAINING } else { HEAD_TIMEOUT };
+    let is_brief = *draining.borrow_and_update() || refusal.is_some();
+    let head_timeout = if is_brief { SHORT_HEAD_TIMEOUT } else { HEAD_TIMEOUT };
     let transport = match server.secrets.tls.as_ref().filter(|_| port == Port::Tls) {
-        None => Transport::Plain(stream),
+        None => Transport::Plain(Metered::new(stream)),
         // Boxed, so that plain connections do not pay for the size of this future.
         Some(certificate) => tokio::select! {
-            handshake = Box::pin(tokio::time::timeout(head_timeout, certificate.acceptor().accept(stream))) => {
-                let Ok(Ok(stream)) = handshake else { return };
-                Transport::Tls(Box::new(stream))
-            }
-            _ = draining.changed() => return,
-        },
+                    handshake = Box::pin(tokio::time::timeout(head_timeout, certificate.acceptor().accept(Metered::new(stream)))) => {
+        let Ok(Ok(mut stream)) = handshake else { return };
+        stream.get_mut().1.set_buffer_limit(Some(tls_queue));
+                        Transport::Tls(Box::new(stream))
+                    }
+                    _ = draining.changed() => return,
+                },
     };
-    let socket = Socket::new(transport, Arc::clone(&server.cache.telemetry));
+    let socket = Socket::new(transport, Arc::clone(&server.cache.telemetry), Arc::clone(&activity));
     let connection = Arc::new(Connection {
         server,
         port,
         client: peer.ip().into(),
         local,
+        activity,
+        refusal,
         slot: Arc::clone(&socket.slot),
         last_path: LastValue::default(),
         last_disposition: LastValue::default(),
@@ -138,7 +164,8 @@ async fn serve(
             .timer(TokioTimer::new())
             .header_read_timeout(head_timeout)
             .max_header_size(LARGEST_HEAD)
-            .keep_alive(!came_late)
+            .max_buf_size(LARGEST_READ_BUFFER)
+            .keep_alive(!is_brief)
             .title_case_headers(true)
             // Without this hyper may copy a body's bytes, and the socket could not recognise them.
             .writev(true)

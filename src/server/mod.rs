@@ -1,6 +1,7 @@
 //! The HTTP server. A request passes from `listener` through `service` to `routes`, which has the route table.
 //! An object goes back through `respond`, `body` and `socket`.
 
+mod admission;
 mod auth;
 mod body;
 mod conditions;
@@ -10,6 +11,7 @@ mod error;
 mod guards;
 mod last_value;
 mod listener;
+mod metered;
 mod pacing;
 mod parsed_path;
 mod respond;
@@ -24,15 +26,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use crate::cache::Cache;
 use crate::seed::PendingSeeds;
+use admission::Pool;
 use connection::Port;
 pub(crate) use workers::Workers;
 
+pub(crate) const DEFAULT_CONNECTIONS: usize = 4096;
 /// Kubernetes gives a pod 30 s to stop, by default.
 const LONGEST_DRAIN: Duration = Duration::from_secs(25);
+/// How long a connection must have been idle to give way to a new one.
+const IDLE_GRACE: Duration = Duration::from_secs(2);
+const OPERATIONS_CONNECTIONS: usize = 256;
+const REFUSED_CONNECTIONS: usize = 128;
 const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Settings {
@@ -96,8 +104,11 @@ pub(crate) struct Server {
     cache: Arc<Cache>,
     seeds: Arc<PendingSeeds>,
     workers: Workers,
-    /// One for each of `--max-connections`.
-    connection_permits: Arc<Semaphore>,
+    connections: Arc<Pool>,
+    /// Apart, so that scrapes get through when the main ports are full.
+    operations_connections: Arc<Pool>,
+    /// Those past the limits, which get one short answer.
+    refused_connections: Arc<Pool>,
     pacing: Option<pacing::Pacing>,
     /// Each open connection holds a receiver.
     draining: watch::Sender<bool>,
@@ -115,9 +126,11 @@ impl Server {
         // With port 0, only the socket knows the address that the status page must give.
         let main = listeners.0.iter().find(|(port, _)| *port == Port::Plain);
         settings.listen = main.and_then(|(_, listener)| listener.local_addr().ok()).unwrap_or(settings.listen);
-        settings.max_connections = settings.max_connections.min(Semaphore::MAX_PERMITS);
+
         let server = Arc::new(Self {
-            connection_permits: Arc::new(Semaphore::new(settings.max_connections)),
+            connections: Pool::new(settings.max_connections, IDLE_GRACE),
+            operations_connections: Pool::new(OPERATIONS_CONNECTIONS, IDLE_GRACE),
+            refused_connections: Pool::new(REFUSED_CONNECTIONS, Duration::ZERO),
             pacing: settings.pace_ranges.then(pacing::Pacing::default),
             settings,
             secrets,
@@ -140,7 +153,7 @@ impl Server {
     pub(crate) async fn drain(&self) {
         self.draining.send_replace(true);
         if tokio::time::timeout(LONGEST_DRAIN, self.draining.closed()).await.is_err() {
-            let open = self.open_connections();
+            let open = self.connections.len();
             tracing::warn!("cutting {open} connections that did not finish in {}s", LONGEST_DRAIN.as_secs());
         }
     }
@@ -148,10 +161,6 @@ impl Server {
     /// Cuts the connections that are still open.
     pub(crate) async fn stop(&self) {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.workers.stop()).await;
-    }
-
-    fn open_connections(&self) -> usize {
-        self.settings.max_connections - self.connection_permits.available_permits()
     }
 
     /// Returns why `/readyz` fails. The list is empty when the server is ready.

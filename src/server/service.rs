@@ -23,7 +23,7 @@ pub(super) async fn handle(
     connection: Arc<Connection>,
     request: http::Request<Incoming>,
 ) -> Result<Response, Infallible> {
-    let (head, body) = request.into_parts();
+    let (_busy, (head, body)) = (connection.activity.busy(), request.into_parts());
     let request = Arc::new(RequestContext::new(connection, head));
     let format = request.path.error_format;
     let mut response = match routes::dispatch(&request, body).await {

@@ -15,6 +15,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 use tokio_rustls::server::TlsStream;
 
+use super::admission::{Activity, Busy};
+use super::metered::Metered;
 use crate::store::Blob;
 use crate::sys;
 use crate::telemetry::{Side, Telemetry, Transfer};
@@ -41,8 +43,8 @@ pub(super) enum Chunk {
 }
 
 pub(super) enum Transport {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Plain(Metered),
+    Tls(Box<TlsStream<Metered>>),
 }
 
 /// Where a body tells its socket about the one chunk that it has handed to hyper.
@@ -116,9 +118,10 @@ pub(super) struct Socket {
 }
 
 /// Measures how long the client has accepted no bytes.
-#[derive(Default)]
 struct Stall {
-    since: Option<Instant>,
+    activity: Arc<Activity>,
+    /// An answer that is not all sent is still in progress.
+    since: Option<(Instant, Busy)>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -135,7 +138,7 @@ impl Stall {
             return write;
         }
         transfer.inspect(|transfer| transfer.wait_for(Side::Client));
-        let deadline = *self.since.get_or_insert_with(Instant::now) + LONGEST_IDLE;
+        let deadline = self.since.get_or_insert_with(|| (Instant::now(), self.activity.busy())).0 + LONGEST_IDLE;
         // The timer is moved only when it fires, since a download stalls thousands of times a second.
         let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
         while timer.as_mut().poll(context).is_ready() {
@@ -149,10 +152,10 @@ impl Stall {
 }
 
 impl Socket {
-    pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>) -> Self {
+    pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>, activity: Arc<Activity>) -> Self {
         let sends_files = matches!(transport, Transport::Plain(_));
         let slot = Arc::new(ChunkSlot { sends_files, state: Mutex::default() });
-        Self { transport, slot, telemetry, stall: Stall::default(), linger: None }
+        Self { transport, slot, telemetry, stall: Stall { activity, since: None, timer: None }, linger: None }
     }
 }
 
@@ -213,9 +216,11 @@ impl AsyncWrite for Socket {
                 return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
             }
             (Transport::Plain(stream), Some(_)) if framing > 0 => {
-                poll_raw(stream, context, || sys::send_more(&*stream, before))
+                let stream = &*stream.for_writing();
+                poll_raw(stream, context, || sys::send_more(stream, before))
             }
             (Transport::Plain(stream), Some((blob, offset))) => {
+                let stream = &*stream.for_writing();
                 poll_raw(stream, context, || send_file(stream, blob, *offset, body, telemetry))
             }
             _ => transport.writer().poll_write_vectored(context, parts),

@@ -7,6 +7,9 @@ use std::sync::Arc;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
+/// For each worker. While the disk hangs, further reads queue.
+const MOST_BLOCKING_THREADS: usize = 16;
+
 pub(crate) struct Workers {
     /// Each connection holds a reference, so the reference count is the worker's load.
     handles: Vec<Arc<Handle>>,
@@ -18,7 +21,8 @@ impl Workers {
     pub(crate) fn start(count: usize) -> io::Result<Self> {
         let stopping = watch::Sender::new(false);
         let start = |_| {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let runtime =
+                Builder::new_current_thread().max_blocking_threads(MOST_BLOCKING_THREADS).enable_all().build()?;
             let (handle, mut stopping) = (Arc::new(runtime.handle().clone()), stopping.subscribe());
             std::thread::Builder::new().name("worker".to_owned()).spawn(move || {
                 let _ = runtime.block_on(stopping.changed());

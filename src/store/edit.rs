@@ -132,7 +132,7 @@ impl Edit<'_> {
         self.remove_orphaned_derivations();
         let change = self.change();
         let store = self.store;
-        let mut journal = store.journal.lock();
+        let (_write, mut journal) = (store.gauges.time_write(), store.journal.lock());
 
         let released = self.earlier.values().flatten().map(|entry| entry.digest);
         for digest in released.filter(|digest| self.graph.blob_size(*digest).is_none()) {
@@ -239,6 +239,7 @@ impl Drop for Edit<'_> {
         for (key, earlier) in self.earlier.drain() {
             self.graph.set(&key, earlier);
         }
+        self.store.gauges.note(&self.graph);
         layout::remove_files(&self.markers);
     }
 }

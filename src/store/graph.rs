@@ -57,6 +57,11 @@ impl Graph {
         self.bytes
     }
 
+    /// About how many names it holds, counting those that are listed but not stored.
+    pub(super) fn names(&self) -> usize {
+        self.entries.len().max(self.parents.len())
+    }
+
     pub(super) fn object_count(&self) -> u64 {
         self.entries.len() as u64 - self.derived
     }

@@ -6,6 +6,7 @@ mod blob;
 mod edit;
 mod error;
 mod extents;
+mod gauges;
 mod graph;
 mod journal;
 mod layout;
@@ -23,7 +24,7 @@ mod tests;
 mod tree;
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
@@ -41,7 +42,6 @@ pub(crate) use recovery::HOW_TO_RECOVER;
 pub(crate) use staging::{Sealed, Staged};
 
 use crate::model::Key;
-use crate::telemetry::Usage;
 
 pub(crate) struct Store {
     layout: Layout,
@@ -56,6 +56,7 @@ pub(crate) struct Store {
     /// The entries that keep their blob open, oldest first.
     open_blobs: Mutex<VecDeque<Weak<Entry>>>,
     missed: missed::Missed,
+    gauges: gauges::Gauges,
     partials: Mutex<partial::Partials>,
     evictions: AtomicU64,
     damaged: AtomicU64,
@@ -95,7 +96,15 @@ impl Store {
 
     /// What `list` shows, sorted by name: every asset, every pinned name, and every name that has no parent.
     pub(crate) fn roots(&self) -> Vec<Root> {
-        let graph = self.graph.lock();
+        Self::roots_of(self.graph.lock())
+    }
+
+    /// `None` if a change to the store does not end in time.
+    pub(crate) fn roots_within(&self, patience: std::time::Duration) -> Option<Vec<Root>> {
+        self.graph.try_lock_for(patience).map(Self::roots_of)
+    }
+
+    fn roots_of(graph: parking_lot::MutexGuard<'_, graph::Graph>) -> Vec<Root> {
         let is_root = |key: &Key| key.kind().is_linked() || !graph.has_parent(key);
         let listed = graph.entries().filter(|entry| entry.pinned || is_root(&entry.name));
         let mut roots: Vec<Root> = listed
@@ -117,19 +126,6 @@ impl Store {
 
     pub(crate) fn total_size(&self, key: &Key) -> u64 {
         self.graph.lock().total_size(key)
-    }
-
-    pub(crate) fn usage(&self) -> Usage {
-        let (graph, partial_bytes) = (self.graph.lock(), self.partials.lock().bytes());
-        Usage {
-            partial_bytes,
-            bytes: graph.bytes() + self.reservations.lock().taken + partial_bytes,
-            pinned_bytes: graph.pinned_bytes(),
-            limit_bytes: self.limit,
-            objects: graph.object_count(),
-            evictions: self.evictions.load(Ordering::Relaxed),
-            damaged: self.damaged.load(Ordering::Relaxed),
-        }
     }
 
     /// Writes what is kept in memory between changes: the order of use, and offline misses.

@@ -62,6 +62,7 @@ impl Store {
             open_blobs: Mutex::default(),
             missed: Missed::load(&layout),
             partials: Mutex::new(super::partial::Partials::load(&layout)),
+            gauges: super::gauges::Gauges::default(),
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
             lost_at_start: Mutex::default(),

@@ -139,7 +139,9 @@ impl Staged {
 
     /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
+        let write = self.reservation.store.gauges.time_write();
         self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
+        drop(write);
         self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.length)?;
         Ok(Sealed { reservation: self.reservation, digest, size: self.length })
     }

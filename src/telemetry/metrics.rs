@@ -18,7 +18,7 @@ const PREFIX: &str = "talos_image_cache";
 const SECONDS: [f64; 15] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 180.0, 600.0, 1500.0];
 
 /// The store's totals, read at each scrape.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub(crate) struct Usage {
     pub(crate) bytes: u64,
     pub(crate) pinned_bytes: u64,
@@ -27,6 +27,8 @@ pub(crate) struct Usage {
     pub(crate) objects: u64,
     pub(crate) evictions: u64,
     pub(crate) damaged: u64,
+    /// Zero unless a write has been running for some seconds.
+    pub(crate) disk_stalled_seconds: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -121,6 +123,9 @@ impl Metrics {
             ("store_partial_bytes", "Bytes kept of fills that are not running", usage.partial_bytes),
             ("store_limit_bytes", "The quota", usage.limit_bytes),
             ("store_objects", "Names stored, without views", usage.objects),
+            ("store_disk_stalled_seconds", "How long the oldest slow write has run", usage.disk_stalled_seconds),
+            ("memory_limit_bytes", "The limit that the memory budget follows", crate::memory::limit()),
+            ("memory_leased_bytes", "Memory that connections and work have drawn", crate::memory::leased()),
             ("ready", "Whether /readyz answers 200", ready.into()),
         ] {
             scraped.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));

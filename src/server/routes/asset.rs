@@ -87,7 +87,7 @@ async fn checksum(
 ) -> Result<Response, HttpError> {
     let sum = request.cache().checksums.of(served.as_complete()?, algorithm, &request.caller()).await?;
     let name = request.query("filename").map_or_else(|| name.to_owned(), |chosen| safe_file_name(&chosen));
-    let line = Complete::in_memory(format!("{sum}  {name}\n"), Some("text/plain; charset=utf-8".into()));
+    let line = Complete::in_memory(format!("{sum}  {name}\n"), Some("text/plain; charset=utf-8".into()))?;
     let suffix = if algorithm == Algorithm::Sha256 { "sha256" } else { "sha512" };
     let mut headers = new_headers();
     set(&mut headers, header::CONTENT_DISPOSITION, disposition(&format!("{name}.{suffix}")));

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
+use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderValue};
 use http_body::Body as _;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use tokio::sync::Semaphore;
 
 use super::asset;
 use crate::cache::{Cache, CacheError, Complete, Served};
-use crate::fetch::FetchError;
+use crate::memory::{self, Lease};
 use crate::model::{Key, Kind, links};
 use crate::server::auth;
 use crate::server::context::{RequestContext, Routed};
@@ -29,7 +29,7 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
     let cache = request.cache();
     let mut headers = new_headers();
     if key.kind() == Kind::Versions && cache.upstreams.is_offline() {
-        let list = Complete::in_memory(bootable_versions(cache), Some("application/json".into()));
+        let list = Complete::in_memory(bootable_versions(cache), Some("application/json".into()))?;
         return request.send_document(Served::complete(list, Outcome::Hit), headers).await;
     }
     let base = links::has_links(key.kind()).then(|| request.base_url()).transpose()?;
@@ -45,7 +45,7 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
         let stored = served.as_complete()?;
         let rebased = links::rebased(key.kind(), &stored.bytes().await?, &base);
-        served = Served::complete(Complete::in_memory(rebased, stored.media_type.clone()), served.outcome);
+        served = Served::complete(Complete::in_memory(rebased, stored.media_type.clone())?, served.outcome);
     }
     request.send_document(served, headers).await
 }
@@ -68,28 +68,30 @@ fn bootable_versions(cache: &Cache) -> String {
 }
 
 pub(super) async fn post_schematic(request: Routed, body: Body) -> Result<Response, HttpError> {
-    /// One permit for each KiB of request bodies in memory.
-    static BODIES: Semaphore = Semaphore::const_new(16 << 10);
-
     let codings = request.head.headers.get_all(header::TRANSFER_ENCODING);
     if codings.iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
         return Err(HttpError::new(StatusCode::NOT_IMPLEMENTED, "the only transfer coding supported is chunked"));
     }
-    let too_large = || HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, "the schematic is larger than the limit of 1 MiB");
-    let stated = body.size_hint().exact().unwrap_or(LARGEST_SCHEMATIC as u64);
-    let kibibytes =
-        u32::try_from(stated >> 10).ok().filter(|_| stated <= LARGEST_SCHEMATIC as u64).ok_or_else(too_large)?;
-    let busy = |_| CacheError::from(FetchError::Busy("16 MiB of schematics are being posted".to_owned()));
-    let _permit = BODIES.try_acquire_many(kibibytes + 1).map_err(busy)?;
-    let body = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, LARGEST_SCHEMATIC).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(_)) => return Err(HttpError::new(StatusCode::BAD_REQUEST, "the schematic was cut short")),
-        Err(_) => return Err(HttpError::new(StatusCode::REQUEST_TIMEOUT, "the schematic did not arrive within 30s")),
-    };
+    let late = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the schematic did not arrive within 30s");
+    let body = tokio::time::timeout(BODY_TIMEOUT, receive(body)).await.map_err(late)??;
     let (created, outcome) = request.cache().schematics.post(body, &request.caller()).await?;
-    let json = serde_json::to_string(&created).unwrap_or_default();
+    let json = memory::hold(serde_json::to_vec(&created).unwrap_or_default()).map_err(CacheError::from)?;
     let mut response = response(StatusCode::CREATED, "application/json", json);
     response.headers_mut().insert(X_CACHE, HeaderValue::from_static(outcome.as_str()));
     Ok(response)
+}
+
+/// Pays for a body as it arrives, since a chunked one states no length.
+async fn receive(mut body: Body) -> Result<Bytes, HttpError> {
+    /// The body, room to grow, and the factory's answer, which repeats it.
+    const COPIES: usize = 4;
+    let (mut bytes, mut lease) = (Vec::new(), Lease::default());
+    while bytes.len() as u64 + body.size_hint().lower() <= LARGEST_SCHEMATIC as u64 {
+        let Some(frame) = body.frame().await else { return Ok(lease.attach(bytes)) };
+        let frame = frame.map_err(|_| HttpError::new(StatusCode::BAD_REQUEST, "the schematic was cut short"))?;
+        bytes.extend(frame.into_data().unwrap_or_default());
+        drop(lease);
+        lease = memory::take_for_client(COPIES * bytes.len()).map_err(CacheError::from)?;
+    }
+    Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, "the schematic is larger than the limit of 1 MiB"))
 }

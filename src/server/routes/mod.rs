@@ -72,6 +72,12 @@ async fn object(request: &RequestContext) -> Result<Response, HttpError> {
 }
 
 pub(super) async fn dispatch(context: &Arc<RequestContext>, body: Incoming) -> Result<Response, HttpError> {
+    if let Some(refusal) = context.connection.refusal
+        && !matches!(context.path.target, Ok(Target::Endpoint(Endpoint::Health | Endpoint::Ready)))
+    {
+        let refusal = HttpError::new(http::StatusCode::SERVICE_UNAVAILABLE, refusal.to_string());
+        return Err(refusal.with_header(http::header::RETRY_AFTER, "1"));
+    }
     let uri = match context.path.target {
         // The `Router` would only reach its fallback, after allocations that a hit can do without.
         Ok(Target::Asset(_) | Target::Object(_)) => return object(context).await,

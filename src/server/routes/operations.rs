@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 
 use super::status;
-use crate::cache::blocking;
+use crate::cache::CacheError;
 use crate::server::context::Routed;
 use crate::server::error::{HttpError, response};
 use crate::server::guards::{self, Guard};
@@ -30,10 +30,8 @@ pub(super) async fn ready(request: Routed) -> (StatusCode, String) {
 }
 
 pub(super) async fn metrics(Extension(request): Routed) -> Result<Response, HttpError> {
-    // `usage` blocks while the store is being changed.
-    let text = blocking(move || {
-        let (cache, ready) = (request.cache(), request.server().not_ready_reasons().is_empty());
-        cache.telemetry.render_metrics(&cache.store.usage(), ready)
-    });
-    Ok(response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.await?))
+    let (cache, ready) = (request.cache(), request.server().not_ready_reasons().is_empty());
+    let text = cache.telemetry.render_metrics(&cache.store.usage(), ready).into_bytes();
+    let text = crate::memory::hold(text).map_err(CacheError::from)?;
+    Ok(response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text))
 }

@@ -4,20 +4,15 @@ use std::borrow::Cow;
 
 use axum::response::Response;
 use http::header::{self, HeaderName, HeaderValue};
-use serde_json::json;
-use tokio::sync::Semaphore;
 
-use crate::cache::{Complete, Identity, Need, Served, blocking};
-use crate::model::{Key, Kind};
+use crate::cache::{CacheError, Complete, Identity, Need, Served, blocking};
+use crate::model::{Key, Kind, RawList};
 use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
 use crate::server::respond::{new_headers, set};
 use crate::telemetry::Outcome;
 
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
-
-/// Lists are parsed one at a time, since a parsed list takes many times its size in memory.
-static PARSING: Semaphore = Semaphore::const_new(1);
 
 pub(super) async fn ping() -> Response {
     response(http::StatusCode::OK, "application/json", "{}")
@@ -33,10 +28,11 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
         && let Some(wanted) = request.query("artifactType")
     {
         let whole = served.as_complete()?;
-        let _permit = PARSING.acquire().await;
-        if let Some(filtered) = referrers_of_type(&whole.bytes().await?, &wanted) {
+
+        let (index, wanted) = (whole.bytes().await?, wanted.into_owned());
+        if let Some(filtered) = blocking(move || referrers_of_type(&index, &wanted)).await? {
             headers.insert("oci-filters-applied", HeaderValue::from_static("artifactType"));
-            served = Served::complete(Complete::in_memory(filtered, whole.media_type.clone()), served.outcome);
+            served = Served::complete(Complete::in_memory(filtered, whole.media_type.clone())?, served.outcome);
         }
     }
     if key.kind() == Kind::Blob {
@@ -58,9 +54,10 @@ async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError
     if last.is_none() && most.is_none() {
         return request.send_document(whole, headers).await;
     }
-    let _permit = PARSING.acquire().await;
+
     let (body, last) = (whole.as_complete()?.bytes().await?, last.map(Cow::into_owned).unwrap_or_default());
-    let mut tags = blocking(move || tags_after(&body, &last)).await?;
+    // The body's lease pays for the tags too.
+    let (mut tags, body) = blocking(move || (tags_after(&body, &last), body)).await?;
     if let Some(most) = most.filter(|most| *most < tags.len()) {
         tags.truncate(most);
         if let Some(last) = tags.last() {
@@ -71,13 +68,21 @@ async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError
             set(&mut headers, header::LINK, format!("</{path}?{}>; rel=\"next\"", query.finish()));
         }
     }
-    request.send_document(Served::complete(tag_list(key, &tags), whole.outcome), headers).await
+    drop(body);
+    request.send_document(Served::complete(tag_list(key, tags)?, whole.outcome), headers).await
 }
 
-fn referrers_of_type(index: &[u8], wanted: &str) -> Option<String> {
-    let mut index: serde_json::Value = serde_json::from_slice(index).ok()?;
-    index.get_mut("manifests")?.as_array_mut()?.retain(|referrer| referrer["artifactType"] == wanted);
-    Some(index.to_string())
+fn referrers_of_type(index: &[u8], wanted: &str) -> Option<Vec<u8>> {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Referrer {
+        artifact_type: String,
+    }
+    let mut index = RawList::parse(index, "manifests")?;
+    index.items.retain(|item| {
+        serde_json::from_str(item.get()).is_ok_and(|Referrer { artifact_type }| artifact_type == wanted)
+    });
+    Some(index.to_vec())
 }
 
 fn tags_after(body: &[u8], last: &str) -> Vec<String> {
@@ -91,9 +96,14 @@ fn tags_after(body: &[u8], last: &str) -> Vec<String> {
     tags
 }
 
-fn tag_list(key: &Key, tags: &[String]) -> Complete {
-    let list = json!({"name": key.repository().map(|repository| &repository.name), "tags": tags});
-    Complete::in_memory(list.to_string(), Some("application/json".into()))
+fn tag_list(key: &Key, tags: Vec<String>) -> Result<Complete, CacheError> {
+    #[derive(serde::Serialize)]
+    struct List<N> {
+        name: N,
+        tags: Vec<String>,
+    }
+    let list = List { name: key.repository().map(|repository| &repository.name), tags };
+    Complete::in_memory(serde_json::to_vec(&list).unwrap_or_default(), Some("application/json".into()))
 }
 
 /// Returns upstream's tag list or, offline and without that list, the tags that are stored.
@@ -108,7 +118,7 @@ async fn all_tags(request: &RequestContext, key: &Key) -> Result<Served, HttpErr
         let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().into_owned()).collect();
         tags.sort_unstable();
         if !tags.is_empty() {
-            return Ok(Served::complete(tag_list(key, &tags), Outcome::Hit));
+            return Ok(Served::complete(tag_list(key, tags)?, Outcome::Hit));
         }
     }
     Ok(cache.get(key, &caller, Need::Stored).await?)

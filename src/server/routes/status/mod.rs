@@ -17,7 +17,7 @@ use http::header::{self, HeaderValue};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use crate::cache::{Cache, blocking};
+use crate::cache::{Cache, CacheError};
 use crate::model::Key;
 use crate::server::Server;
 use crate::server::error::HttpError;
@@ -42,14 +42,15 @@ struct Inventory {
 impl Inventory {
     fn current(kept: &mut Option<Self>, cache: &Cache, usage: &Usage) -> Arc<[Root]> {
         let totals = [usage.objects, usage.pinned_bytes, usage.evictions, usage.damaged];
-        kept.take_if(|kept| kept.totals != totals || kept.taken.elapsed() > INVENTORY_LIFETIME);
-        let inventory = kept.get_or_insert_with(|| {
-            let mut roots = cache.store.roots();
+        // While the disk hangs, the last list stands.
+        if kept.as_ref().is_none_or(|kept| kept.totals != totals || kept.taken.elapsed() > INVENTORY_LIFETIME)
+            && let Some(mut roots) = cache.store.roots_within(Duration::from_secs(1))
+        {
             roots.retain(|root| cache.settings.allows(&root.entry.name));
             roots.sort_by_cached_key(|root| Reverse(root.entry.stored_at()));
-            Self { roots: roots.into(), totals, taken: Instant::now() }
-        });
-        Arc::clone(&inventory.roots)
+            *kept = Some(Self { roots: roots.into(), totals, taken: Instant::now() });
+        }
+        kept.as_ref().map(|kept| Arc::clone(&kept.roots)).unwrap_or_default()
     }
 }
 
@@ -71,7 +72,7 @@ struct Status {
 }
 
 impl Status {
-    /// Blocks while the store is being changed.
+    /// Blocks, but not for long.
     fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &Filter) -> Self {
         let (cache, waiting_for) = (&server.cache, server.not_ready_reasons());
         let store = cache.store.usage();
@@ -107,7 +108,11 @@ async fn with_status<T: Send + 'static>(
     // The thread holds the lock until it is done, even if the client leaves.
     let mut inventory = INVENTORY.lock().await;
     let server = Arc::clone(server);
-    Ok(blocking(move || present(Status::gather(&server, &mut inventory, &filter), filter)).await?)
+    // Not one from the pool, which may all be waiting for the disk.
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let work = move || drop(sender.send(present(Status::gather(&server, &mut inventory, &filter), filter)));
+    let _ = std::thread::Builder::new().name("status".to_owned()).spawn(work);
+    Ok(result.await.map_err(|_| CacheError::Abandoned)?)
 }
 
 fn uncached(mut response: Response) -> Response {

@@ -1,0 +1,79 @@
+//! A stream that pays for the buffers which a long request, or a long TLS handshake, makes its readers grow.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::memory::{self, Lease};
+
+/// This much may come between two answers before any buffer grows.
+const FREE: usize = 4 << 10;
+/// Buffers do not shrink, so this is paid until the connection ends.
+const GROWN_BUFFERS: usize = 96 << 10;
+
+pub(super) struct Metered {
+    stream: TcpStream,
+    unanswered: usize,
+    lease: Option<Lease>,
+}
+
+impl Metered {
+    pub(super) fn new(stream: TcpStream) -> Self {
+        Self { stream, unanswered: 0, lease: None }
+    }
+
+    pub(super) fn for_writing(&mut self) -> &mut TcpStream {
+        self.unanswered = 0;
+        &mut self.stream
+    }
+}
+
+impl AsyncRead for Metered {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.unanswered = self.unanswered.saturating_add(buffer.filled().len() - before);
+        if self.unanswered > FREE && self.lease.is_none() {
+            let lease = memory::take_for_client(GROWN_BUFFERS);
+            self.lease = Some(
+                lease
+                    .inspect_err(|cause| tracing::debug!("closing on a long request: {cause}"))
+                    .map_err(io::Error::other)?,
+            );
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Metered {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(self.for_writing()).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(self.for_writing()).poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
