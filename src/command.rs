@@ -1,13 +1,15 @@
 //! What a command says while it runs and how it fails, wherever it runs: in this process, or in a server.
 
 use std::fmt::Display;
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::cache::CacheError;
 use crate::cache::ingest::{Route, Sender};
-use crate::model::{Key, NameError, text};
+use crate::model::{Digest, Key, Kind, NameError, text};
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,9 @@ pub(crate) enum CommandError {
     /// The command's own verdict on its input, with the next step.
     #[error("{0}")]
     Refused(String),
+    /// The same, where a copy of the input may be what is wrong.
+    #[error("{0}")]
+    DamagedInput(String),
     /// The same, where the command line is what is wrong.
     #[error("{0}")]
     Usage(String),
@@ -39,6 +44,15 @@ impl CommandError {
             other => matches!(other, Self::Cache(CacheError::NoRoom(_))),
         }
     }
+
+    /// Adds `advice` if the input is damaged.
+    pub(crate) fn advising(self, advice: Option<&str>) -> Self {
+        match (self, advice) {
+            (Self::DamagedInput(cause), Some(advice)) => Self::DamagedInput(format!("{cause}; {advice}")),
+            (other, _) => other,
+        }
+    }
+
     /// Fails with `cause` and the list, unless that is empty.
     pub(crate) fn unless_empty(cause: impl Display, items: impl IntoIterator<Item = impl Display>) -> Result<(), Self> {
         let items: Vec<_> = items.into_iter().collect();
@@ -124,6 +138,19 @@ impl Reporter {
         self.send(Event::Warning(line.to_string()));
     }
 
+    /// Shows a bar until it is dropped. A `size` of zero is not known.
+    pub(crate) fn meter(&self, label: &'static str, size: u64) -> Meter {
+        Meter { reporter: self.clone(), label, done: 0, size, shown: Instant::now() }
+    }
+
+    /// Says that a name has other bytes now.
+    pub(crate) fn moved(&self, name: &Key, from: Digest, to: Digest) {
+        self.note(format_args!(
+            "{} {name} from {from} to {to}",
+            if name.kind() == Kind::Tag { "moved" } else { "replaced" }
+        ));
+    }
+
     /// The route for bytes that this command sends.
     pub(crate) fn route(&self) -> Route {
         Route::Command(Box::new(self.clone()))
@@ -139,5 +166,44 @@ impl Sender for Reporter {
         let (sender, confirmation) = std::sync::mpsc::channel();
         self.send(Event::EndOfInput(Some(sender)));
         confirmation.recv().is_ok()
+    }
+}
+
+pub(crate) struct Meter {
+    reporter: Reporter,
+    label: &'static str,
+    done: u64,
+    size: u64,
+    shown: Instant,
+}
+
+impl Meter {
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.done += bytes as u64;
+        if self.done == bytes as u64 || self.shown.elapsed() >= Duration::from_millis(100) {
+            self.shown = Instant::now();
+            self.reporter.send(Event::Progress(vec![Task::new(self.label, self.done.max(1), self.size)]));
+        }
+    }
+
+    /// Fails once nobody is waiting for the result.
+    pub(crate) fn check_reader(&self) -> io::Result<()> {
+        if self.reporter.has_left() { Err(io::Error::other("the command was interrupted")) } else { Ok(()) }
+    }
+
+    pub(crate) fn wrap(self, input: impl Read) -> impl Read {
+        struct Metered<R>(R, Meter);
+        impl<R: Read> Read for Metered<R> {
+            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+                self.0.read(buffer).inspect(|count| self.1.add(*count))
+            }
+        }
+        Metered(input, self)
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.reporter.send(Event::Progress(Vec::new()));
     }
 }

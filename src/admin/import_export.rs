@@ -7,45 +7,65 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 
 use super::{Output, require_stored};
-use crate::bundle::{self, ImportOptions};
+use crate::bundle::{self, ImportOptions, Imported};
 use crate::cache::ingest::Conflict;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Context, Reporter, refuse};
-use crate::model::{Digest, Key, Kind, Platform};
+use crate::model::{Digest, Key, Kind, Platform, Reference};
 use crate::seed::{companions, survey};
 
 pub(super) async fn add(
     cache: Arc<Cache>,
     file: File,
-    name: Key,
+    reference: Reference,
     options: ImportOptions,
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
-    let (adding, key, command) = (Arc::clone(&cache), name.clone(), reporter.clone());
-    let added = blocking(move || add_file(&adding, file, &key, options, &command)).await?;
+    let (adding, name, command) = (Arc::clone(&cache), reference.root().clone(), reporter.clone());
+    let before = cache.store.get(&name).map(|entry| entry.digest);
+    let added = blocking(move || match reference.key.kind() {
+        Kind::Tag | Kind::Manifest => add_image(&adding, file, &reference, &options, &command),
+        _ => add_file(&adding, file, &reference.key, &options, &command),
+    })
+    .await?;
     let (size, digest) = added.context(format_args!("cannot add {name}"))?;
     reporter.result(format_args!("added {name} ({}, {digest})", ByteSize(size)));
+    before.filter(|before| *before != digest).inspect(|before| reporter.moved(&name, *before, digest));
     derive_and_check(&cache, &[name], &reporter).await;
     Ok(Output::Nothing)
+}
+
+fn add_image(
+    cache: &Cache,
+    file: File,
+    image: &Reference,
+    options: &ImportOptions,
+    reporter: &Reporter,
+) -> Result<(u64, Digest), CommandError> {
+    let (mut ingest, input) =
+        (cache.ingester.begin(reporter.route()), reporter.meter("reading", options.size).wrap(file));
+    let digest = bundle::add_image(&mut ingest, input, image, &options.trust)?;
+    ingest.commit(Conflict::Refuse { except: Kind::is_changeable })?;
+    Ok((cache.store.total_size(image.root()), digest))
 }
 
 fn add_file(
     cache: &Cache,
     file: File,
     name: &Key,
-    options: ImportOptions,
+    options: &ImportOptions,
     reporter: &Reporter,
 ) -> Result<(u64, Digest), CommandError> {
     if name.kind().is_registry() && name.kind() != Kind::Blob {
-        return refuse("an image is more than one file; bring it with `seed` or `import`");
+        return refuse("a registry's lists cannot be added; give --as an image's name");
     }
     if name.disk_source().is_some_and(|source| cache.store.get(&source).is_some()) {
         return refuse("that name is a view of the stored .raw.xz; remove that first");
     }
     let size = Some(file.metadata()?).filter(std::fs::Metadata::is_file).map(|metadata| metadata.len());
     let mut ingest = cache.ingester.begin(reporter.route());
-    let digest = ingest.read(file, size)?;
-    if let Some(expected) = options.sha256.into_iter().chain(name.digest()).find(|expected| *expected != digest) {
+    let digest = ingest.read(reporter.meter("reading", options.size).wrap(file), size)?;
+    if let Some(expected) = options.trust.sha256.into_iter().chain(name.digest()).find(|expected| *expected != digest) {
         return refuse(format_args!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
     }
     let added = ingest.name(name, digest, None).map(|record| (record.size, record.digest))?;
@@ -57,15 +77,27 @@ fn add_file(
 pub(super) async fn import(
     cache: Arc<Cache>,
     file: File,
-    options: ImportOptions,
+    mut options: ImportOptions,
+    advice: Option<String>,
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
-    let (importing, command) = (Arc::clone(&cache), reporter.clone());
-    let imported = blocking(move || bundle::import(&importing, file, options, &command)).await?;
-    let names = imported.context("cannot import the bundle, and nothing was changed")?;
-    for name in &names {
-        reporter.result(format_args!("imported {name}"));
+    let (importing, command, dry_run, replace) =
+        (Arc::clone(&cache), reporter.clone(), options.dry_run, options.replace);
+    let imported = blocking(move || {
+        // A server's keys hold for a command that names none.
+        if !options.trust.has_keys() {
+            options.trust.require(&importing.settings.bundle_keys)?;
+        }
+        bundle::import(&importing, file, &options, &command).map_err(|error| error.advising(advice.as_deref()))
+    })
+    .await?;
+    let imported = imported.context("cannot import the bundle, and nothing was changed")?;
+    if dry_run {
+        report_dry_run(&imported, replace, &reporter);
+        return Ok(Output::Nothing);
     }
+    report(&cache, &imported, &reporter);
+    let names = imported.names;
     derive_and_check(&cache, &names, &reporter).await;
     let registries: BTreeSet<&str> = names.iter().filter_map(|name| name.repository()?.registry.as_deref()).collect();
     if !registries.is_empty() {
@@ -76,6 +108,41 @@ pub(super) async fn import(
         ));
     }
     Ok(Output::Nothing)
+}
+
+fn report(cache: &Cache, Imported { names, changes, lacking }: &Imported, reporter: &Reporter) {
+    for name in names {
+        let is_new = cache.store.closure([name]).iter().any(|entry| changes.contains_key(&entry.name));
+        reporter.result(format_args!("{} {name}", if is_new { "imported" } else { "present" }));
+        if let Some((Some(from), to)) = changes.get(name) {
+            reporter.moved(name, *from, *to);
+        }
+    }
+    for name in lacking {
+        reporter.warn(format_args!(
+            "left out {name}: this store lacks some of it; send `list --inventory` for the next export"
+        ));
+    }
+}
+
+fn report_dry_run(Imported { names, changes, lacking }: &Imported, replace: bool, reporter: &Reporter) {
+    for name in names {
+        reporter.result(match changes.get(name) {
+            None => format!("present {name}"),
+            Some((None, _)) => format!("would add {name}"),
+            Some((Some(from), to)) if name.kind() == Kind::Tag => format!("would move {name} from {from} to {to}"),
+            Some((Some(from), to)) => {
+                let condition = if replace || name.kind().is_document() { "" } else { ", given --replace" };
+                format!("would replace {name} from {from} to {to}{condition}")
+            }
+        });
+    }
+    for name in lacking {
+        reporter.result(format_args!("lacking {name}"));
+    }
+    if !lacking.is_empty() {
+        reporter.warn("this store lacks some of the delta's base, so the import needs --partial or another bundle");
+    }
 }
 
 /// Follows a commit, so its failures are only warnings.

@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) use names::Listed;
 pub(crate) use selection::Selection;
 
-use crate::bundle::ImportOptions;
+use crate::bundle::{ImportOptions, Inventory};
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Reporter};
 use crate::fetch::{Retries, Throttle};
 use crate::memory;
-use crate::model::{Digest, Key, Platform, clamp};
+use crate::model::{Digest, Key, Platform, Reference, clamp};
 use crate::seed::{SeedSpec, Seeder};
 use crate::upstream::{self, Upstreams};
 
@@ -33,6 +33,7 @@ const LARGEST_LEASE: usize = 13 << 20;
 pub(crate) enum Command {
     List(Selection),
     ListMissed,
+    Inventory,
     Pin(Selection),
     Unpin(Selection),
     Remove {
@@ -50,11 +51,14 @@ pub(crate) enum Command {
     Seed(Seed),
     /// Reads the file.
     Add {
-        name: Key,
+        name: Reference,
         options: ImportOptions,
     },
-    /// Reads the file.
-    Import(ImportOptions),
+    /// Reads the file. `advice` goes with a message about damage.
+    Import {
+        options: ImportOptions,
+        advice: Option<String>,
+    },
     /// Writes the file. An empty selection means the whole store.
     Export {
         selection: Selection,
@@ -83,6 +87,7 @@ pub(crate) enum Output {
     Nothing,
     Listed(Vec<Listed>),
     Missed { names: Vec<Key>, nameless: Vec<String> },
+    Inventory(Inventory),
     Exported { digest: Digest, size: u64 },
 }
 
@@ -109,6 +114,9 @@ pub(crate) async fn execute(
         Command::ListMissed => {
             Ok(Output::Missed { names: cache.store.missed(), nameless: cache.store.nameless_misses() })
         }
+        Command::Inventory => {
+            Ok(Output::Inventory(blocking(move || Inventory::take(&cache.verifier, &reporter)).await??))
+        }
         Command::Pin(selection) => {
             let keys = sources(&cache, selection.require(&cache).await?);
             import_export::warn_of_missing_parts(&cache, &keys, &[], &reporter).await;
@@ -126,7 +134,7 @@ pub(crate) async fn execute(
         Command::Verify { deep } => blocking(move || names::verify(&cache, deep, &reporter)).await?,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,
         Command::Add { name, options } => import_export::add(cache, file()?, name, options, reporter).await,
-        Command::Import(options) => import_export::import(cache, file()?, options, reporter).await,
+        Command::Import { options, advice } => import_export::import(cache, file()?, options, advice, reporter).await,
         Command::Export { selection, platforms, known } => {
             let names = sources(&cache, selection.require(&cache).await?);
             import_export::export(cache, file()?, names, platforms, known, reporter).await

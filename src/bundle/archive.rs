@@ -1,20 +1,19 @@
 //! Reading a bundle's tar as a stream. No path in it is ever used as one.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
 
 use tar::EntryType;
 
-use super::catalog::Index;
 use crate::command::{CommandError, refuse};
 use crate::model::{Digest, Hasher, clamp, text};
 
-const BUFFER: usize = 256 << 10;
+pub(super) const FOR_IMAGES: &str = "for an image from skopeo or docker save, use `add FILE --as IMAGE`";
+pub(super) const BUFFER: usize = 256 << 10;
 /// The limit for `index.json` and the catalog: enough for some hundred thousand names.
 const LARGEST_TABLE: u64 = 64 << 20;
 const TRUNCATED: &str = "it is truncated; copy it again";
 
+#[derive(Clone, Copy)]
 pub(super) enum Member {
     Layout,
     Index,
@@ -44,6 +43,7 @@ impl<R: Read> Read for Watched<'_, R> {
 pub(super) fn walk(
     input: impl Read,
     hasher: Option<&mut Hasher>,
+    identify: fn(&[u8], EntryType) -> Result<Option<Member>, CommandError>,
     mut visit: impl FnMut(Member, u64, &mut dyn Read) -> Result<bool, CommandError>,
 ) -> Result<(), CommandError> {
     let input = BufReader::with_capacity(BUFFER, input);
@@ -51,8 +51,9 @@ pub(super) fn walk(
     let mut members = 0;
     let mut run = || {
         for entry in archive.entries()?.raw(true) {
-            let mut entry = entry
-                .or_else(|error| refuse(format_args!("it is damaged ({})", text::one_line(&error.to_string(), 80))))?;
+            let mut entry = entry.or_else(|error| {
+                damaged(format_args!("it is damaged ({}); copy it again", text::one_line(&error.to_string(), 80)))
+            })?;
             members += 1;
             if let Some(member) = identify(&entry.path_bytes(), entry.header().entry_type())?
                 && !visit(member, entry.size(), &mut entry)?
@@ -67,10 +68,10 @@ pub(super) fn walk(
     match outcome {
         Ok(false) => Ok(()),
         _ if rest.consumed == 0 && rest.ended => refuse("it is empty"),
-        _ if members == 0 && rest.consumed > 0 => {
-            refuse("it is not a bundle, which is the uncompressed tar that `talos-image-cache export` writes")
-        }
-        _ if rest.ended => refuse(TRUNCATED),
+        _ if members == 0 && rest.consumed > 0 => damaged(
+            "it is not a bundle or an image archive, which are uncompressed tar files; decompress it if need be",
+        ),
+        _ if rest.ended => damaged(TRUNCATED),
         outcome => outcome.and_then(|_| check_end(&mut rest)),
     }
 }
@@ -80,16 +81,26 @@ fn check_end(rest: &mut impl Read) -> Result<(), CommandError> {
     let (mut block, mut zeros) = ([0; 4096], 0);
     loop {
         match rest.read(&mut block)? {
-            0 if zeros < 512 => return refuse(TRUNCATED),
+            0 if zeros < 512 => return damaged(TRUNCATED),
             0 => return Ok(()),
             count if block[..count].iter().all(|byte| *byte == 0) => zeros += count,
-            _ => return refuse("it has data after its end; import one bundle at a time"),
+            _ => return damaged("it has data after its end; import one bundle at a time"),
         }
     }
 }
 
+fn damaged<T>(cause: impl std::fmt::Display) -> Result<T, CommandError> {
+    Err(CommandError::DamagedInput(cause.to_string()))
+}
+
+/// Passes over all that is not part of the OCI layout, such as Docker's older files.
+#[expect(clippy::unnecessary_wraps, reason = "the form that `walk` takes")]
+pub(super) fn image_member(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError> {
+    Ok(bundle_member(path, kind).unwrap_or_default())
+}
+
 /// `None` for what other tools add when they repack a bundle.
-fn identify(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError> {
+pub(super) fn bundle_member(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError> {
     let path = String::from_utf8_lossy(path);
     let name = path.strip_prefix("./").unwrap_or(&path);
     let blob = name.strip_prefix("blobs/sha256/").and_then(Digest::from_hex);
@@ -108,7 +119,9 @@ fn identify(path: &[u8], kind: EntryType) -> Result<Option<Member>, CommandError
         (EntryType::Regular, "oci-layout", _) => Ok(Some(Member::Layout)),
         (EntryType::Regular, "index.json", _) => Ok(Some(Member::Index)),
         (EntryType::Regular, _, Some(digest)) => Ok(Some(Member::Blob(digest))),
-        _ => refuse(format_args!("it is not a bundle: its entry {shown} is no part of an OCI image layout")),
+        _ => refuse(format_args!(
+            "it is not a bundle: its entry {shown} is no part of an OCI image layout; {FOR_IMAGES}"
+        )),
     }
 }
 
@@ -123,23 +136,7 @@ pub(super) fn read_table(size: u64, content: &mut dyn Read) -> Result<bytes::Byt
 
 pub(super) fn check_blob(digest: Digest, found: Digest) -> Result<(), CommandError> {
     if found != digest {
-        return refuse(format_args!("it was altered: the blob {digest} does not match its digest; copy it again"));
+        return damaged(format_args!("it was altered: the blob {digest} does not match its digest; copy it again"));
     }
     Ok(())
-}
-
-/// The blobs that a site has once it has imported this bundle, whether they came in it or before it.
-pub(crate) fn named_blobs(bundle: &Path) -> Result<BTreeSet<Digest>, CommandError> {
-    let find = |wanted: &dyn Fn(&Member) -> bool| {
-        let mut found = None;
-        walk(std::fs::File::open(bundle)?, None, |member, size, content| {
-            found = wanted(&member).then(|| read_table(size, content)).transpose()?;
-            Ok(found.is_none())
-        })?;
-        found.map_or_else(|| refuse("it is not a bundle: it has no table of contents"), Ok)
-    };
-    let index = Index::parse(&find(&|member| matches!(member, Member::Index))?)?;
-    let catalog = find(&|member| matches!(member, Member::Blob(digest) if *digest == index.catalog))?;
-
-    Ok(index.parse_catalog(&catalog)?.objects.iter().map(|object| object.digest).collect())
 }

@@ -13,7 +13,8 @@ use crate::model::manifest;
 use crate::model::{Digest, Hasher, Key, Kind, Platform, asset, text};
 use crate::store::Entry;
 
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
+pub(super) const CATALOG_START: &str = r#"{"manifests_digest":"#;
 const FORMAT_ANNOTATION: &str = "dev.talos-image-cache.bundle.format";
 const CATALOG_ANNOTATION: &str = "dev.talos-image-cache.bundle.catalog";
 const ARTIFACT_TYPE: &str = "application/vnd.talos-image-cache.file.v1";
@@ -38,10 +39,13 @@ pub(super) struct Catalog {
 
 #[derive(Serialize, Deserialize, derive_more::Display)]
 #[display("{name} ({digest})")]
-pub(super) struct Object {
-    pub(super) name: Key,
-    pub(super) digest: Digest,
-    pub(super) size: u64,
+pub(crate) struct Object {
+    pub(crate) name: Key,
+    pub(crate) digest: Digest,
+    pub(crate) size: u64,
+    /// For a manifest, whether it is an image that is named by its digest, rather than a part of one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_root: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) media_type: Option<String>,
     /// For an index, the platforms that the bundle has. Empty is all.
@@ -72,7 +76,7 @@ pub(super) fn write_catalog(
     listed: &[&Entry],
 ) -> io::Result<()> {
     let digest = digest_of_array(listed.iter().map(|entry| Ok(descriptor(entry))))?;
-    write!(out, r#"{{"manifests_digest":"{digest}","objects":"#)?;
+    write!(out, r#"{CATALOG_START}"{digest}","objects":"#)?;
     write_array(out, objects.map(|object| Ok(json!(object))))?;
     out.write_all(br#","omitted":"#)?;
     write_array(out, omitted.iter().map(|digest| Ok(json!(digest))))?;
@@ -163,7 +167,10 @@ impl Index {
         let annotations = index.annotations.map(parse).transpose().map_err(|error| damaged(&error))?;
         let annotation = |name| annotations.as_ref()?.get(name)?.as_str();
         let Some(format) = annotation(FORMAT_ANNOTATION) else {
-            return refuse("it is an OCI layout, but not one that `talos-image-cache export` wrote");
+            return refuse(format_args!(
+                "it is an OCI layout, but not one that `talos-image-cache export` wrote; {}",
+                super::archive::FOR_IMAGES
+            ));
         };
         if format != FORMAT.to_string() {
             let format = text::quoted(format);

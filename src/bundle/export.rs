@@ -1,12 +1,12 @@
 //! Writing a bundle. The same names and bytes always give the same file.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use super::catalog::{self, Object};
+use super::wholeness::reach;
 use crate::cache::Verifier;
-use crate::cache::ingest::Sender;
 use crate::command::{CommandError, Context, Reporter};
 use crate::model::{Digest, Hasher, Key, Kind, Platform};
 use crate::store::Entry;
@@ -27,7 +27,9 @@ pub(crate) fn export(
     entries.retain(|entry| !entry.name.kind().is_derived());
     entries.sort_by_cached_key(|entry| entry.name.to_string());
 
+    let parts: HashSet<&Key> = entries.iter().flat_map(|entry| &entry.children).collect();
     let object = |entry: &Arc<Entry>| Object {
+        is_root: entry.name.kind() == Kind::Manifest && !parts.contains(&entry.name),
         name: entry.name.clone(),
         digest: entry.digest,
         size: entry.size,
@@ -38,13 +40,14 @@ pub(crate) fn export(
         },
         media_type: entry.media_type.as_deref().map(str::to_owned),
     };
-    let parts: HashSet<&Key> = entries.iter().flat_map(|entry| &entry.children).collect();
     let omitted = entries.iter().map(|entry| entry.digest).filter(|digest| known.contains(digest)).collect();
-    let listed: Vec<&Entry> = entries
-        .iter()
-        .map(|entry| &**entry)
-        .filter(|entry| catalog::is_listed(entry, parts.contains(&entry.name)))
-        .collect();
+    let by_name: HashMap<&Key, &Entry> = entries.iter().map(|entry| (&entry.name, &**entry)).collect();
+    let mut listed: Vec<&Entry> = entries.iter().map(|entry| &**entry).collect();
+    // OCI tools would fail on an image that a delta has only some of.
+    listed.retain(|entry| {
+        catalog::is_listed(entry, parts.contains(&entry.name))
+            && (known.is_empty() || with_parts(entry, &by_name, false).iter().all(|part| !known.contains(&part.digest)))
+    });
     let write_catalog =
         |out: &mut dyn Write| catalog::write_catalog(out, entries.iter().map(object), &omitted, &listed);
     let catalog = measure(write_catalog)?;
@@ -65,7 +68,15 @@ pub(crate) fn export(
         blobs.try_for_each(|bytes| tar.file(&blob_path(Digest::of(&bytes)), &bytes))
     };
     write_tables().context(UNWRITABLE)?;
-    for entry in entries.iter().filter(|entry| !known.contains(&entry.digest) && written.insert(entry.digest)) {
+    // One release's files repeat each other, which a compressor finds only if they lie together.
+    let mut roots: Vec<_> = entries.iter().filter(|entry| !parts.contains(&entry.name)).collect();
+    roots.sort_by_key(|entry| entry.name.talos_version());
+    let blobs =
+        roots.iter().flat_map(|root| with_parts(root, &by_name, true)).chain(entries.iter().map(|entry| &**entry));
+    let blobs: Vec<&Entry> =
+        blobs.filter(|entry| !known.contains(&entry.digest) && written.insert(entry.digest)).collect();
+    let mut meter = reporter.meter("writing", blobs.iter().map(|entry| entry.size).sum());
+    for entry in blobs {
         let unreadable = |cause: &dyn std::fmt::Display| {
             CommandError::Refused(format!("cannot export {}: {cause}; seed it again", entry.name))
         };
@@ -73,15 +84,30 @@ pub(crate) fn export(
         let mut outcome = tar.header(&blob_path(entry.digest), entry.size);
         let checked = verifier.check_digest(entry, &blob, |bytes| {
             if outcome.is_ok() {
-                outcome =
-                    if reporter.has_left() { Err(io::ErrorKind::Interrupted.into()) } else { tar.write_all(bytes) };
+                meter.add(bytes.len());
+                outcome = meter.check_reader().and_then(|()| tar.write_all(bytes));
             }
         });
-        outcome.and_then(|()| tar.pad()).context(UNWRITABLE)?;
+        let is_too_large = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge);
+        let subject =
+            if is_too_large { "the file system takes no file this large; give --split 4000MiB" } else { UNWRITABLE };
+        outcome.and_then(|()| tar.pad()).context(subject)?;
         checked.map_err(|error| unreadable(&error))?;
     }
     tar.write_all(&[0; 1024]).and_then(|()| tar.flush()).context(UNWRITABLE)?;
     Ok((tar.hasher.digest(), tar.written))
+}
+
+/// `entry` and what the bundle has under it, in a fixed order.
+fn with_parts<'a>(entry: &'a Entry, by_name: &HashMap<&Key, &'a Entry>, signatures: bool) -> Vec<&'a Entry> {
+    let children = |key| {
+        let children = by_name.get(key).into_iter().flat_map(|entry| &entry.children);
+        children.filter(|child| signatures || !child.is_signature()).collect()
+    };
+    let mut found: Vec<&Entry> =
+        reach(vec![&entry.name], children).iter().filter_map(|key| by_name.get(key).copied()).collect();
+    found.sort_by_key(|entry| &entry.name);
+    found
 }
 
 /// Returns the digest and size of a table, which its header needs before it is written.

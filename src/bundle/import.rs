@@ -1,4 +1,4 @@
-//! Taking in a bundle, all or nothing: everything is staged and checked, and then named in one change.
+//! Taking in a bundle: everything is staged and checked, and then named in one change.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -7,33 +7,51 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::archive::{self, Member};
-use super::catalog::{Catalog, Index, Object};
-use crate::cache::ingest::{Conflict, Ingest};
+use super::archive;
+use super::catalog::{Catalog, Object};
+use super::tables::Tables;
+use super::trust::Trust;
+use super::wholeness::{self, Wholeness};
+use crate::cache::ingest::{Conflict, Ingest, describe};
 use crate::cache::{Cache, Verifier};
 use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::memory::{self, Lease};
-use crate::model::{Digest, Hasher, Key, Kind};
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, clamp};
 use crate::store::Entry;
 
 /// What a name takes until the change is committed: its staged blob, its record and its part of the journal's line.
 const NAME_COST: usize = 2 << 10;
+const NO_BASE: &str = "it is a delta, and this store lacks some of its base; import the earlier bundle first, or export \
+    again with --since this site's `list --inventory`, or give --partial to take all but";
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ImportOptions {
-    pub(crate) sha256: Option<Digest>,
+    pub(crate) trust: Trust,
     pub(crate) replace: bool,
+    pub(crate) dry_run: bool,
+    pub(crate) partial: bool,
+    /// The input's, or zero if it is not known.
+    pub(crate) size: u64,
+}
+
+/// What an import did, or would do.
+pub(crate) struct Imported {
+    /// The things that it pins.
+    pub(crate) names: Vec<Key>,
+    /// For each name that was new or had other bytes: the digest before, if any, and after.
+    pub(crate) changes: HashMap<Key, (Option<Digest>, Digest)>,
+    pub(crate) lacking: Vec<Key>,
 }
 
 struct Import<'a> {
     ingest: Ingest,
     stored: StoredBlobs<'a>,
+    options: &'a ImportOptions,
     conflict: Conflict,
-    has_layout: bool,
-    index: Option<Index>,
-    catalog: Option<Catalog>,
-    /// The blobs that the catalog needs, once it is known.
+    /// The blobs to stage, once the catalog is known.
     needed: Option<HashSet<Digest>>,
+    /// The blobs that were checked and not staged.
+    seen: HashSet<Digest>,
     lease: Lease,
 }
 
@@ -45,91 +63,78 @@ impl StoredBlobs<'_> {
     fn has(&self, digest: Digest) -> bool {
         self.1.get(&digest).is_some_and(|(entry, sound)| *sound.get_or_init(|| self.0.store.is_sound(entry)))
     }
-}
 
-/// Sets aside the blobs that were found damaged and that the bundle did not replace.
-impl Drop for StoredBlobs<'_> {
-    fn drop(&mut self) {
+    /// Sets aside the blobs that were found damaged and that the bundle did not replace.
+    fn set_aside_damaged(&self) {
         for (entry, _) in self.1.values().filter(|(_, sound)| sound.get() == Some(&false)) {
             let _ = self.0.verify(entry, false, |_| {});
         }
     }
 }
 
-/// Returns the names that it pinned.
 pub(crate) fn import(
     cache: &Cache,
     bundle: impl Read,
-    options: ImportOptions,
+    options: &ImportOptions,
     reporter: &Reporter,
-) -> Result<Vec<Key>, CommandError> {
+) -> Result<Imported, CommandError> {
     let stored = cache.store.entries(|_| true).into_iter().map(|entry| (entry.digest, (entry, OnceCell::new())));
+    let stored = StoredBlobs(&cache.verifier, stored.collect());
     let mut import = Import {
         ingest: cache.ingester.begin(reporter.route()),
-        stored: StoredBlobs(&cache.verifier, stored.collect()),
+        stored,
+        options,
         conflict: if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_document } },
-        has_layout: false,
-        index: None,
-        catalog: None,
         needed: None,
+        seen: HashSet::new(),
         lease: Lease::default(),
     };
-    let mut hasher = options.sha256.map(|_| Hasher::default());
-    let receive = |member, size, content: &mut dyn Read| import.receive(&member, size, content).map(|()| true);
-    archive::walk(bundle, hasher.as_mut(), receive)?;
-    if let Some((expected, found)) =
-        options.sha256.zip(hasher).map(|(given, hasher)| (given.hex(), hasher.digest().hex()))
-        && expected != found
-    {
-        return refuse(format_args!("its SHA-256 is {found}, not {expected} (--sha256); copy it again"));
+    let named =
+        import.read(reporter.meter("reading", options.size).wrap(bundle)).and_then(|catalog| import.name(catalog));
+    let Import { ingest, stored, conflict, .. } = import;
+    if options.dry_run {
+        return named;
     }
-    for Object { name, digest, size, media_type, platforms } in import.take_catalog()?.objects {
-        let record = import.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
-        record.platforms = platforms;
-        if record.digest == digest && record.size != size {
-            return refuse(format_args!("{name}: its size is wrong"));
-        }
-    }
-    Ok(import.ingest.commit(import.conflict)?)
+    let outcome = named.and_then(|imported| Ok(Imported { names: ingest.commit(conflict)?, ..imported }));
+    stored.set_aside_damaged();
+    outcome
 }
 
 impl Import<'_> {
-    fn receive(&mut self, member: &Member, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
-        match (member, self.index) {
-            (Member::Layout, _) => {
-                #[derive(Deserialize)]
-                struct Layout {
-                    #[serde(rename = "imageLayoutVersion")]
-                    version: String,
-                }
-                let layout = serde_json::from_slice(&archive::read_table(size, content)?);
-                self.has_layout = layout.is_ok_and(|Layout { version }| version == "1.0.0");
+    fn read(&mut self, bundle: impl Read) -> Result<Catalog, CommandError> {
+        let (mut tables, mut hasher) = (Tables::default(), self.options.trust.hasher());
+        archive::walk(bundle, hasher.as_mut(), archive::bundle_member, |member, size, content| {
+            tables.receive(member, size, content, |digest, content| self.receive_blob(digest, size, content))?;
+            if let Some(catalog) = tables.catalog.as_ref().filter(|_| self.needed.is_none()) {
+                self.accept_catalog(catalog)?;
             }
-            (Member::Index, Some(_)) => return refuse("it has two index.json"),
-            (Member::Index, None) => self.index = Some(Index::parse(&archive::read_table(size, content)?)?),
-            (Member::Blob(digest), Some(index)) if *digest == index.catalog => {
-                self.accept_catalog(index, &archive::read_table(size, content)?)?;
-            }
-            (Member::Blob(digest), _) => self.receive_blob(*digest, size, content)?,
-        }
-        Ok(())
+            Ok(true)
+        })?;
+        hasher.map_or(Ok(()), |hasher| self.options.trust.check(hasher.digest()))?;
+        tables.finish()
     }
 
     /// Refuses what can be refused before the bytes come.
-    fn accept_catalog(&mut self, index: Index, bytes: &[u8]) -> Result<(), CommandError> {
-        let (catalog, store) = (index.parse_catalog(bytes)?, &self.stored.0.store);
-        let absent = |object: &&Object| !self.stored.has(object.digest);
-        let lacking = catalog.objects.iter().filter(|object| catalog.omitted.contains(&object.digest)).filter(absent);
-        let cause = "it is a delta, and this store lacks its base; import the earlier bundle first, which has";
-        CommandError::unless_empty(cause, lacking)?;
-        self.conflict
-            .refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
-        let sizes: HashMap<Digest, u64> =
-            catalog.objects.iter().filter(absent).map(|object| (object.digest, object.size)).collect();
-        store.check_room(sizes.values().copied().fold(0, u64::saturating_add))?;
+    fn accept_catalog(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
+        let (store, &ImportOptions { dry_run, partial, .. }) = (&self.stored.0.store, self.options);
         self.lease = memory::take_blocking(catalog.objects.len() * NAME_COST)?;
+        let absent = catalog.objects.iter().filter(|object| !self.stored.has(object.digest));
+        let (lacking, mut carried): (Vec<_>, Vec<_>) =
+            absent.partition(|object| catalog.omitted.contains(&object.digest));
+        let must_refuse = !(lacking.is_empty() || partial || dry_run);
+        if must_refuse && lacking.iter().all(|object| !object.name.kind().is_registry()) {
+            CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name))?;
+        }
+        if must_refuse || dry_run {
+            // Only the manifests are needed, to say which images are whole.
+            carried.retain(|object| object.name.kind().is_document());
+        } else {
+            self.conflict
+                .refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
+        }
+        let sizes: HashMap<Digest, u64> = carried.iter().map(|object| (object.digest, object.size)).collect();
+        store.check_room(sizes.values().copied().fold(0, u64::saturating_add))?;
         self.needed = Some(sizes.into_keys().collect());
-        self.catalog = Some(catalog);
         Ok(())
     }
 
@@ -138,24 +143,66 @@ impl Import<'_> {
         let found = if needed && !self.ingest.has(digest) {
             self.ingest.read(content, Some(size))
         } else {
+            self.seen.insert(digest);
             self.ingest.skip(content, size)
         };
         archive::check_blob(digest, found.context(format_args!("its blob {digest}"))?)
     }
 
-    fn take_catalog(&mut self) -> Result<Catalog, CommandError> {
-        let Some(index) = self.index.filter(|_| self.has_layout) else {
-            return refuse("it is not a bundle: it lacks oci-layout or index.json");
-        };
-        // A tool that repacked the bundle may have put the catalog before the index.
-        if self.ingest.has(index.catalog) {
-            let (blob, size) = self.ingest.open(index.catalog)?;
-            self.accept_catalog(index, &archive::read_table(size, &mut &**blob.file())?)?;
+    /// Names what is whole, for the commit.
+    fn name(&mut self, mut catalog: Catalog) -> Result<Imported, CommandError> {
+        let is_absent = |digest| !(self.ingest.has(digest) || self.seen.contains(&digest) || self.stored.has(digest));
+        let (omitted, lost): (Vec<_>, Vec<_>) = catalog
+            .objects
+            .iter()
+            .filter(|object| is_absent(object.digest))
+            .partition(|object| catalog.omitted.contains(&object.digest));
+        CommandError::unless_empty("it is incomplete: it lacks the blobs of", lost)?;
+        let absent: HashSet<Digest> = omitted.iter().map(|object| object.digest).collect();
+        let mut imported = Imported { names: Vec::new(), changes: HashMap::new(), lacking: Vec::new() };
+        if !absent.is_empty() || self.options.dry_run {
+            let children = self.children(&catalog.objects, &absent)?;
+            let Wholeness { kept, lacking } = wholeness::judge(&catalog.objects, &absent, &children);
+            if !(self.options.partial || self.options.dry_run) {
+                CommandError::unless_empty(NO_BASE, &lacking)?;
+            }
+            let parts: HashSet<&Key> =
+                children.iter().filter(|(name, _)| kept.contains(name)).flat_map(|(_, parts)| parts).collect();
+            let names = catalog
+                .objects
+                .iter()
+                .map(|object| &object.name)
+                .filter(|name| kept.contains(name) && !parts.contains(name));
+            (imported.names, imported.lacking) = (names.cloned().collect(), lacking);
+            catalog.objects.retain(|object| kept.contains(&object.name));
         }
-        let Some(catalog) = self.catalog.take() else { return refuse("it is incomplete: its catalog is missing") };
-        let lacking =
-            catalog.objects.iter().filter(|object| !self.ingest.has(object.digest) && !self.stored.has(object.digest));
-        CommandError::unless_empty("it is incomplete: it lacks the blobs of", lacking)?;
-        Ok(catalog)
+        for Object { name, digest, size, media_type, platforms, .. } in std::mem::take(&mut catalog.objects) {
+            let before = self.stored.0.store.get(&name).map(|entry| entry.digest);
+            if !self.options.dry_run {
+                let record = self.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
+                record.platforms = platforms;
+                if record.digest == digest && record.size != size {
+                    return refuse(format_args!("{name}: its size is wrong"));
+                }
+            }
+            if before != Some(digest) {
+                imported.changes.insert(name, (before, digest));
+            }
+        }
+        Ok(imported)
+    }
+
+    fn children<'c>(
+        &self,
+        objects: &'c [Object],
+        absent: &HashSet<Digest>,
+    ) -> Result<HashMap<&'c Key, Vec<Key>>, CommandError> {
+        let documents =
+            objects.iter().filter(|object| object.name.kind().is_document() && !absent.contains(&object.digest));
+        let read = |Object { name, digest, .. }: &'c Object| {
+            let (blob, size) = self.ingest.open(*digest).context(name)?;
+            Ok((name, describe(name, &blob.read(0, clamp(size.min(LARGEST_DOCUMENT)))?, None).context(name)?.children))
+        };
+        documents.map(read).collect()
     }
 }

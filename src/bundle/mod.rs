@@ -3,8 +3,19 @@
 mod archive;
 mod catalog;
 mod export;
+mod image_archive;
 mod import;
+mod inspect;
+mod inventory;
+pub(crate) mod parts;
+mod tables;
+mod trust;
+mod wholeness;
 
-pub(crate) use archive::named_blobs;
+pub(crate) use catalog::Object;
 pub(crate) use export::export;
-pub(crate) use import::{ImportOptions, import};
+pub(crate) use image_archive::add_image;
+pub(crate) use import::{ImportOptions, Imported, import};
+pub(crate) use inspect::{Inspection, inspect};
+pub(crate) use inventory::{Inventory, blobs_at_site};
+pub(crate) use trust::Trust;

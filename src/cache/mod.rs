@@ -47,6 +47,7 @@ use fetcher::Purpose;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub(crate) bundle_keys: Vec<std::path::PathBuf>,
     pub(crate) stall_timeout: Duration,
     pub(crate) build_timeout: Duration,
     pub(crate) give_up_after: Duration,

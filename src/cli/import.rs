@@ -2,45 +2,39 @@
 
 use std::path::PathBuf;
 
+use super::bundle_input::{BundleFlags, Input};
 use super::{Failure, store};
 use crate::admin::Command;
-use crate::bundle::ImportOptions;
+use crate::bundle::{ImportOptions, Trust};
 use crate::config::StoreFlags;
 use crate::model::Digest;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   talos-image-cache import site.tar --sha256 HEX
-  cat site.tar.part-* | talos-image-cache import -";
+  talos-image-cache import site.tar.000 --bundle-key cosign.pub --dry-run
+  zstd -dc --long=30 site.tar.zst | talos-image-cache import -";
 
 pub(super) const ADD_EXAMPLES: &str = "\
 Examples:
   talos-image-cache add metal-amd64.iso --as SCHEMATIC/v1.13.6/metal-amd64.iso
-  talos-image-cache add disk.raw.xz --as \"$URL\" --sha256 HEX --replace";
+  talos-image-cache add disk.raw.xz --as \"$URL\" --sha256 HEX --replace
+  docker save app:v1 | talos-image-cache add - --as ghcr.io/acme/app:v1";
 
 #[derive(clap::Args)]
-#[command(mut_arg("file", |file| file.help("The file; - is stdin")))]
-#[command(mut_arg("sha256", |flag| flag.help("Refuse the file unless it has this SHA-256")))]
-#[command(mut_arg("replace", |flag| flag.help("Allow it to take the place of other bytes stored under that name")))]
 pub(super) struct AddArgs {
+    /// The file, or an image's OCI archive; - is stdin
+    file: PathBuf,
+
     /// The name to serve it under
     #[arg(long = "as", value_name = "REF")]
     name: String,
 
-    #[command(flatten)]
-    input: Args,
-}
-
-#[derive(clap::Args)]
-pub(super) struct Args {
-    /// The bundle; - is stdin
-    file: PathBuf,
-
-    /// Refuse the bundle unless it has this SHA-256, which export printed
+    /// Refuse the file unless it has this SHA-256
     #[arg(long, value_name = "HEX", value_parser = store::sha256)]
     sha256: Option<Digest>,
 
-    /// Allow it to change the bytes of assets that are already stored
+    /// Allow it to take the place of other bytes stored under that name
     #[arg(long)]
     replace: bool,
 
@@ -48,13 +42,38 @@ pub(super) struct Args {
     store: StoreFlags,
 }
 
-pub(super) fn add(args: AddArgs) -> Result<(), Failure> {
-    let name = store::reference(&args.name)?.key;
-    run(args.input, |options| Command::Add { name, options })
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    bundle: BundleFlags,
+
+    /// Allow it to change the bytes of assets that are already stored
+    #[arg(long)]
+    replace: bool,
+
+    /// Check it, and say what would change
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Take what is whole, even if this store lacks some of a delta's base
+    #[arg(long)]
+    partial: bool,
+
+    #[command(flatten)]
+    store: StoreFlags,
 }
 
-pub(super) fn run(args: Args, command: impl FnOnce(ImportOptions) -> Command) -> Result<(), Failure> {
-    let file = store::open_input(&args.file)?;
+pub(super) fn add(args: AddArgs) -> Result<(), Failure> {
+    let (name, file) = (store::reference(&args.name)?, store::open_input(&args.file)?);
     store::refuse_terminal(&file)?;
-    store::run(args.store, command(ImportOptions { sha256: args.sha256, replace: args.replace }), Some(file)).map(drop)
+    let (trust, size) = (Trust::new(args.sha256, None), file.metadata().map_or(0, |found| found.len()));
+    let options = ImportOptions { trust, replace: args.replace, dry_run: false, partial: false, size };
+    store::run(args.store, Command::Add { name, options }, Some(file)).map(drop)
+}
+
+pub(super) fn run(Args { bundle, replace, dry_run, partial, store }: Args) -> Result<(), Failure> {
+    let mut settings = store.load().map_err(Failure::usage)?;
+    let (Input { file, size, advice }, trust) = bundle.open(&mut settings)?;
+    let options = ImportOptions { trust, replace, dry_run, partial, size };
+    store::run_offline(settings, Command::Import { options, advice }, Some(file)).map(drop)
 }

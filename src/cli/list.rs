@@ -25,6 +25,10 @@ pub(super) struct Args {
     /// Show instead what clients asked for while the cache was offline
     #[arg(long, conflicts_with_all = ["talos", "schematic", "file"])]
     missed: bool,
+
+    /// Check every blob, and print what this site holds, for export --since
+    #[arg(long, conflicts_with_all = ["missed", "talos", "schematic", "file"])]
+    inventory: bool,
     #[command(flatten)]
     selection: SelectionFlags,
 
@@ -35,8 +39,12 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (selection, _) = args.selection.with(&[])?;
     let nothing = if selection.is_empty() { "nothing is stored" } else { "nothing stored matches" };
-    let output =
-        store::run(args.store, if args.missed { Command::ListMissed } else { Command::List(selection) }, None)?;
+    let command = match (args.missed, args.inventory) {
+        (true, _) => Command::ListMissed,
+        (_, true) => Command::Inventory,
+        _ => Command::List(selection),
+    };
+    let output = store::run(args.store, command, None)?;
     let mut out = BufWriter::new(io::stdout().lock());
     match output {
         Output::Listed(objects) if args.json => write_json(&mut out, &objects)?,
@@ -54,12 +62,13 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             let mut lines = nameless.iter().flat_map(|description| description.lines());
             lines.try_for_each(|line| writeln!(out, "# {}", text::one_line(line, usize::MAX)))?;
         }
+        Output::Inventory(inventory) => write_json(&mut out, &inventory)?,
         Output::Nothing | Output::Exported { .. } => {}
     }
     Ok(out.flush()?)
 }
 
-fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+pub(super) fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
 }

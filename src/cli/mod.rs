@@ -1,10 +1,12 @@
 //! The command line: a file for each command, and the only place that prints.
 
+mod bundle_input;
 mod client_config;
 mod console;
 mod diagnostics;
 mod export;
 mod import;
+mod inspect;
 mod list;
 mod names;
 mod plan;
@@ -65,6 +67,9 @@ enum Command {
     /// Write the store, or part of it, as one file
     #[command(after_help = export::EXAMPLES)]
     Export(export::Args),
+    /// Check a bundle and show what it holds, without a store
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(inspect::Args),
     /// Check and pin a bundle, all or nothing
     #[command(after_help = import::EXAMPLES)]
     Import(import::Args),
@@ -111,7 +116,8 @@ pub fn run() -> ExitCode {
         Command::Seed(args) => seed::run(*args),
         Command::Add(args) => import::add(args),
         Command::Export(args) => export::run(args),
-        Command::Import(args) => import::run(args, StoreCommand::Import),
+        Command::Import(args) => import::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::List(args) => list::run(args),
         Command::Pin(args) => names::run(args, StoreCommand::Pin),
         Command::Unpin(args) => names::run(args, StoreCommand::Unpin),

@@ -4,7 +4,7 @@ use std::io;
 
 use super::{Failure, diagnostics};
 use crate::app;
-use crate::config::{FetchFlags, PlatformFlags, Serve, ServeFlags, StoreFlags};
+use crate::config::{FetchFlags, KeyFlags, PlatformFlags, Serve, ServeFlags, StoreFlags};
 use crate::telemetry::Sink;
 
 pub(super) const EXAMPLES: &str = "\
@@ -25,10 +25,13 @@ pub(super) struct Args {
     fetch: FetchFlags,
     #[command(flatten)]
     images: PlatformFlags,
+    #[command(flatten)]
+    keys: KeyFlags,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let settings = Serve::resolve(args.store, args.fetch, args.images, args.serve).map_err(Failure::usage)?;
+    let settings =
+        Serve::resolve(args.store, args.fetch, args.images, args.keys, args.serve).map_err(Failure::usage)?;
     // Neither pipe may stall a transfer.
     let (access_log, warnings) = (Sink::spawn(io::stdout())?, Sink::spawn(io::stderr())?);
     let writer = warnings.clone();

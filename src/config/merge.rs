@@ -81,17 +81,25 @@ impl<T: Value + for<'de> Deserialize<'de>> Setting for Option<T> {
     }
 }
 
-impl<T: Value<Flag = String> + for<'de> Deserialize<'de>> Setting for Vec<T> {
-    type Flag = Vec<String>;
+impl<T: Value<Flag: From<String>> + for<'de> Deserialize<'de>> Setting for Vec<T>
+where
+    T::Flag: AsRef<std::ffi::OsStr>,
+{
+    type Flag = Vec<T::Flag>;
 
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         one_or_many(deserializer)
     }
 
     fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), String> {
-        let given = flag.iter().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let values =
-            given.map(T::from_flag).collect::<Result<Self, _>>().map_err(|cause| format!("{name}: {cause}"))?;
+        let given = flag
+            .iter()
+            .map(|value| value.as_ref().to_string_lossy().trim().to_owned())
+            .filter(|value| !value.is_empty());
+        let values = given
+            .map(|value| T::from_flag(value.into()))
+            .collect::<Result<Self, _>>()
+            .map_err(|cause| format!("{name}: {cause}"))?;
         if !values.is_empty() {
             *self = values;
         } else if !flag.is_empty() && !T::MAY_BE_BLANK {

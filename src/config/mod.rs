@@ -7,7 +7,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use settings::{FetchFlags, PlatformFlags, ServeFlags, Settings};
+pub(crate) use settings::{FetchFlags, KeyFlags, PlatformFlags, ServeFlags, Settings};
 
 use crate::model::{text, yaml};
 use crate::seed::{SeedEntry, SeedSpec};
@@ -77,6 +77,7 @@ impl Settings {
             max_memory: self.max_memory.map(|size| size.0),
             log_level: self.log_level.map_or(tracing::Level::INFO, |level| level.0),
             cache: cache::Settings {
+                bundle_keys: self.bundle_key,
                 stall_timeout: self.stall_timeout.map_or(seconds(30), |time| time.0),
                 build_timeout: self.build_timeout.map_or(seconds(25 * 60), |time| time.0),
                 give_up_after: self.give_up_after.map_or(seconds(5 * 60), |time| time.0),
@@ -106,11 +107,13 @@ impl Serve {
         store: StoreFlags,
         fetch: FetchFlags,
         images: PlatformFlags,
+        keys: KeyFlags,
         serve: ServeFlags,
     ) -> Result<Self, String> {
         let mut settings = store.load()?;
         fetch.apply(&mut settings)?;
         images.apply(&mut settings)?;
+        keys.apply(&mut settings)?;
         serve.apply(&mut settings)?;
         let tls = match (settings.tls_listen.map(|at| at.0), settings.tls_cert.take(), settings.tls_key.take()) {
             (None, None, None) => None,

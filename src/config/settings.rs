@@ -56,14 +56,19 @@ settings! {
         data_dir: Option<PathBuf> = "DIR",
         /// The quota, which covers pinned, staged and derived bytes [default: half the volume, at most 50GiB]
         max_size: Option<Size> = "SIZE",
-/// The memory to stay within [default: the container's limit, or else 128MiB for a server]
-max_memory: Option<Size> = "SIZE",
+        /// The memory to stay within [default: the container's limit, or else 128MiB for a server]
+        max_memory: Option<Size> = "SIZE",
         /// The largest object that is served [default: 16GiB]
         max_object_size: Option<Size> = "SIZE",
         /// The largest disk that is decoded [default: 64GiB]
         max_disk_size: Option<Size> = "SIZE",
         /// The least severe messages on stderr: error, warn, info or debug [default: info]
         log_level: Option<LogLevel> = "LEVEL",
+    }
+
+    KeyFlags "Bundles" {
+        /// Refuse a bundle unless this public key signed it; repeatable
+        bundle_key: Vec<PathBuf> = "FILE",
     }
 
     FetchFlags "Fetching" {

@@ -98,8 +98,13 @@ impl Seeder {
 
     async fn seed_one(&self, reference: &Reference) -> Result<(), CommandError> {
         let was_complete = self.missing(reference).await.is_empty();
+        let digest = || self.cache.store.get(reference.root()).map(|entry| entry.digest);
+        let before = digest();
         let size = ByteSize(self.pull_and_pin(reference, &self.caller).await?);
-        self.reporter.result(format_args!("{} {reference} ({size})", if was_complete { "present" } else { "seeded" }));
+        let moved = before.zip(digest()).filter(|(from, to)| from != to);
+        let verb = if was_complete && moved.is_none() { "present" } else { "seeded" };
+        self.reporter.result(format_args!("{verb} {reference} ({size})"));
+        moved.inspect(|(from, to)| self.reporter.moved(reference.root(), *from, *to));
         Ok(())
     }
 

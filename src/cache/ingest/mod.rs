@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub(super) use describe::describe;
+pub(crate) use describe::describe;
 pub(crate) use writer::Writer;
 
 use super::decoder::Decoder;

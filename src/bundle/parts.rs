@@ -1,0 +1,79 @@
+//! A bundle as numbered files, for a file system that takes no large one.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub(crate) fn part(whole: &Path, number: usize) -> PathBuf {
+    suffixed(whole, &format!(".{number:03}"))
+}
+
+pub(crate) fn suffixed(path: &Path, suffix: &str) -> PathBuf {
+    [path.as_os_str(), suffix.as_ref()].join("".as_ref()).into()
+}
+
+fn number_of(path: &Path) -> Option<usize> {
+    let digits = path.extension()?.to_str()?;
+    digits.parse().ok().filter(|number| format!("{number:03}") == digits)
+}
+
+/// The numbers of the parts that exist, in order.
+fn numbers(whole: &Path) -> io::Result<Vec<usize>> {
+    let directory = whole.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let names = std::fs::read_dir(directory)?.flatten().map(|entry| PathBuf::from(entry.file_name()));
+    let mut numbers: Vec<_> =
+        names.filter(|name| name.file_stem() == whole.file_name()).filter_map(|name| number_of(&name)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// The parts of one bundle, read as one file.
+pub(crate) struct Parts {
+    /// The name that they would have if they were joined.
+    pub(crate) whole: PathBuf,
+    pub(crate) size: u64,
+    count: usize,
+    next: usize,
+    current: Option<File>,
+}
+
+impl Parts {
+    /// `None` unless `path` is a part. Any part stands for all of them.
+    pub(crate) fn find(path: &Path) -> io::Result<Option<Self>> {
+        let whole = path.with_extension("");
+        let Some(given) = number_of(path) else { return Ok(None) };
+        let numbers = numbers(&whole)?;
+        // A name such as site.2027 is no part. Without a first part, it is one only if it has a leading zero.
+        if given >= 100 && numbers.first() != Some(&0) {
+            return Ok(None);
+        }
+        let count = numbers.iter().enumerate().take_while(|(expected, found)| expected == *found).count();
+        if count < numbers.len() || count <= given {
+            return Err(io::Error::other(format!("the part {} is missing", part(&whole, count).display())));
+        }
+        let sizes = (0..count).map(|number| fs_err::metadata(part(&whole, number)).map(|found| found.len()));
+        Ok(Some(Self { size: sizes.sum::<io::Result<_>>()?, whole, count, next: 0, current: None }))
+    }
+
+    /// What to add to a message about damage.
+    pub(crate) fn advice(&self) -> String {
+        let following = part(&self.whole, self.count);
+        format!(
+            "check that {} is not missing, and that no parts were swapped or are from another export",
+            following.display()
+        )
+    }
+}
+
+impl Read for Parts {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.current.as_mut().map_or(Ok(0), |file| file.read(buffer))?;
+            if count > 0 || buffer.is_empty() || self.next == self.count {
+                return Ok(count);
+            }
+            self.current = Some(fs_err::File::open(part(&self.whole, self.next))?.into_file());
+            self.next += 1;
+        }
+    }
+}

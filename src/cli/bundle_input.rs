@@ -1,0 +1,85 @@
+//! Opening a bundle, whole or in parts, with what it must be checked against.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use super::{Failure, say, store};
+use crate::bundle::Trust;
+use crate::bundle::parts::{Parts, suffixed};
+use crate::config::{KeyFlags, Settings};
+use crate::model::Digest;
+
+#[derive(clap::Args)]
+pub(super) struct BundleFlags {
+    /// The bundle, or its first part; - is stdin
+    file: PathBuf,
+
+    /// Refuse the bundle unless it has this SHA-256, which export printed
+    #[arg(long, value_name = "HEX", value_parser = store::sha256)]
+    sha256: Option<Digest>,
+
+    /// The signature that --bundle-key checks [default: BUNDLE.sig]
+    #[arg(long, value_name = "FILE")]
+    signature: Option<PathBuf>,
+
+    #[command(flatten)]
+    keys: KeyFlags,
+}
+
+pub(super) struct Input {
+    pub(super) file: File,
+    /// Zero if it is not known.
+    pub(super) size: u64,
+    /// What to add to a message about damage.
+    pub(super) advice: Option<String>,
+}
+
+impl BundleFlags {
+    pub(super) fn open(self, settings: &mut Settings) -> Result<(Input, Trust), Failure> {
+        self.keys.apply(settings).map_err(Failure::usage)?;
+        if self.signature.is_some() && settings.bundle_key.is_empty() {
+            return Err(Failure::usage(
+                "--signature checks nothing without --bundle-key; give the signer's public key",
+            ));
+        }
+        let (input, whole) = Input::open(&self.file)?;
+        let beside = [&whole, &self.file].map(|path| suffixed(path, ".sig"));
+        let beside = beside.iter().find(|path| path.exists()).unwrap_or(&beside[0]);
+        let signature = self.signature.as_ref().or(Some(beside).filter(|_| !store::is_standard_stream(&self.file)));
+        let mut trust = Trust::new(self.sha256, signature.map(PathBuf::as_path));
+        trust
+            .require(&settings.bundle_key)
+            .map_err(|cause| Failure::failed(format_args!("cannot check the bundle: {cause}")))?;
+        Ok((input, trust))
+    }
+}
+
+impl Input {
+    /// Also returns the name of the whole. Parts come through a pipe, so that a server can read them as one file.
+    pub(super) fn open(path: &Path) -> Result<(Self, PathBuf), Failure> {
+        let unreadable = |cause: io::Error| {
+            Failure::failed(format_args!("cannot read {}: {cause}; copy all of the bundle's parts", path.display()))
+        };
+        let Some(mut parts) = Parts::find(path).map_err(unreadable)? else {
+            let file = store::open_input(path)?;
+            store::refuse_terminal(&file)?;
+            return Ok((
+                Self { size: file.metadata().map_or(0, |found| found.len()), file, advice: None },
+                path.to_owned(),
+            ));
+        };
+        let (reader, mut writer) = io::pipe().map_err(unreadable)?;
+        let input = Self { file: OwnedFd::from(reader).into(), size: parts.size, advice: Some(parts.advice()) };
+        let whole = parts.whole.clone();
+        let join = move || match io::copy(&mut io::BufReader::with_capacity(256 << 10, &mut parts), &mut writer) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                say(format_args!("error: cannot read a part: {error}"));
+            }
+            _ => {}
+        };
+        std::thread::Builder::new().spawn(join).map_err(unreadable)?;
+        Ok((input, whole))
+    }
+}
