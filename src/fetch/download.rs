@@ -27,11 +27,22 @@ pub(crate) struct Download {
     rebuilds: u32,
     /// Some of the bytes came from the spool, so a wrong digest may be a bad range's doing.
     has_spooled: bool,
+    /// That has happened, so the download keeps to one connection.
+    distrusts_ranges: bool,
 }
 
 impl Download {
     pub(crate) fn new(context: FetchContext, so_far: Checkpoint) -> Self {
-        Self { retry: Retry::new(), context, so_far, race: None, ranges: None, rebuilds: 0, has_spooled: false }
+        Self {
+            retry: Retry::new(),
+            context,
+            so_far,
+            race: None,
+            ranges: None,
+            rebuilds: 0,
+            has_spooled: false,
+            distrusts_ranges: false,
+        }
     }
 
     /// Reports to another listener from here on, and retries as `context` says.
@@ -68,7 +79,7 @@ impl Download {
     /// Gives it a place for ranges that are fetched ahead. The caller writes there all that is handed out.
     pub(crate) fn attach_spool(&mut self, spool: Arc<dyn Spool>) {
         if self.ranges.is_none() {
-            self.ranges.insert(Ranges::new(spool, self.has_spooled)).record(&self.so_far);
+            self.ranges.insert(Ranges::new(spool, self.distrusts_ranges)).record(&self.so_far);
         }
     }
 
@@ -114,9 +125,7 @@ impl Download {
         }
         let cause = "upstream's bytes differ from those received";
         self.context.progress.retrying(RetryReason::Rebuilt, self.so_far.received, 0, cause);
-        // Ranges are distrusted only if they may have spoilt a whole download.
-        self.has_spooled &= self.so_far.size == Some(self.so_far.received);
-        self.so_far = Checkpoint::default();
+        (self.so_far, self.has_spooled) = (Checkpoint::default(), false);
         Ok(())
     }
 
@@ -186,14 +195,14 @@ impl Download {
         if !proven && so_far.doubtful_end.replace(so_far.received) != Some(so_far.received) {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }
-        match so_far.promised.filter(|promised| *promised != found) {
-            None => Ok(None),
-            Some(_) if self.has_spooled && self.rebuilds == 0 => Err(FetchError::Rebuilt.into()),
-            Some(promised) => Err(FetchError::Unusable(format!(
-                "upstream's bytes have the digest {found}, not {promised}; nothing was stored"
-            ))
-            .into()),
+        let Some(promised) = so_far.promised.filter(|promised| *promised != found) else { return Ok(None) };
+        // This tells the caller that the whole has failed, so that it keeps none of it.
+        so_far.size = Some(so_far.received);
+        if self.has_spooled && !std::mem::replace(&mut self.distrusts_ranges, true) {
+            return Err(FetchError::Rebuilt.into());
         }
+        let cause = format!("upstream's bytes have the digest {found}, not {promised}; nothing was stored");
+        Err(FetchError::Unusable(cause).into())
     }
 
     /// Returns when it is time for the next attempt.

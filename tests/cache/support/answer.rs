@@ -35,6 +35,7 @@ pub(crate) struct Answer {
     body: Bytes,
     framing: Framing,
     takes_ranges: bool,
+    heeds_if_range: bool,
     build: Option<Gate>,
     hold: Option<(usize, Gate)>,
     fault: Option<(usize, Ending)>,
@@ -67,6 +68,7 @@ impl Answer {
             body: Bytes::new(),
             framing: Framing::Length,
             takes_ranges: false,
+            heeds_if_range: true,
             build: None,
             hold: None,
             fault: None,
@@ -85,6 +87,10 @@ impl Answer {
 
     pub(crate) fn typed(self, content_type: &str) -> Self {
         self.header("Content-Type", content_type)
+    }
+
+    pub(crate) fn ignoring_if_range(self) -> Self {
+        Self { heeds_if_range: false, ..self }
     }
 
     pub(crate) fn chunked(self) -> Self {
@@ -120,6 +126,11 @@ impl Answer {
 
     pub(crate) fn trickled(self, piece: usize, pause: Duration) -> Self {
         Self { pace: Some((piece, pause)), ..self }
+    }
+
+    /// At most this many bytes a second on each connection.
+    pub(crate) fn at_rate(self, rate: usize) -> Self {
+        self.trickled(rate / 50, Duration::from_millis(20))
     }
 
     pub(super) fn send(&self, request: &Seen, out: &mut impl Write) -> io::Result<Ending> {
@@ -162,15 +173,16 @@ impl Answer {
     fn select(&self, request: &Seen) -> (u16, Headers, Range<usize>) {
         let (size, mut headers) = (self.body.len(), self.headers.clone());
         let unchanged = request.header("If-Range").is_none_or(|etag| Some(etag) == self.headers.get("ETag"));
-        match request.resumes_from().filter(|_| self.takes_ranges && unchanged) {
+        match request.resumes_from().filter(|_| self.takes_ranges && (unchanged || !self.heeds_if_range)) {
             None => (self.status, headers, 0..size),
             Some(start) if start >= size => {
                 headers.set("Content-Range", &format!("bytes */{size}"));
                 (416, headers, 0..0)
             }
             Some(start) => {
-                headers.set("Content-Range", &format!("bytes {start}-{}/{size}", size - 1));
-                (206, headers, start..size)
+                let end = request.last_wanted().map_or(size, |last| size.min(last + 1));
+                headers.set("Content-Range", &format!("bytes {start}-{}/{size}", end - 1));
+                (206, headers, start..end)
             }
         }
     }

@@ -39,6 +39,11 @@ impl Seen {
     pub(crate) fn resumes_from(&self) -> Option<usize> {
         self.header("Range")?.strip_prefix("bytes=")?.split('-').next()?.parse().ok()
     }
+
+    /// Where a range with two bounds ends.
+    pub(crate) fn last_wanted(&self) -> Option<usize> {
+        self.header("Range")?.split_once('-')?.1.parse().ok()
+    }
 }
 
 type Handler = Box<dyn FnMut(&Seen) -> Answer + Send>;

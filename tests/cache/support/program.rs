@@ -110,6 +110,11 @@ impl Running {
         rustix::process::kill_process(self.pid(), Signal::TERM).unwrap();
     }
 
+    /// As Ctrl-C does.
+    pub(crate) fn interrupt(&self) {
+        rustix::process::kill_process(self.pid(), Signal::INT).unwrap();
+    }
+
     pub(crate) fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

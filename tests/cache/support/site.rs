@@ -143,6 +143,29 @@ impl Site {
         fs::write(path, bytes).unwrap();
     }
 
+    /// The files under `partial/` that end in `.data` or `.state`.
+    pub(crate) fn kept(&self, extension: &str) -> Vec<PathBuf> {
+        self.files("partial").into_iter().filter(|file| file.extension().is_some_and(|end| end == extension)).collect()
+    }
+
+    /// Flips a bit of some of the files under `partial/`, shortens them or deletes them.
+    pub(crate) fn damage_kept(&self, rng: &mut fastrand::Rng) {
+        for path in self.files("partial") {
+            let mut bytes = fs::read(&path).unwrap();
+            let at = rng.usize(..bytes.len().max(1));
+            let is_data = path.extension().is_some_and(|end| end == "data");
+            match rng.u8(..if is_data { 6 } else { 16 }) {
+                0 => fs::remove_file(path).unwrap(),
+                1 => fs::write(path, &bytes[..at]).unwrap(),
+                2..=4 if !bytes.is_empty() => {
+                    bytes[at] ^= 1 << rng.u8(..8);
+                    fs::write(path, bytes).unwrap();
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn open_blob(&self, body: &[u8]) -> fs::File {
         fs::set_permissions(self.blob(body), fs::Permissions::from_mode(0o644)).unwrap();
         fs::File::options().write(true).open(self.blob(body)).unwrap()
