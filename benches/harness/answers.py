@@ -2,8 +2,10 @@
 
 import hashlib
 import http.client
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 from .bench import MIB, expect
 from .server import HOST, PATIENCE, Server
@@ -40,3 +42,23 @@ def sha256(server: Server, path: str, status: int = 200, headers: Mapping[str, s
 
 def check_digest(server: Server, path: str, wanted: str) -> None:
     expect(sha256(server, path), wanted, f"the SHA-256 of {server.url(path)}")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds from the request."""
+
+    half: float
+    whole: float
+
+
+def timed(server: Server, path: str, wanted: str) -> Timing:
+    """One download, which must have the SHA-256 `wanted`."""
+    started = time.monotonic()
+    with ask(server, "GET", path) as response:
+        first = response.read((response.length or 0) // 2)
+        half = time.monotonic() - started
+        second = response.read()
+        whole = time.monotonic() - started
+    expect(hashlib.sha256(first + second).hexdigest(), wanted, f"the SHA-256 of {server.url(path)}")
+    return Timing(half, whole)

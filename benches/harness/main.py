@@ -14,7 +14,7 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import baseline, bundle, cdi, cold, decode, derive, hits, mirror, report, startup
+from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, startup
 from .table import Row
 
 
@@ -28,6 +28,7 @@ class Suite(Protocol):
 SUITES: dict[str, Suite] = {
     "hits": hits,
     "cold": cold,
+    "fills": fills,
     "derive": derive,
     "decode": decode,
     "cdi": cdi,

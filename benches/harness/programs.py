@@ -14,13 +14,17 @@ from .bench import KIB, Failure
 Command = Sequence[str | Path]
 
 PACKAGES = {
+    "aria2c": "aria2",
     "cp": "coreutils",
     "curl": "curl",
     "docker-registry": "docker-registry",
     "go": "golang-go",
+    "ip": "iproute2",
     "nginx": "nginx-light",
     "sha256sum": "coreutils",
+    "tc": "iproute2",
     "time": "time",
+    "unshare": "util-linux",
     "wrk": "wrk",
     "xz": "xz-utils",
     "zstd": "zstd",
