@@ -37,7 +37,10 @@ offline: false
 # max_size: 50GiB
 max_object_size: 16GiB
 max_disk_size: 64GiB
-max_fills: 32
+max_fills: 32         # in each of three queues, so that builds hold up nothing else
+fill_connections: 4   # for one fill, from a source that can send ranges
+# Bytes a second for all fills together. The default is no limit.
+# max_upstream_rate: 1MiB
 max_connections: 4096
 
 stall_timeout: 30s    # an upstream body that is silent this long is retried
