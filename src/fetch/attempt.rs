@@ -108,6 +108,10 @@ async fn open(
             check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
             (so_far.size, so_far.media_type, so_far.next_page) = (None, answer.media_type, answer.next_page);
         } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
+            // A login page is no reason to give up bytes that could be resumed.
+            if so_far.build.is_some() {
+                check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
+            }
             return Err(FetchError::Rebuilt.into());
         } else {
             match_prefix(&mut body, so_far, end).await?;

@@ -25,6 +25,8 @@ pub(super) struct Race {
     hedged_at: usize,
     /// How many of the lead's alarms to let pass, and how many the next time. A narrow link gains nothing from a hedge.
     rest: (u32, u32),
+    /// The lead has been silent or slow. A seed's hedge does not wait for that.
+    has_lagged: bool,
 }
 
 struct Hedge {
@@ -39,7 +41,7 @@ struct Hedge {
 impl Race {
     pub(super) fn start(context: &FetchContext, source: usize, so_far: &Checkpoint, until: u64) -> Self {
         let lead = Attempt::start(context, source, so_far.clone(), until, Traffic::Lead);
-        Self { lead, hedge: None, until, pending: None, hedged_at: source, rest: (0, 1) }
+        Self { lead, hedge: None, until, pending: None, hedged_at: source, rest: (0, 1), has_lagged: false }
     }
 
     pub(super) fn source(&self) -> usize {
@@ -89,6 +91,7 @@ impl Race {
     }
 
     fn on_alarm(&mut self, context: &FetchContext, so_far: &Checkpoint) {
+        self.has_lagged = true;
         if let Some(hedge) = &mut self.hedge {
             let now = (self.lead.meter.bytes(), hedge.attempt.meter.bytes());
             let (lead_gain, hedge_gain) = (now.0 - hedge.compared.0, now.1 - hedge.compared.1);
@@ -138,7 +141,10 @@ impl Race {
             }
             // While the lead has had all its time to answer, a refusal is the only answer there is.
             Err(refusal @ Fault::Attempt(AttemptError::Refused { .. }))
-                if so_far.received == 0 && self.lead.meter.bytes() == 0 && !context.key.is_built_on_request() =>
+                if self.has_lagged
+                    && so_far.received == 0
+                    && self.lead.meter.bytes() == 0
+                    && !context.key.is_built_on_request() =>
             {
                 return Err(refusal);
             }

@@ -89,8 +89,8 @@ fn run_schedule(seed: u64, tally: &Tally) {
     let flags = format!("--max-size {quota} --stall-timeout 300ms --build-timeout 1s --give-up-after 1s");
     let flags: Vec<_> = flags.split(' ').collect();
     for path in (0..4).map(numbered).chain([DISK.to_owned()]) {
-        let size = if has_large && path == numbered(0) { LARGE } else { SIZE };
-        let object = Object { builds: builds(&mut rng, size, path == DISK), path };
+        let length = if has_large && path == numbered(0) { LARGE } else { SIZE };
+        let object = Object { builds: builds(&mut rng, length, path == DISK), path };
         script(&site, &object, rng.fork(), stormy.clone(), silence.clone());
         objects.push(object);
     }
@@ -159,9 +159,9 @@ fn builds(rng: &mut Rng, size: usize, is_xz: bool) -> Vec<Vec<u8>> {
 }
 
 fn script(site: &Site, object: &Object, mut rng: Rng, stormy: Arc<AtomicBool>, silence: Gate) {
-    let (size, mut current) = (object.builds[0].len(), 0);
+    let (length, mut current) = (object.builds[0].len(), 0);
     let deliveries = [Delivery::Cdn, Delivery::CarelessCdn, Delivery::Direct, Delivery::Chunked];
-    let delivery = deliveries[rng.usize(..if size == LARGE { 2 } else { 4 })];
+    let delivery = deliveries[rng.usize(..if length == LARGE { 2 } else { 4 })];
     let answer = |body: &Vec<u8>| match delivery {
         Delivery::Direct => Answer::ok(body),
         Delivery::Chunked => Answer::ok(body).chunked(),
@@ -171,13 +171,13 @@ fn script(site: &Site, object: &Object, mut rng: Rng, stormy: Arc<AtomicBool>, s
     let answers: Vec<_> = object.builds.iter().map(answer).collect();
     site.factory.route(&object.path, move |_| {
         let stormy = stormy.load(SeqCst);
-        if stormy && rng.u8(..if size == LARGE { 8 } else { 3 }) == 0 {
+        if stormy && rng.u8(..if length == LARGE { 8 } else { 3 }) == 0 {
             current = rng.usize(..BUILDS);
         }
         let answer = answers[current].clone();
-        let answer = if stormy && size == LARGE { answer.at_rate(LARGE_RATE) } else { answer };
-        let offset = rng.usize(..size);
-        let answer = match rng.u8(..if size == LARGE { 24 } else { 14 }) {
+        let answer = if stormy && length == LARGE { answer.at_rate(LARGE_RATE) } else { answer };
+        let offset = rng.usize(..length);
+        let answer = match rng.u8(..if length == LARGE { 24 } else { 14 }) {
             _ if !stormy => answer,
             0 | 1 => answer.cut_at(offset),
             2 | 3 => answer.reset_at(offset),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::Resource;
 
-use crate::support::content::{flipped, kernel, starting_with};
+use crate::support::content::{LOGIN_PAGE, flipped, kernel, starting_with};
 use crate::support::{
     Answer, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, Program, Server, Site, eventually, numbered,
     side_by_side,
@@ -158,6 +158,19 @@ fn kept_bytes_are_never_joined_to_another_build() {
         cache.get(KERNEL).assert_whole(&twin);
         assert_finishes(&site, &cache, &twin, 0);
     });
+}
+
+#[test]
+fn a_login_page_is_not_another_build_and_costs_no_kept_bytes() {
+    let site = site_that_kept(&build(1));
+    site.factory.on(KERNEL, Answer::ok(LOGIN_PAGE).typed("text/html"));
+    let cache = site.serve(&[]);
+    cache.get(KERNEL).assert_failed();
+    cache.line(&["fill-finished", "result=failed"]);
+    assert_eq!(cache.metric("store_partial_bytes", &[]), BREAK);
+    cache.stop();
+    site.factory.on(KERNEL, Answer::cdn(build(1), TAG));
+    assert_finishes(&site, &site.serve(&[]), &build(1), BREAK);
 }
 
 #[test]

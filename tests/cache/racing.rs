@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::content::{digest, kernel, noise};
 use crate::support::{
-    Answer, Gate, INSTALLER, Image, KERNEL, KIB, MIB, Origin, Site, eventually, numbered, side_by_side,
+    Answer, Gate, INDEX_TYPE, INSTALLER, Image, KERNEL, KIB, MIB, Origin, Site, eventually, numbered, side_by_side,
 };
 
 const QUICK: &[&str] = &["--stall-timeout", "300ms"];
@@ -87,6 +87,23 @@ fn a_seed_brings_its_own_upstream_to_a_fill_with_no_byte_yet() {
 }
 
 #[test]
+fn a_refusal_from_a_seeds_own_upstream_fails_no_client() {
+    let (site, own, image, gate) = (Site::new(), Origin::new(), Image::new(1), Gate::new());
+    let path = format!("/v2/{INSTALLER}/manifests/{}", image.digest);
+    site.factory.on(&path, Answer::ok(&image.index).typed(INDEX_TYPE).after(&gate));
+    let cache = site.serve(&[]);
+    let waiting = cache.start(&path);
+    gate.await_arrivals(1);
+    let reference = format!("factory.talos.dev/{INSTALLER}@{}", image.digest);
+    let _seed = site.program(&["seed", &reference, "--upstream", &own.url]).spawn();
+    eventually("the seed's upstream to be asked", || own.fetches(&path) > 0);
+    // Nothing shows that the refusal has been read.
+    std::thread::sleep(Duration::from_millis(300));
+    gate.open();
+    waiting.finish().assert_whole(&image.index);
+}
+
+#[test]
 fn a_layer_that_two_repositories_name_crosses_once() {
     let (site, image, gate) = (Site::new(), Image::new(1), Gate::new());
     let (repositories, layer) = ([INSTALLER.to_owned(), format!("metal-{INSTALLER}")], noise(0, 256 * KIB));
@@ -114,14 +131,14 @@ fn a_layer_that_two_repositories_name_crosses_once() {
 
 #[test]
 fn the_rate_limit_covers_all_fills_and_is_not_slowness() {
-    let (site, size) = (Site::new(), 16 * KIB);
+    let (site, length) = (Site::new(), 16 * KIB);
     for patch in 0..2 {
-        site.factory.on(&numbered(patch), Answer::cdn(&kernel(1)[..size], TAG).at_rate(200 * KIB));
+        site.factory.on(&numbered(patch), Answer::cdn(&kernel(1)[..length], TAG).at_rate(200 * KIB));
     }
     let cache = site.serve(&["--max-upstream-rate", "16KiB", "--stall-timeout", "500ms"]);
     let began = Instant::now();
     for download in [0, 1].map(|patch| cache.start(&numbered(patch))) {
-        download.finish().assert_whole(&kernel(1)[..size]);
+        download.finish().assert_whole(&kernel(1)[..length]);
     }
     // A busy machine can only make it longer.
     assert!(began.elapsed() > Duration::from_millis(1800), "{:?}", began.elapsed());
