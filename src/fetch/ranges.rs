@@ -189,8 +189,9 @@ impl Ranges {
         if self.length.is_none() {
             let rate = lead.filter(|lead| lead.waited() >= MEASURING_TIME)?.rate();
             let left = size.checked_sub(so_far.received)?;
+            // Until a range shows otherwise, the connections may have to share this rate.
             self.length = (rate >= 4 * SLOW && left >= (rate * SECONDS_TO_GO).max(4 * SHORTEST))
-                .then(|| rate.clamp(SHORTEST, LONGEST));
+                .then(|| (rate / allowed as u64).clamp(SHORTEST, LONGEST));
         }
         // Ranges shrink toward the end, so that the connections finish together.
         let (usual, share) = (self.length?, context.policy.connections as u64);
@@ -202,8 +203,10 @@ impl Ranges {
                 start = claim.range.end;
                 continue;
             }
+            // On a shared link, connections that run far ahead would starve the one that readers are waiting for.
+            let is_near = start - so_far.received < share.saturating_add(2).saturating_mul(usual);
             let range = Some(start..(start + length(start)).min(self.next_taken(start)).min(size))
-                .filter(|range| !range.is_empty())?;
+                .filter(|range| is_near && !range.is_empty())?;
             let permit = CONNECTIONS.try_acquire().ok()?;
             let (meter, spool) = (Arc::<Meter>::default(), Arc::new(Mutex::new(Some(Arc::clone(&self.spool)))));
             let (source, build, link, written) =
