@@ -133,7 +133,10 @@ pub(crate) async fn execute(
         Command::Prune { listed, dry_run } => prune::prune(cache, listed, dry_run, reporter).await,
         Command::Verify { deep } => blocking(move || names::verify(&cache, deep, &reporter)).await?,
         Command::Seed(seed) => run_seed(cache, seed, reporter).await,
-        Command::Add { name, options } => import_export::add(cache, file()?, name, options, reporter).await,
+        Command::Add { name, options } => {
+            let name = cache.upstreams.settings().canonical_reference(name);
+            import_export::add(cache, file()?, name, options, reporter).await
+        }
         Command::Import { options, advice } => import_export::import(cache, file()?, options, advice, reporter).await,
         Command::Export { selection, platforms, known } => {
             let names = sources(&cache, selection.require(&cache).await?);

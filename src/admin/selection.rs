@@ -92,7 +92,8 @@ pub(super) async fn listed_references(
 
 /// `NAME:TAG@DIGEST` names the manifest, and also the tag if that has this digest.
 fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
-    let names = references.into_iter().flat_map(|Reference { key, tag }| {
+    let references = references.into_iter().map(|reference| cache.upstreams.settings().canonical_reference(reference));
+    let names = references.flat_map(|Reference { key, tag }| {
         let tag = tag.filter(|tag| cache.store.get(tag).map(|entry| entry.digest) == key.digest());
         tag.into_iter().chain([key])
     });

@@ -9,12 +9,18 @@ use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
 use crate::memory::{self, Lease};
 use crate::model::{Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
 use crate::store::Store;
+use crate::upstream::{Request, Source};
+
+const HEAD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// A list that goes on longer than this is going in circles.
 const MOST_PAGES: usize = 1_000;
 
 pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Result<Complete, CacheError> {
     let key = context.key.clone();
+    if let Some(unchanged) = confirm_tag(&ingester.store, &context).await? {
+        return Ok(unchanged);
+    }
     let mut allowance = Allowance::default();
     let (mut body, first) = collect(context.clone(), &mut allowance, 0).await?;
     if first.next_page.is_some() && matches!(key.kind(), Kind::Tags | Kind::Referrers) {
@@ -23,9 +29,29 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
     blocking(move || {
         let (_allowance, clean) = (allowance, links::without_credentials(key.kind(), &body));
         drop(body);
-        store(&ingester, &key, clean, first.media_type.as_deref())
+        let stored = store(&ingester, &key, clean, first.media_type.as_deref())?;
+        if let Some(entry) = stored.entry.as_ref().filter(|_| key.kind() == Kind::Versions) {
+            let _ = ingester.store.update(entry, |record| record.server = first.server.map(Arc::from));
+        }
+        Ok(stored)
     })
     .await?
+}
+
+/// Returns the stored tag if a `HEAD` shows that it has not moved. Docker Hub counts only a `GET` against its quota.
+async fn confirm_tag(store: &Arc<Store>, context: &FetchContext) -> Result<Option<Complete>, CacheError> {
+    let (key, policy) = (&context.key, &context.policy);
+    let stored = store.get(key).filter(|_| key.kind() == Kind::Tag);
+    let (Some(entry), Some(source @ Source::Origin(_))) = (stored, policy.sources.first()) else { return Ok(None) };
+    let via = context.joined.borrow().via.header();
+    let request = Request { key, part: None, page: None, via: &via, headers_only: true };
+    // Whatever else happens, the `GET` that follows has the retries, the fallbacks and the log.
+    let answer = tokio::time::timeout(HEAD_PATIENCE.min(policy.header_timeout), source.fetch(&request)).await;
+    if !matches!(answer, Ok(Ok(answer)) if answer.digest == Some(entry.digest)) {
+        return Ok(None);
+    }
+    entry.confirm();
+    Complete::open(store, entry).await
 }
 
 /// The memory for receiving and parsing a document of up to `size` bytes.

@@ -90,6 +90,11 @@ impl Fetcher {
         if upstreams.is_offline() && upstreams.shared().is_none() {
             return Err(CacheError::Offline(key.clone()));
         }
+        if key.is_impossible_installer() && !upstreams.is_offline() {
+            // The factory would answer 500, which looks like an outage.
+            let detail = "an installer's tag is a Talos version such as v1.13.6, or latest".to_owned();
+            return Err(FetchError::Refused { status: http::StatusCode::NOT_FOUND, detail }.into());
+        }
         let is_done = || purpose == Purpose::Fill && self.ingester.store.get(key).is_some();
         let flight = self.flights.join(Job::Object(key.clone()), caller, is_done, |producer| {
             let span = tracing::error_span!(parent: None, "fill", path = %key, id = %caller.id);

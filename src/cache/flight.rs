@@ -117,6 +117,13 @@ impl Flights {
         Self { runtime, limit, table: Mutex::default() }
     }
 
+    /// Upstream has this schematic now.
+    pub(super) fn forget_refusals(&self, schematic: &str) {
+        let has_it =
+            |job: &Job| matches!(job, Job::Object(key) if key.guarded_schematic_ids().any(|id| id == schematic));
+        self.table.lock().refusals.retain(|job, _| !has_it(job));
+    }
+
     /// Joins the download of this layer, under any repository's name.
     pub(super) fn join_layer(&self, digest: Digest, caller: &Caller) -> Option<Flight> {
         self.table.lock().running.get(&Job::Layer(digest)).map(|flight| flight.joined_by(caller))

@@ -114,6 +114,7 @@ impl Schematics {
         if !self.0.settings.allows(&key) {
             return Err(CacheError::SchematicNotAllowed);
         }
+        self.0.flights.forget_refusals(&key.last_segment());
         if created.schematic.is_empty() {
             created.schematic = String::from_utf8_lossy(posted).into_owned();
         }

@@ -19,7 +19,8 @@ pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Re
 
 pub(super) fn run_offline(settings: Settings, command: Command, file: Option<File>) -> Result<Output, Failure> {
     let mut core = settings.into_core().map_err(Failure::usage)?;
-    core.upstream = crate::upstream::Settings { offline: true, ..Default::default() };
+    core.upstream =
+        crate::upstream::Settings { offline: true, factory_names: core.upstream.own_names(), ..Default::default() };
     if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import { .. }) {
         diagnostics::init(core.log_level, io::stderr);
         tracing::warn!("there was no store at {}; check --data-dir", core.data_dir.display());

@@ -32,7 +32,7 @@ macro_rules! parsed_after_clap {
         }
     )*};
 }
-parsed_after_clap!(BaseUrl, Platform, RegistrySpec, SharedStoreUrl);
+parsed_after_clap!(BaseUrl, super::values::HostName, Platform, RegistrySpec, SharedStoreUrl);
 
 impl Value for SeedEntry {
     type Flag = String;

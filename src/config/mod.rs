@@ -90,6 +90,12 @@ impl Settings {
                 allowed_schematics: self.allow_schematic.iter().map(|id| id.0.hex()).collect(),
             },
             upstream: upstream::Settings {
+                factory_names: self
+                    .factory_name
+                    .into_iter()
+                    .map(|name| name.0)
+                    .chain(self.upstream.iter().map(|url| url.host().to_owned()))
+                    .collect(),
                 factories: self.upstream,
                 auth_file: self.upstream_auth_file,
                 ca_file: self.upstream_ca_file,

@@ -4,7 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::merge::{Setting, Value};
-use super::values::{Address, Count, Format, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout};
+use super::values::{
+    Address, Count, Format, HostName, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout,
+};
 use crate::model::Platform;
 use crate::seed::SeedEntry;
 use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
@@ -58,6 +60,9 @@ settings! {
         max_size: Option<Size> = "SIZE",
         /// The memory to stay within [default: the container's limit, or else 128MiB for a server]
         max_memory: Option<Size> = "SIZE",
+        /// A self-hosted factory's host, as in its installers' names; repeatable [default: each --upstream's]
+        #[arg(value_delimiter = ',')]
+        factory_name: Vec<HostName> = "HOST",
         /// The largest object that is served [default: 16GiB]
         max_object_size: Option<Size> = "SIZE",
         /// The largest disk that is decoded [default: 64GiB]

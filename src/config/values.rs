@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::merge::Value;
-use crate::model::{Digest, asset, text};
+use crate::model::{Digest, NameError, asset, canonical_registry, text};
 use crate::telemetry::LogFormat;
 
 /// Longer than this is the same as never, and could overflow a clock.
@@ -79,5 +79,17 @@ fn address(given: &str) -> Option<SocketAddr> {
         ("", port) => Some(([0, 0, 0, 0], port.parse().ok()?).into()),
         ("localhost", port) => Some(([127, 0, 0, 1], port.parse().ok()?).into()),
         _ => given.parse().ok(),
+    }
+}
+
+/// A host as an image's name has it.
+#[derive(serde_with::DeserializeFromStr)]
+pub(crate) struct HostName(pub(crate) String);
+
+impl FromStr for HostName {
+    type Err = NameError;
+
+    fn from_str(given: &str) -> Result<Self, NameError> {
+        canonical_registry(given.trim()).map(Self)
     }
 }

@@ -107,6 +107,7 @@ async fn open(
         } else if so_far.received == 0 {
             check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
             (so_far.size, so_far.media_type, so_far.next_page) = (None, answer.media_type, answer.next_page);
+            so_far.server = answer.server;
         } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
             // A login page is no reason to give up bytes that could be resumed.
             if so_far.build.is_some() {

@@ -11,10 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::{FetchContext, Via};
+use crate::memory::{self, Lease};
 use crate::model::clamp;
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{Answer, AttemptError, Part, Request, Source};
 
+/// The HTTP client's buffer grows to this.
+const READ_BUFFER: usize = 448 << 10;
 const LOOP_CHECK: Duration = Duration::from_secs(3);
 /// A connection under this many bytes a second, over `--stall-timeout`, is slow.
 pub(super) const SLOW: u64 = 32 << 10;
@@ -51,6 +54,7 @@ pub(super) struct Body {
     meter: Arc<Meter>,
     /// The meter's bytes and time when it was last judged.
     judged: (u64, Duration),
+    _lease: Lease,
     traffic: Traffic,
 }
 
@@ -88,6 +92,11 @@ impl Body {
                 Err(AttemptError::transient(RetryReason::Timeout, format!("no answer for {patience} (--build-timeout)")))
             }
         }?;
+        let cost = answer.size.map_or(READ_BUFFER, |size| clamp(size).min(READ_BUFFER));
+        // A further connection only makes it faster, so it does not wait.
+        let lease =
+            if matches!(traffic, Traffic::Lead) { memory::take(cost).await } else { memory::take_for_client(cost) };
+        let lease = lease.map_err(|cause| AttemptError::transient(RetryReason::Network, cause.to_string()))?;
         let chunks = std::mem::replace(&mut answer.body, stream::empty().boxed()).fuse().boxed();
         Ok((
             answer,
@@ -97,6 +106,7 @@ impl Body {
                 unread: Bytes::new(),
                 meter,
                 judged: (0, Duration::ZERO),
+                _lease: lease,
                 traffic,
             },
         ))

@@ -37,6 +37,7 @@ pub(crate) struct Checkpoint {
     pub(crate) size: Option<u64>,
     pub(crate) media_type: Option<String>,
     pub(crate) next_page: Option<String>,
+    pub(crate) server: Option<String>,
     pub(super) hasher: Hasher,
     /// The last [`OVERLAP`] bytes.
     pub(super) tail: Vec<u8>,

@@ -101,22 +101,6 @@ impl Download {
         }
     }
 
-    /// Reads all of a small object into memory, starting over if it is rebuilt meanwhile.
-    pub(crate) async fn collect(context: FetchContext) -> Result<(Vec<u8>, Checkpoint), FetchError> {
-        let (mut download, mut body) = (Self::new(context, Checkpoint::default()), Vec::new());
-        loop {
-            match download.next().await {
-                Ok(Some(bytes)) => body.extend_from_slice(&bytes),
-                Ok(None) => return Ok((body, download.so_far)),
-                Err(FetchError::Rebuilt) => {
-                    body.clear();
-                    download.restart()?;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
     /// Starts over after [`FetchError::Rebuilt`], with no spool.
     pub(crate) fn restart(&mut self) -> Result<(), FetchError> {
         self.rebuilds += 1;

@@ -34,6 +34,12 @@ pub(crate) enum Name {
         version: Box<str>,
         list: &'static str,
     },
+    /// One of the Enterprise factory's SBOMs, VEX documents or scans.
+    Report {
+        schematic: Option<Box<str>>,
+        version: Box<str>,
+        path: Box<str>,
+    },
     Versions,
     BrokenVersions,
     /// With the key's path.
@@ -85,6 +91,20 @@ impl Key {
         Ok(Self::new(Name::Catalog { version: asset::version(version)?.into(), list }))
     }
 
+    /// `/ROUTE[/SCHEMATIC]/VERSION/REST…`.
+    pub(super) fn report(
+        route: &str,
+        schematic: Option<&str>,
+        version: &str,
+        rest: &[&str],
+    ) -> Result<Self, NameError> {
+        let (schematic, version) = (schematic.map(asset::schematic_id).transpose()?, asset::version(version)?);
+        let rest = rest.iter().map(|segment| asset::file_name(segment)).collect::<Result<Vec<_>, _>>()?.join("/");
+        let owner = schematic.as_ref().map(|id| format!("/{id}")).unwrap_or_default();
+        let path = format!("/{route}{owner}/{version}/{rest}").into();
+        Ok(Self::new(Name::Report { schematic: schematic.map(Into::into), version: version.into(), path }))
+    }
+
     pub(crate) fn tag(repository: &Repository, tag: &str) -> Result<Self, NameError> {
         check_tag(tag)?;
         Ok(Self::new(Name::Tag(repository.clone(), tag.into())))
@@ -102,6 +122,22 @@ impl Key {
     pub(crate) fn signatures(repository: &Repository, digest: Digest) -> [Self; 3] {
         let tag = |suffix| Name::Tag(repository.clone(), format!("sha256-{}{suffix}", digest.hex()).into());
         [Name::Referrers(repository.clone(), digest), tag(""), tag(".sig")].map(Self::new)
+    }
+
+    /// Those, and where cosign puts attestations and SBOMs.
+    pub(crate) fn attachments(repository: &Repository, digest: Digest) -> impl Iterator<Item = Self> {
+        let tag = |suffix| Self::new(Name::Tag(repository.clone(), format!("sha256-{}{suffix}", digest.hex()).into()));
+        Self::signatures(repository, digest).into_iter().chain([".att", ".sbom"].map(tag))
+    }
+
+    /// Whether it is an installer's tag that the factory can have no image for.
+    pub(crate) fn is_impossible_installer(&self) -> bool {
+        let Name::Tag(Repository { registry: None, name }, tag) = self.name() else { return false };
+        name.contains("installer")
+            && self.schematic_ids().next().is_some()
+            && !self.is_signature()
+            && &**tag != "latest"
+            && asset::version(tag).is_err()
     }
 
     pub(crate) fn view(source: Digest) -> Self {
@@ -150,7 +186,7 @@ impl Key {
     /// Whether the factory may send no headers for minutes, while it builds this.
     pub(crate) fn is_built_on_request(&self) -> bool {
         match self.name() {
-            Name::Asset(_) | Name::Pxe(_) => true,
+            Name::Asset(_) | Name::Pxe(_) | Name::Report { .. } => true,
             Name::Tag(..) => !self.is_signature() && self.guarded_schematic_ids().next().is_some(),
             _ => false,
         }
@@ -211,7 +247,7 @@ impl Key {
     pub(crate) fn schematic_ids(&self) -> impl Iterator<Item = &str> {
         let segments = match (self.name(), self.repository()) {
             (Name::Asset(build) | Name::Pxe(build), _) => &build.schematic,
-            (Name::Schematic(id), _) => id,
+            (Name::Schematic(id) | Name::Report { schematic: Some(id), .. }, _) => id,
             (_, Some(Repository { registry: None, name })) => &**name,
             _ => "",
         };
@@ -229,9 +265,10 @@ impl Key {
     /// The Talos version that it belongs to: also for a version's lists and `talosctl`, and for an installer elsewhere.
     pub(crate) fn release(&self) -> Option<&str> {
         match self.name() {
-            Name::Talosctl { version, .. } | Name::TalosctlList { version } | Name::Catalog { version, .. } => {
-                Some(version)
-            }
+            Name::Talosctl { version, .. }
+            | Name::TalosctlList { version }
+            | Name::Catalog { version, .. }
+            | Name::Report { version, .. } => Some(version),
             Name::Tag(repository, tag)
                 if repository.name.ends_with("siderolabs/installer")
                     || self.guarded_schematic_ids().next().is_some() =>
@@ -283,6 +320,7 @@ impl fmt::Display for Key {
             Name::Talosctl { version, file } => write!(f, "/talosctl/{version}/{file}"),
             Name::TalosctlList { version } => write!(f, "/talosctl/{version}"),
             Name::Catalog { version, list } => write!(f, "/version/{version}/{list}/official"),
+            Name::Report { path, .. } => f.write_str(path),
             Name::Versions => f.write_str("/versions"),
             // A key has no query, so this stands for `/versions?broken=true`.
             Name::BrokenVersions => f.write_str("/versions/broken"),

@@ -58,6 +58,7 @@ impl Kind {
             | Self::BrokenVersions
             | Self::Catalog
             | Self::TalosctlList   => (Json, Factory,  Changeable, Plain),
+            Self::Report           => (Text, Factory,  Changeable, Capped),
             Self::Tag | Self::Tags => (Json, Registry, Changeable, Plain),
             Self::Manifest         => (Json, Registry, Fixed,      Plain),
             Self::Blob             => (File, Registry, Fixed,      Addressed),

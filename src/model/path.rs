@@ -155,6 +155,9 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
             version: asset::version(version)?.into(),
             file: asset::file_name(file)?.into(),
         })),
+        ["spdx", schematic, version, arch] => Key::report("spdx", Some(schematic), version, &[arch]),
+        ["vex", version, "vex.json"] => Key::report("vex", None, version, &["vex.json"]),
+        ["scans", schematic, version, arch, report] => Key::report("scans", Some(schematic), version, &[arch, report]),
         ["secureboot", "signing-cert.pem"] => Ok(Key::new(Name::SigningKey("/secureboot/signing-cert.pem"))),
         ["oci", "cosign", "signing-key.pub"] => Ok(Key::new(Name::SigningKey("/oci/cosign/signing-key.pub"))),
         ["v2", ref name @ .., route @ ("manifests" | "blobs" | "referrers" | "tags"), last]

@@ -8,8 +8,22 @@ use super::repository::is_host;
 use super::{FACTORY_HOST, Key, NameError, Repository, Target, asset, text};
 
 /// First segments of the factory's paths.
-const ROUTES: [&str; 11] =
-    ["image", "pxe", "schematics", "versions", "version", "talosctl", "secureboot", "oci", "v2", "zstd", "qcow2"];
+const ROUTES: [&str; 14] = [
+    "image",
+    "pxe",
+    "schematics",
+    "versions",
+    "version",
+    "talosctl",
+    "secureboot",
+    "oci",
+    "v2",
+    "zstd",
+    "qcow2",
+    "spdx",
+    "vex",
+    "scans",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Reference {

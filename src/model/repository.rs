@@ -47,7 +47,7 @@ impl fmt::Display for Repository {
 }
 
 pub(super) fn is_host(segment: &str) -> bool {
-    segment.contains(['.', ':'])
+    segment.contains(['.', ':']) || segment.eq_ignore_ascii_case("localhost")
 }
 
 /// Lower-cases a registry's name and gives Docker Hub's three names as one.

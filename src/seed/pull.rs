@@ -161,12 +161,14 @@ impl Seeder {
             let Some((repository, digest)) = entry.name.repository().zip(entry.name.digest()).filter(|_| looks) else {
                 continue;
             };
-            for key in Key::signatures(repository, digest).into_iter().filter(|key| found.seen.insert(key.clone())) {
-                pending.extend(
-                    self.fetch_signature(&key, caller, signatures)
-                        .await?
-                        .map(|signature| (signature, Signatures::Inside)),
-                );
+            for key in Key::attachments(repository, digest).filter(|key| found.seen.insert(key.clone())) {
+                let Some(attached) = self.fetch_signature(&key, caller, signatures).await? else { continue };
+                pending.push((attached, Signatures::Inside));
+                // The first release listed no attestation or SBOM under a manifest, so its pin would not cover them.
+                if !entry.children.contains(&key) {
+                    let (store, entry) = (Arc::clone(&self.cache.store), Arc::clone(entry));
+                    blocking(move || store.update(&entry, |record| record.children.push(key))).await??;
+                }
             }
         }
         Ok(())

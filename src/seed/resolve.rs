@@ -12,7 +12,9 @@ use crate::model::{Key, Reference, VersionRange, parse_version};
 /// Asks upstream, or offline the store.
 pub(super) async fn resolve(cache: &Cache, spec: &SeedSpec, caller: &Caller) -> Result<Vec<Reference>, CommandError> {
     let SeedSpec::Matrix { schematic, matrix } = spec else {
-        return Ok(from_store(cache, spec, Newest::Whole).await?.unwrap_or_default());
+        let settings = caller.overrides.upstreams.as_ref().unwrap_or(&cache.upstreams).settings();
+        let named = from_store(cache, spec, Newest::Whole).await?.into_iter().flatten();
+        return Ok(named.map(|reference| settings.canonical_reference(reference)).collect());
     };
     let id = match schematic {
         Schematic::Id(id) => id.clone(),
@@ -51,7 +53,9 @@ pub(crate) async fn from_store(
     newest: Newest,
 ) -> Result<Option<Vec<Reference>>, CommandError> {
     let (schematic, matrix) = match spec {
-        SeedSpec::Name(reference) => return Ok(Some(vec![reference.clone()])),
+        SeedSpec::Name(reference) => {
+            return Ok(Some(vec![cache.upstreams.settings().canonical_reference(reference.clone())]));
+        }
         SeedSpec::Matrix { schematic, matrix } => (schematic, matrix),
     };
     let Some(id) = known_id(cache, schematic).await? else { return Ok(None) };

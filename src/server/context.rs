@@ -34,11 +34,12 @@ pub(super) struct RequestContext {
 impl RequestContext {
     pub(super) fn new(connection: Arc<Connection>, head: Parts) -> Self {
         let (arrived, given) = (Instant::now(), head.uri.path());
+        let upstream = connection.server.cache.upstreams.settings();
         let path = match (head.uri.query(), namespace(&head)) {
             (None, None) if given.len() <= LONGEST_CACHED_PATH => {
-                connection.last_path.get(given, || ParsedPath::new(given, "", None))
+                connection.last_path.get(given, || ParsedPath::new(given, "", None, upstream))
             }
-            (query, namespace) => ParsedPath::new(given, query.unwrap_or_default(), namespace.as_deref()),
+            (query, namespace) => ParsedPath::new(given, query.unwrap_or_default(), namespace.as_deref(), upstream),
         };
         let info = Arc::new(RequestInfo {
             client: connection.client.clone(),

@@ -15,8 +15,16 @@ pub(super) struct ParsedPath {
 }
 
 impl ParsedPath {
-    pub(super) fn new(path: &str, query: &str, namespace: Option<&str>) -> Arc<Self> {
-        let target = Target::parse(path, namespace).map(|target| target.with_query(query));
+    pub(super) fn new(
+        path: &str,
+        query: &str,
+        namespace: Option<&str>,
+        upstream: &crate::upstream::Settings,
+    ) -> Arc<Self> {
+        let target = Target::parse(path, namespace).map(|target| match target.with_query(query) {
+            Target::Object(key) => Target::Object(upstream.canonical(key)),
+            other => other,
+        });
         let (label, error_format) = classify(&target, path);
         Arc::new(Self { target, for_log: loggable_path(path).into(), label, error_format })
     }

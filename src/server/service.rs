@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::response::Response;
-use http::header::{HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, HeaderName, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS};
 use hyper::body::Incoming;
 
 use super::connection::Connection;
@@ -14,7 +14,9 @@ use super::context::RequestContext;
 use super::error::ErrorFormat;
 use super::respond::X_CACHE;
 use super::routes;
+use crate::model::Target;
 use crate::telemetry::Outcome;
+use crate::upstream::REGISTRY_HEADER;
 
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const REGISTRY_API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
@@ -36,6 +38,11 @@ pub(super) async fn handle(
     }
     if matches!(format, ErrorFormat::Registry(_)) {
         headers.insert(REGISTRY_API_VERSION, HeaderValue::from_static("registry/2.0"));
+        headers.insert(VARY, HeaderValue::from_static(REGISTRY_HEADER));
+    }
+    if matches!(&request.path.target, Ok(Target::Object(key)) if key.kind().is_changeable()) {
+        // A proxy may keep it, but must ask again each time.
+        headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
     }
     if !status.is_success() {
         // An error may quote a client's text, which no browser must take for a page.

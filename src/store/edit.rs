@@ -170,8 +170,12 @@ impl Edit<'_> {
         let former_children = self.earlier.values().flatten().flat_map(|entry| &entry.children);
         let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind().is_derived());
         let orphans: Vec<Key> = views.filter(|view| !self.graph.has_parent(view)).cloned().collect();
-        for view in orphans {
-            self.set(&view, None);
+        // A signature is of one build, so it goes with that build unless this edit brings its own.
+        let replaced = self.changed_assets().filter_map(|(earlier, _)| earlier?.name.with_suffix("", ".sigstore.json"));
+        let signatures: Vec<Key> =
+            replaced.filter(|key| !self.earlier.contains_key(key) && self.graph.get(key).is_some()).collect();
+        for key in orphans.into_iter().chain(signatures) {
+            self.set(&key, None);
         }
     }
 

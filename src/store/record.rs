@@ -69,6 +69,9 @@ pub(crate) struct Record {
     /// The size of the file that is derived from this one. It is recorded only when that did not surely fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) derived_size: Option<u64>,
+    /// For the list of versions, upstream's `Server` header, by which Omni tells the factory's edition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) server: Option<Arc<str>>,
     /// For a derived file, the version of the code that wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) version: Option<u32>,
@@ -94,6 +97,7 @@ impl Record {
             fingerprints: Vec::new(),
             build: None,
             derived_size: None,
+            server: None,
             version: None,
         }
     }

@@ -9,8 +9,10 @@ use futures_util::stream::{self, BoxStream};
 use http::StatusCode;
 use http::header::{self, AsHeaderName};
 
-use crate::model::{Digest, text};
+use crate::model::{Digest, Key, Kind, text};
 use crate::telemetry::{ByteRange, RetryReason};
+
+const CHECK_LOGIN: &str = "check --upstream-auth-file or --registry-auth-file";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum AttemptError {
@@ -42,8 +44,34 @@ impl AttemptError {
             return Self::Fatal(private.to_string());
         }
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        let hint = if cause.contains("certificate") { "; for a private CA, give --upstream-ca-file" } else { "" };
+        let is_untrusted =
+            ["UnknownIssuer", "CaUsedAsEndEntity", "BadSignature"].iter().any(|word| cause.contains(word));
+        let hint = match (is_untrusted, cause.contains("certificate")) {
+            (true, _) => "; --upstream-ca-file must hold that certificate or its CA",
+            (_, true) => "; check the certificate's names and dates",
+            _ => "",
+        };
         Self::transient(RetryReason::Network, format!("{host}: {}{hint}", text::one_line(&cause, 200)))
+    }
+
+    /// Adds what is known of the request for `key`. `kept_in` names the field that leaves its login to a helper.
+    pub(super) fn explained(self, key: &Key, is_factory: bool, kept_in: Option<&str>) -> Self {
+        match (self, kept_in) {
+            // Clients fall back to a tag only after a 404.
+            (Self::Refused { detail, .. }, _) if key.kind() == Kind::Referrers => {
+                Self::Refused { status: StatusCode::NOT_FOUND, detail }
+            }
+            (Self::Fatal(cause), Some(field)) if cause.ends_with(CHECK_LOGIN) => Self::Fatal(format!(
+                "{cause}: its {field} leaves the login to a helper, which is never run; put the login under \"auths\""
+            )),
+            (Self::Transient { reason, detail, retry_after }, _)
+                if is_factory && key.is_built_on_request() && detail.ends_with("500 Internal Server Error") =>
+            {
+                let detail = format!("{detail}, as the factory also does for a misspelt name; check the name");
+                Self::Transient { reason, detail, retry_after }
+            }
+            (other, _) => other,
+        }
     }
 
     pub(super) async fn refused(response: reqwest::Response, followed_link: bool) -> Self {
@@ -64,7 +92,7 @@ impl AttemptError {
             400 | 410 if is_signed => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
             400 | 402 | 404 => Self::refused(response, followed_link).await,
             401 | 403 if followed_link => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
-            401 | 403 => Self::Fatal(format!("{said}; check --upstream-auth-file or --registry-auth-file")),
+            401 | 403 => Self::Fatal(format!("{said}; {CHECK_LOGIN}")),
             416 => Self::RangeRefused,
             508 => Self::Loop,
             408 | 429 | 500..=599 => {
@@ -104,6 +132,7 @@ pub(crate) struct Answer {
     /// The digest that upstream states.
     pub(crate) digest: Option<Digest>,
     pub(crate) media_type: Option<String>,
+    pub(crate) server: Option<String>,
     /// Whether a cut body can be told from a whole one: not so when only the connection's end marks it.
     pub(crate) framed: bool,
     /// The query of a list's next page.
@@ -112,9 +141,12 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn from_response(response: reqwest::Response) -> Result<Self, AttemptError> {
+    /// With `has_digest`, `Content-Encoding` is ignored: some stores label a gzip layer with it.
+    pub(super) fn from_response(response: reqwest::Response, has_digest: bool) -> Result<Self, AttemptError> {
         let get = |name: &str| header_of(&response, name);
-        refuse_codings(&response, &header::CONTENT_ENCODING, "identity")?;
+        if !has_digest {
+            refuse_codings(&response, &header::CONTENT_ENCODING, "identity")?;
+        }
         refuse_codings(&response, &header::TRANSFER_ENCODING, "chunked")?;
         let length = response.content_length();
         let range = (response.status() == StatusCode::PARTIAL_CONTENT)
@@ -129,6 +161,7 @@ impl Answer {
             validator: get(super::BUILD_HEADER).or(get("etag")).filter(|tag| tag.starts_with('"')).map(str::to_owned),
             digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
             media_type: get("content-type").map(str::to_owned),
+            server: get("server").filter(|server| server.len() <= 255).map(str::to_owned),
             framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),
             next_page: get("link").and_then(next_page),
             body: stream::try_unfold(response, |mut response| async move {

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::answer::header_of;
 use super::challenge::Challenge;
+use super::credentials::Login;
 use super::token::{self, Scope, Tokens};
 use super::{Answer, AttemptError, Credentials, LOOP_HEADER, Origin, Part, REGISTRY_HEADER, Request, reach};
 use crate::model::Kind;
@@ -38,6 +39,9 @@ struct OriginRequest<'a> {
     method: Method,
     body: Option<&'a Bytes>,
     repository: Option<String>,
+    login: Login,
+    /// The bytes will be checked against a digest, whatever the headers say of them.
+    has_digest: bool,
     /// Where to start, in place of the origin.
     link: Option<&'a Hop>,
 }
@@ -84,23 +88,34 @@ impl Client {
             headers.extend(validator.and_then(|tag| tag.parse().ok()).map(|tag: HeaderValue| (header::IF_RANGE, tag)));
         }
         let method = if request.headers_only { Method::HEAD } else { Method::GET };
-        let repository = request.key.repository().map(|repository| repository.name.to_string());
+        let name = request.key.repository().map(|repository| &*repository.name);
         let outgoing = OriginRequest {
             origin,
             headers,
             method,
             body: None,
-            repository,
+            repository: name.map(|name| origin.repository(name)),
+            login: origin.login(name.unwrap_or_default()),
+            has_digest: request.key.digest().is_some(),
             link: request.part.and_then(|part| part.link),
         };
-        self.run(&outgoing, &request.key.upstream_path(), request.page).await
+        let answer = self.run(&outgoing, &origin.path_of(request.key), request.page).await;
+        answer.map_err(|error| error.explained(request.key, origin.registry.is_none(), outgoing.login.kept_in))
     }
 
     pub(super) async fn post(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         let mut headers = common_headers(origin, via);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        let outgoing =
-            OriginRequest { origin, headers, method: Method::POST, body: Some(body), repository: None, link: None };
+        let outgoing = OriginRequest {
+            origin,
+            headers,
+            method: Method::POST,
+            body: Some(body),
+            repository: None,
+            login: origin.login(""),
+            has_digest: false,
+            link: None,
+        };
         self.run(&outgoing, "/schematics", None).await
     }
 
@@ -113,14 +128,20 @@ impl Client {
         let home = url.origin();
         let mut hop = outgoing.link.cloned().unwrap_or(Hop { url, public: false });
         for redirects in usize::from(outgoing.link.is_some())..=MOST_REDIRECTS {
-            let credentials = outgoing.origin.credentials.as_ref().filter(|_| hop.url.origin() == home);
-            let response = self.send_authorized(outgoing, &hop, credentials).await?;
+            let login = Some(&outgoing.login).filter(|_| hop.url.origin() == home);
+            let response = self.send_authorized(outgoing, &hop, login).await?;
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => {
-                    return Ok(Answer { link: (redirects > 0).then_some(hop), ..Answer::from_response(response)? });
+                    return Ok(Answer {
+                        link: (redirects > 0).then_some(hop),
+                        ..Answer::from_response(response, outgoing.has_digest)?
+                    });
                 }
-                201 if outgoing.method == Method::POST => return Answer::from_response(response),
+                201 if outgoing.method == Method::POST => return Answer::from_response(response, false),
+                406 if outgoing.repository.is_some() && path.contains("/referrers/sha256:") => {
+                    return Err(AttemptError::refused(response, true).await);
+                }
                 // These two say nothing about the schematic.
                 status @ 400..=499 if outgoing.method == Method::POST && ![408, 429].contains(&status) => {
                     return Err(AttemptError::refused(response, false).await);
@@ -134,14 +155,14 @@ impl Client {
         Err(AttemptError::Fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
     }
 
-    /// Sends one request, and once more if it is challenged. `credentials` are those given for this very server.
+    /// Sends one request, and once more if it is challenged. `login` is the one given for this very server.
     async fn send_authorized(
         &self,
         outgoing: &OriginRequest<'_>,
         hop: &Hop,
-        credentials: Option<&Credentials>,
+        login: Option<&Login>,
     ) -> Result<reqwest::Response, AttemptError> {
-        let base = outgoing.origin.base.clone();
+        let (base, credentials) = (outgoing.origin.base.clone(), login.and_then(|login| login.credentials.as_ref()));
         let scope = Scope { base, server: hop.url.origin(), repository: outgoing.repository.clone() };
         // A registry may refuse a password where it wants a token, so it is left to ask.
         let unasked = credentials.filter(|_| outgoing.origin.registry.is_none());
@@ -156,10 +177,8 @@ impl Client {
             response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|offer| offer.to_str().ok());
         let challenges = offers.filter_map(|offer| Challenge::parse(offer, pull.as_deref()));
         let (answer, life) = match (challenges.min_by_key(|challenge| *challenge == Challenge::Basic), credentials) {
-            (Some(Challenge::Bearer(realm)), _) => {
-                self.fetch_token(self.step(hop, &response, realm)?, credentials).await?
-            }
-            (Some(Challenge::Basic), Some(credentials)) if known.is_none() => {
+            (Some(Challenge::Bearer(realm)), _) => self.fetch_token(self.step(hop, &response, realm)?, login).await?,
+            (Some(Challenge::Basic), Some(credentials)) if known.as_ref() != Some(credentials) => {
                 (credentials.clone(), token::LONGEST_LIFE)
             }
             _ => return Ok(response),
@@ -168,17 +187,17 @@ impl Client {
         self.send(hop, Some(outgoing), Some(&answer)).await
     }
 
-    async fn fetch_token(
-        &self,
-        mut hop: Hop,
-        credentials: Option<&Credentials>,
-    ) -> Result<(Credentials, Duration), AttemptError> {
+    async fn fetch_token(&self, mut hop: Hop, login: Option<&Login>) -> Result<(Credentials, Duration), AttemptError> {
         let realm = hop.url.origin();
         let grant = async {
             for _ in 0..=MOST_REDIRECTS {
-                let response = self.send(&hop, None, credentials.filter(|_| hop.url.origin() == realm)).await?;
+                let login = login.filter(|_| hop.url.origin() == realm);
+                let response = match login.and_then(|login| login.identity_token.as_ref()) {
+                    Some(token) => self.exchange(&hop, token).await?,
+                    None => self.send(&hop, None, login.and_then(|login| login.credentials.as_ref())).await?,
+                };
                 match response.status() {
-                    StatusCode::OK => return Answer::from_response(response)?.collect(LARGEST_GRANT).await,
+                    StatusCode::OK => return Answer::from_response(response, false)?.collect(LARGEST_GRANT).await,
                     status if status.is_redirection() => hop = self.follow(&hop, &response)?,
                     _ => return Err(AttemptError::from_status(response, false).await),
                 }
@@ -198,6 +217,32 @@ impl Client {
         }
     }
 
+    /// Asks for a token by OAuth's `refresh_token` grant, in which the query goes in the body.
+    async fn exchange(&self, hop: &Hop, identity_token: &str) -> Result<reqwest::Response, AttemptError> {
+        let (scopes, others): (Vec<_>, Vec<_>) = hop.url.query_pairs().partition(|(name, _)| name == "scope");
+        let scope = scopes.into_iter().map(|(_, scope)| scope).collect::<Vec<_>>().join(" ");
+        let grant = [
+            ("grant_type", "refresh_token"),
+            ("client_id", "talos-image-cache"),
+            ("scope", &scope),
+            ("refresh_token", identity_token),
+        ];
+        let form =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(others).extend_pairs(grant).finish();
+        let mut url = hop.url.clone();
+        url.set_query(None);
+        let request = self.client_for(hop).post(url).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        request
+            .body(form)
+            .send()
+            .await
+            .map_err(|error| AttemptError::from_network(hop.url.host_str().unwrap_or_default(), error))
+    }
+
+    fn client_for(&self, hop: &Hop) -> &reqwest::Client {
+        if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere }
+    }
+
     /// Without `outgoing`, sends a plain `GET`.
     async fn send(
         &self,
@@ -207,8 +252,8 @@ impl Client {
     ) -> Result<reqwest::Response, AttemptError> {
         let mut headers = outgoing.map(|outgoing| outgoing.headers.clone()).unwrap_or_default();
         headers.extend(credentials.map(|credentials| (header::AUTHORIZATION, credentials.header())));
-        let client = if hop.public && !self.is_proxied(&hop.url) { &self.public_only } else { &self.anywhere };
-        let mut request = client.request(outgoing.map_or(Method::GET, |it| it.method.clone()), hop.url.clone());
+        let mut request =
+            self.client_for(hop).request(outgoing.map_or(Method::GET, |it| it.method.clone()), hop.url.clone());
         if let Some(body) = outgoing.and_then(|outgoing| outgoing.body) {
             request = request.body(body.clone());
         }

@@ -5,9 +5,11 @@ mod answer;
 mod challenge;
 mod client;
 mod credentials;
+mod docker_config;
 mod origin;
 pub(crate) mod probe;
 mod reach;
+mod reloaded;
 mod shared;
 mod source;
 pub(crate) mod tls;
@@ -24,9 +26,11 @@ pub(crate) use origin::{BaseUrl, RegistrySpec};
 pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl};
 pub(crate) use source::{Part, Request, Source};
 
-use crate::model::{FACTORY_HOST, Key};
-use credentials::{Credentials, DockerConfig};
+use crate::model::{FACTORY_HOST, Key, Reference};
+use credentials::Credentials;
+use docker_config::DockerConfig;
 use origin::Origin;
+use reloaded::Reloaded;
 
 /// Lists the caches that a request has passed through (RFC 8586).
 pub(crate) const LOOP_HEADER: &str = "cdn-loop";
@@ -39,6 +43,8 @@ pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) factories: Vec<BaseUrl>,
+    /// The hosts that mean the factory in an image's name: those that were given, and each of `factories`.
+    pub(crate) factory_names: Vec<String>,
     pub(crate) auth_file: Option<PathBuf>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) registries: Vec<RegistrySpec>,
@@ -57,6 +63,25 @@ impl Settings {
         }
     }
 
+    /// A host that `--registry` names is that registry, whatever else it is.
+    fn is_factory(&self, host: &str) -> bool {
+        self.factory_names.iter().any(|own| own == host) && self.registries.iter().all(|spec| spec.name != host)
+    }
+
+    pub(crate) fn own_names(&self) -> Vec<String> {
+        self.factory_names.iter().filter(|name| self.is_factory(name)).cloned().collect()
+    }
+
+    /// The name under which `key` is stored.
+    pub(crate) fn canonical(&self, key: Key) -> Key {
+        let registry = key.repository().and_then(|repository| repository.registry.as_deref());
+        registry.filter(|name| self.is_factory(name)).and_then(|_| key.upstream_path().parse().ok()).unwrap_or(key)
+    }
+
+    pub(crate) fn canonical_reference(&self, Reference { key, tag }: Reference) -> Reference {
+        Reference { key: self.canonical(key), tag: tag.map(|tag| self.canonical(tag)) }
+    }
+
     /// These settings, with what a command gave on top.
     pub(crate) fn overlaid(&self, given: Self) -> Self {
         let other_factories = !given.factories.is_empty() && given.factories != self.factories;
@@ -65,6 +90,12 @@ impl Settings {
             // Credentials belong to the upstream that they were given with.
             auth_file: given.auth_file.or_else(|| self.auth_file.clone().filter(|_| !other_factories)),
             factories: if other_factories { given.factories } else { self.factories.clone() },
+            factory_names: self
+                .factory_names
+                .iter()
+                .cloned()
+                .chain(given.factory_names.into_iter().filter(|name| !self.factory_names.contains(name)))
+                .collect(),
             ca_file: given.ca_file.or_else(|| self.ca_file.clone()),
             registries: given.registries.iter().cloned().chain(kept_registries).collect(),
             registry_auth_file: given.registry_auth_file.or_else(|| self.registry_auth_file.clone()),
@@ -86,7 +117,11 @@ pub(crate) struct Upstreams {
 impl Upstreams {
     /// Reads the files that `settings` name. Dials nothing.
     pub(crate) fn new(settings: Settings) -> Result<Self, String> {
-        let mut given = settings.auth_file.as_deref().map(Credentials::from_file).transpose()?;
+        let mut given = settings
+            .auth_file
+            .as_deref()
+            .map(|path| Reloaded::load(path, "auth file", Credentials::parse))
+            .transpose()?;
         let urls = match settings.factories.as_slice() {
             [] => vec![format!("https://{FACTORY_HOST}").parse()?],
             urls => urls.to_vec(),
@@ -94,13 +129,17 @@ impl Upstreams {
         // The file's credentials go to the first upstream only: a fallback is usually someone else's.
         let factories = urls.iter().map(|url| Arc::new(Origin::factory(url, given.take()))).collect();
 
-        let docker =
-            settings.registry_auth_file.as_deref().map(DockerConfig::from_file).transpose()?.unwrap_or_default();
+        let docker = settings
+            .registry_auth_file
+            .as_deref()
+            .map(|path| Reloaded::load(path, "registry auth file", DockerConfig::parse))
+            .transpose()?;
         let registries =
-            settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, &docker))));
+            settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, docker.clone()))));
 
         let tls = || tls::client_config(settings.ca_file.as_deref());
-        let shared = settings.shared_store.as_ref().map(|url| SharedStore::new(url, tls()?).map(Arc::new));
+        let shared =
+            settings.shared_store.as_ref().map(|url| SharedStore::new(url, settings.ca_file.as_deref()).map(Arc::new));
         Ok(Self {
             factories,
             registries: registries.collect(),

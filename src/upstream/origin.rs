@@ -1,14 +1,17 @@
 //! The servers that the operator named. Nothing else is ever dialled first.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
 use serde_with::DeserializeFromStr;
 use url::Url;
 
-use super::{Credentials, DockerConfig};
-use crate::model::{FACTORY_HOST, Repository, canonical_registry, text};
+use super::credentials::{Credentials, Login};
+use super::docker_config::DockerConfig;
+use super::reloaded::Reloaded;
+use crate::model::{FACTORY_HOST, Key, Repository, canonical_registry, text};
 
 /// An HTTP or HTTPS URL that paths are appended to. It may hold credentials, which `Debug` leaves out.
 #[derive(Clone, PartialEq, derive_more::Debug, DeserializeFromStr)]
@@ -19,6 +22,11 @@ impl BaseUrl {
     /// Without credentials or a final slash.
     pub(crate) fn public(&self) -> String {
         format!("{}{}", self.0.origin().ascii_serialization(), self.0.path().trim_end_matches('/'))
+    }
+
+    /// `HOST[:PORT]`.
+    pub(crate) fn host(&self) -> &str {
+        &self.0[url::Position::BeforeHost..url::Position::AfterPort]
     }
 
     fn credentials(&self) -> Option<Credentials> {
@@ -55,7 +63,7 @@ impl Serialize for BaseUrl {
 /// `NAME[/PREFIX][=URL]`.
 #[derive(Clone, Debug, PartialEq, DeserializeFromStr)]
 pub(crate) struct RegistrySpec {
-    name: String,
+    pub(super) name: String,
     pub(super) prefix: String,
     url: BaseUrl,
 }
@@ -105,24 +113,59 @@ impl Serialize for RegistrySpec {
 
 pub(crate) struct Origin {
     pub(super) base: String,
-    pub(super) credentials: Option<Credentials>,
     /// `None` for a factory.
     pub(super) registry: Option<String>,
+    /// What the base puts before each repository's name, such as a Harbor project and a slash.
+    project: String,
+    url: BaseUrl,
+    auth_file: Option<Arc<Reloaded<Credentials>>>,
+    docker: Option<Arc<Reloaded<DockerConfig>>>,
 }
 
 impl Origin {
-    pub(super) fn factory(url: &BaseUrl, credentials: Option<Credentials>) -> Self {
-        Self { base: url.public(), credentials: credentials.or_else(|| url.credentials()), registry: None }
+    pub(super) fn factory(url: &BaseUrl, auth_file: Option<Arc<Reloaded<Credentials>>>) -> Self {
+        Self { base: url.public(), registry: None, project: String::new(), url: url.clone(), auth_file, docker: None }
     }
 
-    pub(super) fn registry(spec: &RegistrySpec, docker: &DockerConfig) -> Self {
-        let url = &spec.url;
-        let by_address = || docker.credentials(&url.0[url::Position::BeforeHost..url::Position::AfterPort], "");
-        let credentials =
-            url.credentials().or_else(by_address).or_else(|| docker.credentials(&spec.name, &spec.prefix));
-        let base = url.public();
-        // containerd's `hosts.toml` accepts a mirror with or without it, so people write both.
-        let base = base.strip_suffix("/v2").unwrap_or(&base).to_owned();
-        Self { base, credentials, registry: Some(spec.name.clone()) }
+    pub(super) fn registry(spec: &RegistrySpec, docker: Option<Arc<Reloaded<DockerConfig>>>) -> Self {
+        let url = spec.url.clone();
+        // As with containerd's `override_path`, a path that has `/v2` is the whole base.
+        let project =
+            format!("{}/", url.0.path().trim_end_matches('/')).split_once("/v2/").map(|(_, rest)| rest.to_owned());
+        let base = url.public() + if project.is_some() { "" } else { "/v2" };
+        Self {
+            base,
+            registry: Some(spec.name.clone()),
+            project: project.unwrap_or_default(),
+            url,
+            auth_file: None,
+            docker,
+        }
+    }
+
+    /// What follows the base in the URL of `key`.
+    pub(super) fn path_of(&self, key: &Key) -> String {
+        let path = key.upstream_path();
+        if self.registry.is_some() { path.replacen("/v2", "", 1) } else { path }
+    }
+
+    /// The origin's own name for a repository.
+    pub(super) fn repository(&self, name: &str) -> String {
+        format!("{}{name}", self.project)
+    }
+
+    /// A login for the address that is dialled comes before one for the registry that it stands in for.
+    pub(super) fn login(&self, repository: &str) -> Login {
+        let given =
+            self.auth_file.as_ref().map(|file| Credentials::clone(&file.current())).or_else(|| self.url.credentials());
+        let from_docker = || {
+            let docker = self.docker.as_ref()?.current();
+            let logins = [
+                docker.login(self.url.host(), &self.repository(repository)),
+                docker.login(self.registry.as_ref()?, repository),
+            ];
+            logins.into_iter().flatten().min_by_key(|login| !login.is_usable()).cloned()
+        };
+        given.map(Login::from).or_else(from_docker).unwrap_or_default()
     }
 }

@@ -10,7 +10,8 @@ use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::{HttpClient, HttpConnector};
 use object_store::path::Path;
 use object_store::{
-    ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart,
+    ClientConfigKey, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    WriteMultipart,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -68,24 +69,49 @@ pub(crate) struct SharedStore {
 
 /// Gives the bucket our roots, and no total timeout to cut a large download.
 #[derive(Debug)]
-struct Connector(reqwest::Client);
+struct Connector(rustls::ClientConfig);
 
 impl HttpConnector for Connector {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let client = self.client(options).map_err(|source| object_store::Error::Generic { store: "S3", source })?;
+        Ok(HttpClient::new(client))
+    }
+}
+
+impl Connector {
+    fn client(&self, options: &ClientOptions) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
+        let option = |key| options.get_config_value(&key);
+        // The read timeout also covers sending a part, up to its answer.
+        let mut builder = super::client::builder(self.0.clone()).read_timeout(Duration::from_secs(120));
+        if let Some(url) = option(ClientConfigKey::ProxyUrl) {
+            let excluded =
+                option(ClientConfigKey::ProxyExcludes).and_then(|hosts| reqwest::NoProxy::from_string(&hosts));
+            builder =
+                builder.proxy(reqwest::Proxy::all(url).map_err(|_| "AWS_PROXY_URL is not a URL")?.no_proxy(excluded));
+        }
+        if let Some(limit) = option(ClientConfigKey::ConnectTimeout) {
+            builder = builder.connect_timeout(humantime::parse_duration(&limit)?);
+        }
+        if let Some(limit) = option(ClientConfigKey::Timeout).filter(|_| std::env::var_os("AWS_TIMEOUT").is_some()) {
+            builder = builder.timeout(humantime::parse_duration(&limit)?);
+        }
+        if let Some(agent) = option(ClientConfigKey::UserAgent) {
+            builder = builder.user_agent(agent);
+        }
+        Ok(builder.build()?)
     }
 }
 
 impl SharedStore {
-    pub(super) fn new(url: &SharedStoreUrl, tls: rustls::ClientConfig) -> Result<Self, String> {
+    pub(super) fn new(url: &SharedStoreUrl, ca_file: Option<&std::path::Path>) -> Result<Self, String> {
         let refuse = |cause: &dyn Display| format!("cannot use {}: {cause}; check the AWS_* variables", url.0);
         let path = url.0.trim_start_matches("s3://");
         let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
-        // The read timeout also covers sending a part, up to its answer.
-        let client = super::client::builder(tls).read_timeout(Duration::from_secs(120)).build();
+        let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
+        let tls = super::tls::client_config(ca_file.into_iter().chain(bundle.as_deref()))?;
         let bucket = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
-            .with_http_connector(Connector(client.map_err(|error| refuse(&error))?))
+            .with_http_connector(Connector(tls))
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .build()
             .map_err(|error| refuse(&error))?;
@@ -142,6 +168,7 @@ impl SharedStore {
             validator: Some(validator),
             digest: Some(name.digest),
             media_type: name.media_type,
+            server: None,
             framed: true,
             next_page: None,
             body: found.into_stream().map(move |chunk| chunk.map_err(broken)).boxed(),
@@ -191,10 +218,19 @@ impl SharedStore {
     pub(crate) async fn put_name(&self, key: &Key, name: &SharedName, overwrite: bool) -> Result<bool, SharedError> {
         let body = serde_json::to_vec(name).map_err(|error| SharedError::Local(error.into()))?;
         let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
-        match self.bucket.put_opts(&self.name_path(key), body.into(), mode.into()).await {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
-            Err(error) => Err(error.into()),
+        let (path, mut pauses) = (self.name_path(key), [100, 400, 1600].map(Duration::from_millis).into_iter());
+        loop {
+            match self.bucket.put_opts(&path, body.clone().into(), mode.clone().into()).await {
+                Ok(_) => return Ok(true),
+                Err(error @ (object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. })) => {
+                    if optional(self.bucket.head(&path).await)?.is_some() {
+                        return Ok(false);
+                    }
+                    // S3's 409 arrives as the same error, and means only that two writes met.
+                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 }

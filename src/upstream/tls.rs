@@ -3,10 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_cert::der::Decode;
+use x509_cert::ext::pkix::SubjectAltName;
 
 /// The ciphers for both directions.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a much smaller build than aws-lc")]
@@ -17,31 +22,98 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 /// Trusts the system's roots and those in the PEM file `extra_roots`.
 ///
 /// A system without roots is no error: a minimal container may only ever speak plain HTTP, or nothing at all.
-pub(crate) fn client_config(extra_roots: Option<&Path>) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if let Some(path) = extra_roots {
-        add_roots(&mut roots, path).map_err(|cause| {
+pub(crate) fn client_config<'a>(extra_roots: impl IntoIterator<Item = &'a Path>) -> Result<ClientConfig, String> {
+    let algorithms = provider().signature_verification_algorithms;
+    let mut verifier =
+        Verifier { roots: RootCertStore::empty(), given: rustls_native_certs::load_native_certs().certs, algorithms };
+    verifier.roots.add_parsable_certificates(verifier.given.iter().cloned());
+    for path in extra_roots {
+        add_roots(&mut verifier, path).map_err(|cause| {
             format!("cannot use the CA file {}: {cause}; give a readable file of PEM certificates", path.display())
         })?;
     }
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| format!("cannot set up TLS: {error}"))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
-fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
+fn add_roots(Verifier { roots, given, .. }: &mut Verifier, path: &Path) -> Result<(), String> {
     let pem = std::fs::read(path).map_err(|error| error.to_string())?;
     // Editors on Windows put a BOM in front of the first `BEGIN` line, which would hide that certificate.
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
     let before = roots.len();
     for (number, certificate) in (1..).zip(CertificateDer::pem_slice_iter(pem)) {
         let certificate = certificate.map_err(|_| format!("certificate {number} is not valid PEM"))?;
+        given.push(certificate.clone());
         roots.add(certificate).map_err(|error| format!("certificate {number} is malformed ({error})"))?;
     }
     if roots.len() == before {
         return Err("it holds no certificate".to_owned());
     }
     Ok(())
+}
+
+/// The usual check of a chain. Like curl, it also takes a server that presents one of the trusted certificates itself.
+#[derive(Debug)]
+struct Verifier {
+    roots: RootCertStore,
+    given: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = ParsedCertificate::try_from(presented)?;
+        if !self.given.contains(presented) {
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            return verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion());
+        }
+        let certificate = x509_cert::Certificate::from_der(presented).map_err(|_| CertificateError::BadEncoding)?;
+        let fields = certificate.tbs_certificate();
+        if now.as_secs() < fields.validity().not_before.to_unix_duration().as_secs() {
+            return Err(CertificateError::NotValidYet.into());
+        } else if now.as_secs() > fields.validity().not_after.to_unix_duration().as_secs() {
+            return Err(CertificateError::Expired.into());
+        }
+        // Plain `openssl req -x509` writes only a common name.
+        let is_common_name = matches!(fields.get_extension::<SubjectAltName>(), Ok(None))
+            && fields
+                .subject()
+                .common_name()
+                .ok()
+                .flatten()
+                .is_some_and(|common| common.value().eq_ignore_ascii_case(&name.to_str()));
+        if is_common_name { Ok(()) } else { verify_server_name(&parsed, name) }
+            .map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }

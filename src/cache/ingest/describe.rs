@@ -31,7 +31,7 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
             record.children = manifest.parts(repository).into_iter().map(|part| part.key).collect();
             match kind {
                 Kind::Tag => record.children = vec![Key::manifest(repository, record.digest)],
-                Kind::Manifest => record.children.extend(Key::signatures(repository, record.digest)),
+                Kind::Manifest => record.children.extend(Key::attachments(repository, record.digest)),
                 _ => {}
             }
             if kind == Kind::Referrers { manifest::INDEX } else { manifest.media_type() }
@@ -47,6 +47,7 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
             record.fingerprints.extend(schematic::fingerprint(body));
             "application/yaml"
         }
+        (Kind::Report, _) if key.last_segment().ends_with(".table") => "text/plain; charset=utf-8",
         (Kind::SigningKey, _) => "application/x-pem-file",
         _ if is_json(body) => "application/json",
         _ => return Err(CacheError::damaged("it is not JSON, or it reports an error")),

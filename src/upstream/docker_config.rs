@@ -1,0 +1,105 @@
+//! The logins in a file that Docker, podman or Kubernetes wrote. Helpers are never run, and no error quotes a value.
+
+use std::collections::BTreeMap;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use serde_json::{Map, Value};
+
+use super::credentials::{Credentials, Login, lines};
+use crate::model::{canonical_registry, text};
+
+/// By `HOST[/PREFIX]`.
+#[derive(Default)]
+pub(super) struct DockerConfig(BTreeMap<String, Login>);
+
+impl DockerConfig {
+    pub(super) fn parse(content: &[u8]) -> Result<Self, String> {
+        Self::read(content).map_err(|cause| format!("{cause}; give a Docker config.json with \"auths\""))
+    }
+
+    fn read(content: &[u8]) -> Result<Self, String> {
+        let file: Map<String, Value> = serde_json::from_slice(content)
+            .map_err(|error| format!("it is not a JSON object, at line {}", error.line()))?;
+        let object = |field: &str| match file.get(field) {
+            None | Some(Value::Null) => Ok(Map::new()),
+            Some(Value::Object(map)) => Ok(map.clone()),
+            Some(_) => Err(format!("\"{field}\" is not an object")),
+        };
+        let (mut auths, helpers) = (object("auths")?, object("credHelpers")?);
+        let has_store = file.get("credsStore").and_then(Value::as_str).is_some_and(|store| !store.is_empty());
+        if !file.contains_key("auths") {
+            // A `.dockercfg` has the logins at the top.
+            auths.extend(
+                file.clone().into_iter().filter(|(_, entry)| entry.get("auth").or(entry.get("username")).is_some()),
+            );
+            if auths.is_empty() && helpers.is_empty() && !has_store && !file.is_empty() {
+                return Err("it has no \"auths\"".to_owned());
+            }
+        }
+        let in_helper = |field| Login { kept_in: Some(field), ..Login::default() };
+        let mut logins: BTreeMap<_, _> =
+            helpers.keys().map(|address| (scope_of(address), in_helper("credHelpers"))).collect();
+        if has_store {
+            logins.insert(String::new(), in_helper("credsStore"));
+        }
+        for (address, entry) in &auths {
+            let shown = text::quoted(address.rsplit('@').next().unwrap_or_default());
+            let login = login_of(entry).map_err(|cause| format!("in the login for {shown}, {cause}"))?;
+            // An empty key stands for every registry here, so it must never hold a secret.
+            if login.is_usable() && !scope_of(address).is_empty() {
+                logins.insert(scope_of(address), login);
+            }
+        }
+        Ok(Self(logins))
+    }
+
+    /// The login with the longest key that matches. As in Kubernetes, `*` in a key stands for one label of a host.
+    pub(super) fn login(&self, host: &str, repository: &str) -> Option<&Login> {
+        let host = scope_of(host);
+        let matches = |key: &str| {
+            let (pattern, prefix) = key.split_once('/').unwrap_or((key, ""));
+            let has_host = pattern.split('.').count() == host.split('.').count()
+                && pattern.split('.').zip(host.split('.')).all(|(wanted, label)| wanted == "*" || wanted == label);
+            let rest = repository.strip_prefix(prefix);
+            key.is_empty()
+                || has_host && rest.is_some_and(|rest| prefix.is_empty() || rest.is_empty() || rest.starts_with('/'))
+        };
+        let matching = self.0.iter().filter(|(key, _)| matches(key));
+        matching.max_by_key(|(key, login)| (login.is_usable(), key.len(), !key.contains('*'))).map(|(_, login)| login)
+    }
+}
+
+fn login_of(entry: &Value) -> Result<Login, String> {
+    if !(entry.is_object() || entry.is_null()) {
+        return Err("the entry is not an object".to_owned());
+    }
+    let field = |name: &str| match entry.get(name) {
+        None | Some(Value::Null) => Ok(""),
+        Some(value) => value.as_str().ok_or_else(|| format!("\"{name}\" is not a string")),
+    };
+    let credentials = if !field("auth")?.is_empty() {
+        // `echo user:password | base64` wraps its lines, and leaves a line end that no password has.
+        let encoded: String = field("auth")?.split_whitespace().collect();
+        let pair = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
+        let credentials = match lines(&pair).collect::<Vec<_>>()[..] {
+            [line] => Credentials::from_pair(line),
+            _ => None,
+        };
+        Some(credentials.ok_or("\"auth\" is not user:password in base64")?)
+    } else if !field("username")?.is_empty() {
+        Some(Credentials::basic(field("username")?.as_bytes(), field("password")?.as_bytes()))
+    } else {
+        Credentials::bearer(field("registrytoken")?)
+    };
+    let identity_token = Some(field("identitytoken")?.to_owned()).filter(|token| !token.is_empty());
+    Ok(Login { credentials, identity_token, kept_in: None })
+}
+
+/// `docker login` writes whole URLs, such as `https://index.docker.io/v1/`, whose paths mean nothing.
+fn scope_of(address: &str) -> String {
+    let (is_url, rest) = address.split_once("://").map_or((false, address), |(_, rest)| (true, rest));
+    let (host, prefix) = rest.trim_end_matches('/').split_once('/').unwrap_or((rest.trim_end_matches('/'), ""));
+    let host = canonical_registry(host).unwrap_or_else(|_| host.to_owned());
+    if is_url || prefix.is_empty() || ["v1", "v2"].contains(&prefix) { host } else { format!("{host}/{prefix}") }
+}
