@@ -9,22 +9,25 @@ use bytesize::ByteSize;
 
 /// A server's limit where neither a container nor a setting gives one.
 pub(crate) const DEFAULT_LIMIT: u64 = 128 << 20;
-/// What draws on nothing: code, stacks, logs and the cache of decoded frames.
+/// What draws on nothing: code, stacks, logs, refused connections and two decoded frames.
 const FIXED: usize = 24 << 20;
 const SMALLEST: usize = 24 << 20;
-/// What the index takes for each name. Measured.
-const NAME: usize = 640;
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 /// Less than this is part of what its connection pays.
 const TRIFLE: usize = 4 << 10;
+/// Freed memory stays resident, and is of no use to large buffers. Past this much it goes back to the kernel.
+const MOST_RETURNED: usize = 2 << 20;
+const LARGE: usize = 1 << 20;
 
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 static INDEX: AtomicUsize = AtomicUsize::new(0);
 static LEASED: AtomicUsize = AtomicUsize::new(0);
 /// The part of [`LEASED`] that only makes things faster.
 static SPARE: AtomicUsize = AtomicUsize::new(0);
+/// What leases have given back since the last [`tidy`].
+static RETURNED: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("there is no memory left for it within the limit of {} (the container's, or --max-memory)", ByteSize(limit()))]
@@ -50,14 +53,23 @@ pub(crate) fn leased() -> u64 {
     LEASED.load(Relaxed) as u64
 }
 
-pub(crate) fn set_indexed_names(names: usize) {
-    INDEX.store(names.saturating_mul(NAME), Relaxed);
+pub(crate) fn set_index(bytes: usize) {
+    INDEX.store(bytes, Relaxed);
 }
 
-/// An eighth of the limit is left to the kernel. A store that has outgrown the limit must still be served.
+/// Whether the index would still be well within its share after growing by `bytes`.
+pub(crate) fn index_has_room(bytes: usize) -> bool {
+    INDEX.load(Relaxed).saturating_add(bytes) <= usable() / 3
+}
+
+/// An eighth of the limit is left to the kernel.
+fn usable() -> usize {
+    (LIMIT.load(Relaxed) / 8 * 7).saturating_sub(FIXED).max(SMALLEST)
+}
+
+/// A store that has outgrown the limit must still be served.
 fn budget() -> usize {
-    let own = (LIMIT.load(Relaxed) / 8 * 7).saturating_sub(FIXED).max(SMALLEST);
-    own - INDEX.load(Relaxed).min(own / 5 * 2)
+    usable() - INDEX.load(Relaxed).min(usable() / 2)
 }
 
 fn add_within(counter: &AtomicUsize, bytes: usize, most: usize) -> bool {
@@ -69,12 +81,23 @@ fn take_within(bytes: usize, most: usize) -> Result<Lease, Exhausted> {
 }
 
 pub(crate) fn try_take(bytes: usize) -> Result<Lease, Exhausted> {
-    take_within(bytes, budget())
+    let lease = take_within(bytes, budget())?;
+    if bytes >= LARGE {
+        tidy();
+    }
+    Ok(lease)
+}
+
+/// Makes what has returned to the budget free for any use.
+pub(crate) fn tidy() {
+    if RETURNED.fetch_update(Relaxed, Relaxed, |returned| (returned > MOST_RETURNED).then_some(0)).is_ok() {
+        crate::sys::release_free_memory();
+    }
 }
 
 /// For what a client may hold as long as it likes. It leaves room for the work that clients wait for.
 pub(crate) fn take_for_client(bytes: usize) -> Result<Lease, Exhausted> {
-    take_within(bytes, budget() / 4 * 3)
+    take_within(bytes, budget() / 5 * 4)
 }
 
 /// For a larger buffer than the work needs. All of these together get little.
@@ -140,6 +163,8 @@ impl Drop for Lease {
         LEASED.fetch_sub(self.bytes, Relaxed);
         if self.is_spare {
             SPARE.fetch_sub(self.bytes, Relaxed);
+        } else if self.bytes > 0 {
+            RETURNED.fetch_add(self.bytes, Relaxed);
         }
     }
 }

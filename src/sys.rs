@@ -57,6 +57,15 @@ pub(crate) fn bound_allocator() {
     }
 }
 
+/// Gives the kernel the free pages inside the heaps, which glibc otherwise keeps for the same thread and size.
+pub(crate) fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes an integer and locks what it changes.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Raises the soft limit on descriptors to the hard one: 1,024 is too few for `--max-connections`.
 pub(crate) fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

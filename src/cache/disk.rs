@@ -17,6 +17,8 @@ use crate::store::{Blob, Store};
 /// Each reader of a disk holds one segment. It is large while there is memory to spare.
 const SMALL_READ: usize = 16 << 10;
 const LARGE_READ: usize = 1 << 20;
+/// A small segment, and the state of its stream.
+const READER_COST: usize = SMALL_READ + (6 << 10);
 
 /// An open zstd file that the store derived.
 #[derive(Clone)]
@@ -63,7 +65,7 @@ impl DiskView {
             }
             let own = match own {
                 Some(lease) => lease,
-                None => memory::take(SMALL_READ).await?,
+                None => memory::take(READER_COST).await?,
             };
             let mut bytes = if let Some(zeros) = view.disk.zeros(range.start).filter(|_| view.qcow2.is_none()) {
                 zeros

@@ -7,11 +7,14 @@ use super::error::{CacheError, blocking};
 use super::ingest::{Conflict, Ingester, Route, describe};
 use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
 use crate::memory::{self, Lease};
+use crate::model::manifest::Manifest;
 use crate::model::{Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
-use crate::store::Store;
+use crate::store::{LISTED_NAME_MEMORY, Store};
 
 /// A list that goes on longer than this is going in circles.
 const MOST_PAGES: usize = 1_000;
+/// A manifest that lists more is stored only while the index has room for their names.
+const USUAL_PARTS: usize = 256;
 
 pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Result<Complete, CacheError> {
     let key = context.key.clone();
@@ -93,7 +96,12 @@ pub(super) fn store(
     let (digest, media_type, first_child) =
         (record.digest, record.media_type.clone(), record.children.first().cloned());
     let mut ingest = ingester.begin(Route::Fetched);
-    if let Err(error) = ingest.document(record, &body).and_then(|()| ingest.commit(Conflict::Refresh)) {
+    let parts = key.repository().and_then(|repository| Some(Manifest::parse(&body).ok()?.parts(repository).len()));
+    if let Some(parts) = parts.filter(|parts| *parts > USUAL_PARTS)
+        && !memory::index_has_room(parts * LISTED_NAME_MEMORY)
+    {
+        tracing::warn!("cannot store {key}, which lists {parts} parts: {}", memory::Exhausted);
+    } else if let Err(error) = ingest.document(record, &body).and_then(|()| ingest.commit(Conflict::Refresh)) {
         tracing::warn!("cannot store {key}: {error}");
     }
     // When a pinned tag has moved, only its new manifest has these bytes.

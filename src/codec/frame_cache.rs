@@ -3,11 +3,18 @@
 //! A frame is decoded in its slot, under the slot's lock. Readers of one frame therefore share one decode, and
 //! memory does not grow with the number of readers.
 
+use std::time::{Duration, Instant};
+
 use parking_lot::Mutex;
 
 use super::CodecError;
+use super::frame::FRAME_SIZE;
+use crate::memory::{self, Lease};
 
 const SLOTS: usize = 8;
+/// The other slots are used only while the memory budget has room for them.
+const FREE_SLOTS: usize = 2;
+const LONGEST_IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct FrameId {
@@ -21,8 +28,16 @@ struct Slot {
 }
 
 static CACHE: [Mutex<Slot>; SLOTS] = [const { Mutex::new(Slot { holds: None, content: Vec::new() }) }; SLOTS];
-/// The frame assigned to each slot, least recently used first. A slot may not have decoded its frame yet.
-static LRU: Mutex<Vec<(FrameId, usize)>> = Mutex::new(Vec::new());
+/// Least recently used first.
+static LRU: Mutex<Vec<Assignment>> = Mutex::new(Vec::new());
+
+/// A slot may not have decoded its frame yet.
+struct Assignment {
+    frame: FrameId,
+    slot: usize,
+    used: Instant,
+    _lease: Lease,
+}
 
 /// Calls `view` on a frame's content, after `decode` has produced it if it is not cached.
 pub(super) fn with_frame<R>(
@@ -39,13 +54,36 @@ pub(super) fn with_frame<R>(
     Ok(view(&slot.content))
 }
 
-fn choose_slot(id: FrameId) -> usize {
+fn choose_slot(frame: FrameId) -> usize {
     let mut lru = LRU.lock();
-    let slot = match lru.iter().position(|(assigned, _)| *assigned == id) {
-        Some(position) => lru.remove(position).1,
-        None if lru.len() < SLOTS => lru.len(),
-        None => lru.remove(0).1,
+    let (slot, used) = (lru.len(), Instant::now());
+    let chosen = if let Some(position) = lru.iter().position(|assigned| assigned.frame == frame) {
+        lru.remove(position)
+    } else if let Some(lease) = pay_for(slot) {
+        Assignment { frame, slot, used, _lease: lease }
+    } else {
+        lru.remove(0)
     };
-    lru.push((id, slot));
+    let slot = chosen.slot;
+    lru.push(Assignment { frame, used, ..chosen });
     slot
+}
+
+fn pay_for(slot: usize) -> Option<Lease> {
+    match slot {
+        ..FREE_SLOTS => Some(Lease::default()),
+        FREE_SLOTS..SLOTS => memory::take_for_client(FRAME_SIZE).ok(),
+        _ => None,
+    }
+}
+
+/// Gives the memory back once no disk is being read.
+pub(crate) fn drop_idle_frames() {
+    let mut lru = LRU.lock();
+    if lru.last().is_some_and(|latest| latest.used.elapsed() > LONGEST_IDLE) {
+        lru.clear();
+        for mut slot in CACHE.iter().filter_map(Mutex::try_lock) {
+            *slot = Slot { holds: None, content: Vec::new() };
+        }
+    }
 }

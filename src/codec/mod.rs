@@ -22,6 +22,7 @@ use std::fs::File;
 use std::io;
 
 pub(crate) use disk::Disk;
+pub(crate) use frame_cache::drop_idle_frames;
 pub(crate) use qcow2::Qcow2;
 pub(crate) use transcode::{derive, verify};
 use xz_index::IndexError;

@@ -15,6 +15,8 @@ use super::{CodecError, Job, MIB};
 
 /// Memory for the frames of duplicated groups. A group that does not fit is decoded each time it occurs.
 const REPEATS_MEMORY: usize = 4 * MIB;
+/// What they get when memory is short. It is plenty for groups of zeros.
+const LEAST_REPEATS_MEMORY: usize = MIB / 4;
 const BACKLOG_MEMORY: usize = 32 * MIB;
 /// Memory that a kept frame takes besides its bytes.
 const KEPT_FRAME_OVERHEAD: usize = 256;
@@ -46,7 +48,8 @@ pub(crate) fn verify(xz: &File, size: u64, job: &Job) -> Result<(), CodecError> 
 /// After an error, what was written must be thrown away.
 pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Send)) -> Result<(), CodecError> {
     let map = BlockMap::new(xz, size, job)?;
-    let (workers, _lease) = fit_workers(&map, job)?;
+    let (workers, mut lease) = fit_workers(&map, job)?;
+    let room = if lease.try_grow(REPEATS_MEMORY) { REPEATS_MEMORY } else { LEAST_REPEATS_MEMORY };
     let groups = &map.groups;
     let new_worker = || {
         let (mut decoder, mut encoder) = (GroupDecoder::new(xz, job), FrameEncoder::default());
@@ -54,7 +57,7 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
     };
 
     let repeated = most_repeated(&map);
-    let kept = workers.run(&repeated, new_worker, |outputs| keep_frames(&repeated, outputs))?;
+    let kept = workers.run(&repeated, new_worker, |outputs| keep_frames(&repeated, room, outputs))?;
 
     let rest: Vec<usize> = (0..groups.len()).filter(|&group| !kept.contains_key(&map.originals[group])).collect();
     let mut writer = FirstSectorWriter::new(SeekableWriter::new(out, map.frames));
@@ -76,7 +79,7 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
 
 fn fit_workers(map: &BlockMap, job: &Job) -> Result<(WorkerPool, crate::memory::Lease), CodecError> {
     let each = ENCODER_MEMORY + MIN_BACKLOG * MAX_FRAME_LENGTH;
-    let (threads, mut lease) = map.fit_threads(job, each, REPEATS_MEMORY + MAX_FRAME_LENGTH)?;
+    let (threads, mut lease) = map.fit_threads(job, each, LEAST_REPEATS_MEMORY + MAX_FRAME_LENGTH)?;
     // Threads run in parallel only if each can queue a whole group while another's group is being written.
     let useful = if threads == 1 { 0 } else { map.frames / map.groups.len().max(1) };
     let step = threads * MAX_FRAME_LENGTH;
@@ -100,15 +103,19 @@ fn most_repeated(map: &BlockMap) -> Vec<usize> {
     repeated
 }
 
-/// Collects the frames of each group in turn, until `REPEATS_MEMORY` is used up.
-fn keep_frames(groups: &[usize], outputs: &mut Outputs<Frame>) -> Result<HashMap<usize, Vec<Frame>>, CodecError> {
+/// Collects the frames of each group in turn, until `room` is used up.
+fn keep_frames(
+    groups: &[usize],
+    room: usize,
+    outputs: &mut Outputs<Frame>,
+) -> Result<HashMap<usize, Vec<Frame>>, CodecError> {
     let mut kept = HashMap::new();
     let mut used = 0;
     for &group in groups {
         let mut frames = Vec::new();
         while let Some(frame) = outputs.next_of_task()? {
             used += frame.bytes.len() + KEPT_FRAME_OVERHEAD;
-            if used > REPEATS_MEMORY {
+            if used > room {
                 return Ok(kept);
             }
             frames.push(frame);

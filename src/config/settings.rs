@@ -56,8 +56,8 @@ settings! {
         data_dir: Option<PathBuf> = "DIR",
         /// The quota, which covers pinned, staged and derived bytes [default: half the volume, at most 50GiB]
         max_size: Option<Size> = "SIZE",
-/// The memory to stay within [default: the container's limit, or else 128MiB for a server]
-max_memory: Option<Size> = "SIZE",
+        /// The memory to stay within [default: the container's limit, or else 128MiB for a server]
+        max_memory: Option<Size> = "SIZE",
         /// The largest object that is served [default: 16GiB]
         max_object_size: Option<Size> = "SIZE",
         /// The largest disk that is decoded [default: 64GiB]

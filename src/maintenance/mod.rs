@@ -52,6 +52,8 @@ async fn every_second(store: Arc<Store>, views: Arc<Views>, telemetry: Arc<Telem
         let _ = blocking(move || {
             store.close_idle_blobs();
             views.close_unused();
+            crate::codec::drop_idle_frames();
+            crate::memory::tidy();
             if second == 0 { store.flush() } else { store.save_missed() }
         })
         .await;

@@ -188,6 +188,18 @@ impl Key {
         }
     }
 
+    /// An equal key that shares the text of `repository`, which must equal its own.
+    pub(crate) fn sharing(&self, repository: &Repository) -> Self {
+        let repository = repository.clone();
+        Self::new(match self.name() {
+            Name::Manifest(_, digest) => Name::Manifest(repository, *digest),
+            Name::Blob(_, digest) => Name::Blob(repository, *digest),
+            Name::Referrers(_, digest) => Name::Referrers(repository, *digest),
+            Name::Tag(_, tag) => Name::Tag(repository, tag.clone()),
+            _ => return self.clone(),
+        })
+    }
+
     /// A tag or manifest as container tools spell it.
     pub(crate) fn image_reference(&self) -> Option<String> {
         let (Repository { registry, name }, suffix) = match self.name() {

@@ -16,13 +16,11 @@ use super::connection::Connection;
 use super::socket::{Chunk, ChunkSlot, SENDFILE_CHUNK};
 use crate::cache::{CacheError, Segment, Segments};
 use crate::store::Blob;
+use crate::sys;
 use crate::telemetry::{Side, Transfer};
-use crate::{memory, sys};
 
 /// Up to this length, copying the bytes in with the headers is cheaper than a second system call.
 const SMALL: usize = 16 << 10;
-/// What a connection that cannot use `sendfile` reads at once, while there is memory to spare.
-const LARGE_BUFFER: usize = 256 << 10;
 
 pub(super) struct ObjectBody {
     slot: Arc<ChunkSlot>,
@@ -99,15 +97,12 @@ impl ObjectBody {
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
     fn next_file_chunk(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
-        let use_sendfile = self.slot.sends_files && left > SMALL;
-        let lease = (!use_sendfile && left > SMALL).then(|| memory::take_spare(left.min(LARGE_BUFFER))).flatten();
-        let buffer_size = if lease.is_some() { LARGE_BUFFER } else { SMALL };
-        let length = left.min(if use_sendfile { SENDFILE_CHUNK } else { buffer_size });
+        let length = left.min(SENDFILE_CHUNK);
         if length < left {
             self.current = Some(Segment::File(Arc::clone(&blob), offset + length as u64..range.end));
         }
         let last = offset + length as u64 - 1;
-        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if use_sendfile {
+        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if left > SMALL {
             // If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
             if is_cached(&blob, last) && (self.handed_over > 0 || is_cached(&blob, offset)) {
                 return Some(Chunk::File { blob, offset, length });
@@ -119,10 +114,9 @@ impl ObjectBody {
             })
         } else {
             let mut buffer = vec![0; length];
-            let chunk = |bytes: Bytes| Chunk::Memory(lease.into_iter().fold(bytes, |bytes, lease| lease.attach(bytes)));
             match sys::read_cached(blob.file(), &mut buffer, offset) {
-                Ok(read) if read == length => return Some(chunk(buffer.into())),
-                _ => Box::new(move || blob.read(offset, length).map(chunk)),
+                Ok(read) if read == length => return Some(Chunk::Memory(buffer.into())),
+                _ => Box::new(move || blob.read(offset, length).map(Chunk::Memory)),
             }
         };
         self.loading = Some(tokio::task::spawn_blocking(load));

@@ -7,16 +7,15 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 use super::admission::{Activity, Refusal};
-
 use super::connection::{Connection, Port};
 use super::last_value::LastValue;
 use super::metered::Metered;
 use super::socket::{Socket, Transport};
+use super::tls::Certificate;
 use super::{Server, StartError, service};
 
 const LARGEST_HEAD: usize = 32 << 10;
@@ -25,9 +24,9 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const SHORT_HEAD_TIMEOUT: Duration = Duration::from_secs(1);
 const LARGEST_READ_BUFFER: usize = 64 << 10;
 
-/// What a connection holds while its download is stalled. Measured.
-const PLAIN_COST: usize = 15 << 10;
-const TLS_COST: usize = 48 << 10;
+/// What a connection holds while its download is stalled, apart from the TLS queue. Measured on crowds of them.
+const PLAIN_COST: usize = 17 << 10;
+const TLS_COST: usize = 25 << 10;
 /// The first TLS connections may queue several records for one system call, and the rest one.
 const FEW_CONNECTIONS: usize = 64;
 const TLS_QUEUES: [usize; 2] = [64 << 10, 8 << 10];
@@ -35,7 +34,7 @@ const TLS_QUEUES: [usize; 2] = [64 << 10, 8 << 10];
 /// The kernel holds bytes that are not yet sent, and a container is charged for them. A new connection gets its share
 /// of this. Bytes in flight do not count, so a long link stays full.
 const UNSENT_BUDGET: usize = 8 << 20;
-const UNSENT_RANGE: (usize, usize) = (16 << 10, 2 << 20);
+const UNSENT_RANGE: (usize, usize) = (4 << 10, 2 << 20);
 
 pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), StartError> {
     let listen = || {
@@ -107,9 +106,9 @@ async fn admit(
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(unsent.try_into().unwrap_or(u32::MAX));
     let terms = Terms { activity: Arc::clone(&admitted.activity), refusal, tls_queue };
     tokio::select! {
-    biased;
-    () = Box::pin(serve(server, port, stream, peer, draining, terms)) => {}
-    () = admitted.activity.gives_way() => {}
+        biased;
+        () = Box::pin(serve(server, port, stream, peer, draining, terms)) => {}
+        () = admitted.activity.gives_way() => {}
     }
 }
 
@@ -118,6 +117,13 @@ struct Terms {
     activity: Arc<Activity>,
     refusal: Option<Refusal>,
     tls_queue: usize,
+}
+
+async fn secure(certificate: &Certificate, stream: TcpStream, timeout: Duration, queue: usize) -> Option<Transport> {
+    let handshake = certificate.acceptor().accept(Metered::new(stream));
+    let mut stream = tokio::time::timeout(timeout, handshake).await.ok()?.ok()?;
+    stream.get_mut().1.set_buffer_limit(Some(queue));
+    Some(Transport::Tls(Box::new(stream), queue))
 }
 
 async fn serve(
@@ -134,15 +140,14 @@ async fn serve(
     let head_timeout = if is_brief { SHORT_HEAD_TIMEOUT } else { HEAD_TIMEOUT };
     let transport = match server.secrets.tls.as_ref().filter(|_| port == Port::Tls) {
         None => Transport::Plain(Metered::new(stream)),
-        // Boxed, so that plain connections do not pay for the size of this future.
+        // Boxed, so that no connection pays for the size of this future once it is over.
         Some(certificate) => tokio::select! {
-                    handshake = Box::pin(tokio::time::timeout(head_timeout, certificate.acceptor().accept(Metered::new(stream)))) => {
-        let Ok(Ok(mut stream)) = handshake else { return };
-        stream.get_mut().1.set_buffer_limit(Some(tls_queue));
-                        Transport::Tls(Box::new(stream))
-                    }
-                    _ = draining.changed() => return,
-                },
+            secured = Box::pin(secure(certificate, stream, head_timeout, tls_queue)) => match secured {
+                Some(transport) => transport,
+                None => return,
+            },
+            _ = draining.changed() => return,
+        },
     };
     let socket = Socket::new(transport, Arc::clone(&server.cache.telemetry), Arc::clone(&activity));
     let connection = Arc::new(Connection {

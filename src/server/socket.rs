@@ -1,8 +1,10 @@
 //! The connection under hyper. It recognises a body's bytes by their addresses, so it can count those that the kernel
 //! took. hyper has no `sendfile`, so for part of a file it is given placeholder bytes, which the socket swaps back.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker, ready};
@@ -34,7 +36,7 @@ static PLACEHOLDER: LazyLock<&[u8]> = LazyLock::new(|| vec![0; SENDFILE_CHUNK].l
 /// A non-empty part of a body.
 pub(super) enum Chunk {
     Memory(Bytes),
-    /// At most [`SENDFILE_CHUNK`] bytes, and only where [`ChunkSlot::sends_files`].
+    /// At most [`SENDFILE_CHUNK`] bytes.
     File {
         blob: Arc<Blob>,
         offset: u64,
@@ -44,12 +46,13 @@ pub(super) enum Chunk {
 
 pub(super) enum Transport {
     Plain(Metered),
-    Tls(Box<TlsStream<Metered>>),
+    /// With the most that it queues.
+    Tls(Box<TlsStream<Metered>>, usize),
 }
 
 /// Where a body tells its socket about the one chunk that it has handed to hyper.
+#[derive(Default)]
 pub(super) struct ChunkSlot {
-    pub(super) sends_files: bool,
     state: Mutex<SlotState>,
 }
 
@@ -153,8 +156,7 @@ impl Stall {
 
 impl Socket {
     pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>, activity: Arc<Activity>) -> Self {
-        let sends_files = matches!(transport, Transport::Plain(_));
-        let slot = Arc::new(ChunkSlot { sends_files, state: Mutex::default() });
+        let slot = Arc::default();
         Self { transport, slot, telemetry, stall: Stall { activity, since: None, timer: None }, linger: None }
     }
 }
@@ -163,7 +165,7 @@ impl Transport {
     fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
         match self {
             Self::Plain(stream) => Pin::new(stream),
-            Self::Tls(stream) => Pin::new(stream),
+            Self::Tls(stream, _) => Pin::new(stream),
         }
     }
 }
@@ -192,6 +194,23 @@ fn send_file(stream: &TcpStream, blob: &Blob, offset: u64, count: usize, telemet
         }
         result => result,
     }
+}
+
+/// Reads only when the queue is empty, and only what it takes. So a client that stalls holds no plaintext.
+fn poll_encrypt_file(
+    stream: &mut TlsStream<Metered>,
+    context: &mut Context<'_>,
+    blob: &Blob,
+    offset: u64,
+    count: usize,
+) -> Poll<io::Result<usize>> {
+    thread_local!(static PLAINTEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    ready!(Pin::new(&mut *stream).poll_flush(context))?;
+    PLAINTEXT.with_borrow_mut(|buffer| {
+        buffer.resize(buffer.len().max(count), 0);
+        blob.file().read_exact_at(&mut buffer[..count], offset)?;
+        Pin::new(stream).poll_write(context, &buffer[..count])
+    })
 }
 
 impl AsyncWrite for Socket {
@@ -223,7 +242,13 @@ impl AsyncWrite for Socket {
                 let stream = &*stream.for_writing();
                 poll_raw(stream, context, || send_file(stream, blob, *offset, body, telemetry))
             }
-            _ => transport.writer().poll_write_vectored(context, parts),
+            (Transport::Tls(stream, _), Some(_)) if framing > 0 => {
+                Pin::new(stream).poll_write_vectored(context, before)
+            }
+            (Transport::Tls(stream, queue), Some((blob, offset))) => {
+                poll_encrypt_file(stream, context, blob, *offset, body.min(*queue))
+            }
+            (_, None) => transport.writer().poll_write_vectored(context, parts),
         };
         let written = ready!(stall.watch(write, state.transfer(), context))?;
         state.count_sent(written.saturating_sub(framing).min(body));
@@ -278,7 +303,7 @@ impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match &mut self.get_mut().transport {
             Transport::Plain(stream) => Pin::new(stream).poll_read(context, buffer),
-            Transport::Tls(stream) => Pin::new(stream).poll_read(context, buffer),
+            Transport::Tls(stream, _) => Pin::new(stream).poll_read(context, buffer),
         }
     }
 }

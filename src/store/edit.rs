@@ -59,6 +59,7 @@ impl Edit<'_> {
     pub(crate) fn put(&mut self, mut record: Record) {
         // A cycle would have no root to list, evict or remove it by.
         record.children.retain(|child| !self.graph.reaches(child, &record.name));
+        self.graph.share_names(&mut record);
         let entry = Entry::new(record);
         if let Some(earlier) = self.graph.get(&entry.name).filter(|earlier| earlier.digest == entry.digest) {
             entry.inherit(earlier);

@@ -28,7 +28,7 @@ impl Gauges {
     pub(super) fn note(&self, graph: &Graph) {
         let mut usage = self.usage.lock();
         (usage.bytes, usage.pinned_bytes, usage.objects) = (graph.bytes(), graph.pinned_bytes(), graph.object_count());
-        memory::set_indexed_names(graph.names());
+        memory::set_index(graph.memory());
     }
 
     pub(super) fn time_write(&self) -> Write<'_> {

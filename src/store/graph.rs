@@ -6,8 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::lru::Lru;
-use super::{Entry, distinct_bytes};
+use super::{Entry, Record, distinct_bytes};
 use crate::model::{Digest, Key, Storage};
+
+/// Resident bytes for each, measured on stores of 50,000.
+const ASSET_MEMORY: usize = 720;
+const PART_MEMORY: usize = 460;
+pub(crate) const LISTED_NAME_MEMORY: usize = 250;
 
 #[derive(Default)]
 pub(super) struct Graph {
@@ -57,9 +62,21 @@ impl Graph {
         self.bytes
     }
 
-    /// About how many names it holds, counting those that are listed but not stored.
-    pub(super) fn names(&self) -> usize {
-        self.entries.len().max(self.parents.len())
+    /// About how much memory the store's tables take. An asset's name is larger than that of an image's part.
+    pub(super) fn memory(&self) -> usize {
+        let (stored, listed) = (self.entries.len(), self.parents.len());
+        (stored * ASSET_MEMORY).max(stored * PART_MEMORY + listed * LISTED_NAME_MEMORY)
+    }
+
+    /// Has `record` use the copies of its names that the graph already holds.
+    pub(super) fn share_names(&self, record: &mut Record) {
+        record.children.shrink_to_fit();
+        for name in record.children.iter_mut().chain([&mut record.name]) {
+            let listed = || self.parents.get_key_value(name).map(|(known, _)| known);
+            if let Some(known) = self.entries.get(name).map(|entry| &entry.name).or_else(listed) {
+                *name = known.clone();
+            }
+        }
     }
 
     pub(super) fn object_count(&self) -> u64 {
@@ -163,7 +180,7 @@ impl Graph {
             let parents = self.parents.entry(child.clone()).or_default();
             *parents += 1;
             if let Some(digest) = addressed_digest(child).filter(|_| *parents == 1) {
-                self.addressed_names.entry(digest).or_default().push(child.clone());
+                self.addressed_names.entry(digest).or_insert_with(|| Vec::with_capacity(1)).push(child.clone());
             }
         }
     }

@@ -33,6 +33,7 @@ use parking_lot::Mutex;
 pub(crate) use blob::Blob;
 pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
+pub(crate) use graph::LISTED_NAME_MEMORY;
 pub(crate) use layout::{Layout, Lock};
 pub(crate) use names::Removal;
 pub(crate) use partial::Partial;

@@ -13,13 +13,37 @@ use super::error::is_disk_full;
 use super::graph::Graph;
 use super::journal::Journal;
 use super::missed::Missed;
-use super::{Entry, Layout, Lock, Store, StoreError, layout};
-use crate::model::Digest;
+use super::{Entry, Layout, Lock, Record, Store, StoreError, layout};
+use crate::model::{Digest, Repository};
 
 const LARGEST_DEFAULT_LIMIT: u64 = 50 << 30;
 
 pub(crate) const HOW_TO_RECOVER: &str = "no blob was deleted. Import or seed again what is missing, or restore \
     names.log from a backup. `verify` lists the blobs that still have no name; delete those that you do not need";
+
+/// One copy of each text that the journal repeats.
+#[derive(Default)]
+struct Texts {
+    repositories: HashSet<Repository>,
+    media_types: HashSet<Arc<str>>,
+}
+
+impl Texts {
+    fn share(&mut self, record: &mut Record) {
+        fn first<T: Clone + Eq + std::hash::Hash>(seen: &mut HashSet<T>, value: &T) -> T {
+            seen.get(value).cloned().unwrap_or_else(|| {
+                seen.insert(value.clone());
+                value.clone()
+            })
+        }
+        record.media_type = record.media_type.as_ref().map(|text| first(&mut self.media_types, text));
+        for name in record.children.iter_mut().chain([&mut record.name]) {
+            if let Some(repository) = name.repository() {
+                *name = name.sharing(&first(&mut self.repositories, repository));
+            }
+        }
+    }
+}
 
 impl Store {
     /// `limit` defaults to half the volume.
@@ -36,18 +60,21 @@ impl Store {
         layout.prepare()?;
         check_writable(&layout)?;
 
-        let mut graph = Graph::default();
+        let (mut graph, mut texts) = (Graph::default(), Texts::default());
         let (journal, has_gap) = Journal::replay(&layout, |change| {
             for key in change.remove {
                 graph.set(&key, None);
             }
-            for entry in change.put.into_iter().map(Entry::new) {
-                graph.set(&entry.name.clone(), Some(entry));
+            for mut record in change.put {
+                texts.share(&mut record);
+                graph.share_names(&mut record);
+                graph.set(&record.name.clone(), Some(Entry::new(record)));
             }
             for (key, used) in change.used {
                 graph.get(&key).inspect(|entry| entry.restore_use(used));
             }
         })?;
+        drop(texts);
         let default_limit = match layout.volume()?.0 {
             0 => LARGEST_DEFAULT_LIMIT,
             volume => LARGEST_DEFAULT_LIMIT.min(volume / 2),
@@ -79,6 +106,7 @@ impl Store {
             store.damaged.fetch_add(count.max(1) as u64, Ordering::Relaxed);
             *store.nameless.lock() = Some(nameless);
         }
+        crate::sys::release_free_memory();
         Ok(store)
     }
 
