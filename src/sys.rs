@@ -81,3 +81,43 @@ pub(crate) fn die_of(signal: i32) {
         libc::raise(signal);
     }
 }
+
+/// What TCP knows of a connection. Counts and times run from its start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TcpInfo {
+    pub(crate) is_closed: bool,
+    pub(crate) rtt_micros: u32,
+    pub(crate) retransmits: u32,
+    /// With bytes to send or in flight.
+    pub(crate) busy_micros: u64,
+    /// The part of that in which the peer's window was full.
+    pub(crate) window_limited_micros: u64,
+}
+
+pub(crate) fn tcp_info(socket: impl AsFd) -> Option<TcpInfo> {
+    const TCP_CLOSE: u8 = 7;
+    // libc's `tcp_info` lacks the later fields. The kernel only ever appends to it, and leaves what it lacks zero.
+    let (mut raw, mut length) = ([0_u8; 184], 184);
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: The kernel writes at most `length` bytes, which `raw` has.
+    let failed = unsafe {
+        libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, raw.as_mut_ptr().cast(), &raw mut length)
+    } != 0;
+    let short = |at: usize| raw[at..].first_chunk().copied().map_or(0, u32::from_ne_bytes);
+    let long = |at: usize| raw[at..].first_chunk().copied().map_or(0, u64::from_ne_bytes);
+    (!failed).then(|| TcpInfo {
+        is_closed: raw[0] == TCP_CLOSE,
+        rtt_micros: short(68),
+        retransmits: short(100),
+        busy_micros: long(168),
+        window_limited_micros: long(176),
+    })
+}
+
+/// Bytes that were written to the socket and that the peer has not acknowledged.
+pub(crate) fn unacknowledged(socket: impl AsFd) -> Option<u64> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: This request writes one `int`.
+    let failed = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) } != 0;
+    u64::try_from(count).ok().filter(|_| !failed)
+}

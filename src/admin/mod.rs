@@ -1,6 +1,7 @@
 //! The store commands. They run in the process that has the store open: a server if there is one, else their own.
 
 pub(crate) mod control;
+mod extensions;
 mod import_export;
 mod names;
 mod prune;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use extensions::Extensions;
 pub(crate) use names::Listed;
 pub(crate) use selection::Selection;
 
@@ -106,10 +108,14 @@ pub(crate) async fn execute(
         Command::List(selection) => {
             let chosen: Option<HashSet<Key>> =
                 if selection.is_empty() { None } else { Some(selection.filter(&cache).await?.into_iter().collect()) };
-            let roots = blocking(move || cache.store.roots()).await?;
+            let (extensions, roots) = blocking(move || {
+                let roots = cache.store.roots();
+                (Extensions::default().renewed(&cache.store, &roots), roots)
+            })
+            .await?;
             let roots =
                 roots.iter().filter(|root| chosen.as_ref().is_none_or(|chosen| chosen.contains(&root.entry.name)));
-            Ok(Output::Listed(roots.map(Listed::from).collect()))
+            Ok(Output::Listed(roots.map(|root| Listed::new(root, &extensions)).collect()))
         }
         Command::ListMissed => {
             Ok(Output::Missed { names: cache.store.missed(), nameless: cache.store.nameless_misses() })

@@ -25,11 +25,16 @@ pub(crate) struct Listed {
     /// When it was last asked for, in the same form.
     pub(crate) used: String,
     pub(crate) retired: bool,
+    /// Whether all its parts are stored.
+    pub(crate) complete: bool,
+    pub(crate) extensions: Option<Vec<String>>,
 }
 
-impl From<&Root> for Listed {
-    fn from(Root { entry, total_size, pinned }: &Root) -> Self {
+impl Listed {
+    pub(crate) fn new(Root { entry, total_size, pinned, complete }: &Root, extensions: &super::Extensions) -> Self {
         Self {
+            complete: *complete,
+            extensions: extensions.of(&entry.name).map(Vec::from),
             name: entry.name.clone(),
             image: entry.name.image_reference(),
             digest: entry.digest,

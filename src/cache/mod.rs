@@ -192,7 +192,8 @@ impl Cache {
         // A second round follows only a change under our feet: a lost blob, or a commit by someone else.
         for _ in 0..4 {
             if let Some(served) = self.serve_stored(key, caller).await? {
-                return Ok(served);
+                let upstream_wait = if served.outcome == Outcome::Hit { Duration::ZERO } else { arrived.elapsed() };
+                return Ok(Served { upstream_wait, ..served });
             }
             if let Some(served) = self.fetcher.share_layer(key, caller, need).await {
                 return Ok(Served { upstream_wait: arrived.elapsed(), ..served });

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::failure::Failure;
 use super::say;
-use crate::report::{self, Format};
+use crate::model::text;
+use crate::report::{self, Format, Names};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -29,13 +30,18 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     client: Vec<String>,
 
+    /// Name clients from this file of addresses and names, such as `kubectl get pods -A -o wide` prints
+    #[arg(long, value_name = "FILE")]
+    names: Option<PathBuf>,
+
     /// Draw timelines for this many clients, those that spent longest on the cache
     #[arg(long, value_name = "N", default_value = "50", conflicts_with = "json")]
     top: NonZeroUsize,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let Args { file, json, client, top } = args;
+    let Args { file, json, client, names, top } = args;
+    let names = names.as_deref().map(read_names).transpose()?.unwrap_or_default();
     let file = file.filter(|path| path != Path::new("-"));
     let name = file.as_ref().map_or_else(|| "stdin".to_owned(), |path| path.display().to_string());
     let unreadable = |error: io::Error| {
@@ -52,7 +58,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 
     let format = if json { Format::Json } else { Format::Terminal { top: top.get() } };
     let mut out = BufWriter::with_capacity(report::BUFFER, io::stdout().lock());
-    match report::write(log, &client, format, &mut out) {
+    match report::write(log, &client, &names, format, &mut out) {
         Ok(()) => Ok(out.flush()?),
         Err(report::Error::Read(error)) => Err(unreadable(error)),
         Err(report::Error::Write(error)) => Err(error.into()),
@@ -67,4 +73,14 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
              If the log is UTF-16 with no byte order mark, save it as UTF-8"
         ))),
     }
+}
+
+fn read_names(path: &Path) -> Result<Names, Failure> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        let next = "give --names lines of an address and a name, such as `kubectl get pods -o wide` prints";
+        Failure::failed(format_args!("cannot use {}: {cause}; {next}", path.display()))
+    };
+    let file =
+        text::decode(&std::fs::read(path).map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
+    Names::parse(&file).ok_or_else(|| unusable(&"it has no address with a name"))
 }

@@ -5,12 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::category::Category;
 use super::clock::{self, Millis};
-use super::entry::{Completion, LogEntry, LogEvent, Request, Transfer};
+use super::entry::{CacheStatus, Completion, LogEntry, LogEvent, Request, Transfer};
 use super::row::Row;
 use super::timeline::{NEW_VISIT, Timeline};
 use super::totals::Totals;
 
 const MOST_CLIENTS: usize = 10_000;
+const LONGEST_AFTER_HEAD: Millis = 30_000;
 const MOST_ROWS: usize = 30_000;
 
 /// Maximum number of transfers in progress: the server's default limit on connections.
@@ -29,6 +30,8 @@ pub(super) struct Aggregator {
     rows: usize,
     /// The latest progress of each transfer whose last line has not been read.
     running: HashMap<u64, OpenTransfer>,
+    /// The last `HEAD` that missed, for each client and path that has had no `GET` since.
+    missed_heads: HashMap<u64, (Request, Millis)>,
     hasher: RandomState,
 }
 
@@ -40,6 +43,32 @@ struct OpenTransfer {
 }
 
 impl Aggregator {
+    /// Makes one miss of a `HEAD` that missed and the `GET` that follows it, which the server saw as a hit.
+    pub(super) fn join_to_head(&mut self, entry: &mut LogEntry, at: Millis) {
+        let key = || self.hasher.hash_one((&entry.client, &entry.path));
+        match &entry.event {
+            LogEvent::Request(head) if !head.is_get && matches!(head.cache, CacheStatus::Miss | CacheStatus::Join) => {
+                let key = key();
+                if self.missed_heads.len() == MOST_RUNNING {
+                    self.missed_heads.clear();
+                }
+                self.missed_heads.insert(key, (*head, at));
+            }
+            LogEvent::Transfer(transfer)
+                if transfer.status != Completion::Unfinished && !self.missed_heads.is_empty() =>
+            {
+                let (key, start) = (key(), clock::before(at, transfer.duration));
+                if let Some((head, _)) =
+                    self.missed_heads.remove(&key).filter(|(_, end)| start - end <= LONGEST_AFTER_HEAD)
+                {
+                    let (cache, head_time) = (transfer.cache.max(head.cache), head.ttfb.unwrap_or_default());
+                    entry.event = LogEvent::Transfer(Transfer { cache, head_time, ..*transfer });
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn record(&mut self, entry: &LogEntry, at: Millis) {
         match &entry.event {
             LogEvent::Request(request) => self.record_request(entry, request, at),
@@ -62,6 +91,10 @@ impl Aggregator {
         self.timelines[timeline].traffic.add_request(request);
         self.timelines[timeline].active.insert(start..at);
         if request.is_get && matches!(request.code, 200 | 206) && category.logs_transfers() {
+            // Its first progress line is 15 s away, and the log may end before that.
+            if entry.id.is_some() && request.upstream_wait.is_some() && self.running.len() < MOST_RUNNING {
+                self.record_progress(entry, &request.as_transfer(), at);
+            }
             return;
         }
         if let Some(row) = self.row(timeline, category, category.subject(&entry.path), Some(request.code), start) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::{EnumString, IntoStaticStr};
 
 use super::clock::Stamp;
-use crate::telemetry::Bottleneck;
+use crate::telemetry::{Bottleneck, ClientLimit};
 
 pub(super) struct LogEntry {
     pub(super) stamp: Stamp,
@@ -31,6 +31,7 @@ pub(super) struct Request {
     pub(super) code: u16,
     pub(super) cache: CacheStatus,
     pub(super) ttfb: Option<Duration>,
+    pub(super) upstream_wait: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +43,37 @@ pub(super) struct Transfer {
     pub(super) duration: Duration,
     pub(super) cache: CacheStatus,
     pub(super) waits: Option<Waits>,
+    /// The same as `sent` in a log that does not say.
+    pub(super) delivered: u64,
+    pub(super) client_limit: ClientLimit,
+    pub(super) rtt: Option<f64>,
+    pub(super) retransmits: Option<u64>,
+    /// How long the `HEAD` took that missed just before it.
+    pub(super) head_time: Duration,
+}
+
+impl Request {
+    pub(super) fn waits(&self) -> Option<Waits> {
+        self.upstream_wait.map(|upstream| Waits { upstream, client: Duration::ZERO })
+    }
+
+    /// The transfer that it begins, of which nothing more is known yet.
+    pub(super) fn as_transfer(&self) -> Transfer {
+        Transfer {
+            status: Completion::Unfinished,
+            range: LoggedRange::Unknown,
+            requested: None,
+            sent: 0,
+            duration: self.ttfb.unwrap_or_default(),
+            cache: self.cache,
+            waits: None,
+            delivered: 0,
+            client_limit: ClientLimit::Unknown,
+            rtt: None,
+            retransmits: None,
+            head_time: Duration::ZERO,
+        }
+    }
 }
 
 impl Transfer {

@@ -14,7 +14,7 @@ use super::row::Row;
 use super::timeline::Timeline;
 use super::totals::{Totals, Traffic};
 use super::units::{rate, seconds};
-use crate::telemetry::Bottleneck;
+use crate::telemetry::{Bottleneck, ClientLimit};
 
 const OPENING: &[u8] = b"{\"transfers\":[";
 
@@ -43,7 +43,11 @@ impl Writer {
             requested: transfer.requested,
             sent: transfer.sent,
             duration: seconds(transfer.duration),
-            rate: rate(transfer.sent, transfer.duration),
+            rate: rate(transfer.delivered, transfer.duration),
+            delivered: transfer.delivered,
+            client_limit: transfer.client_limit,
+            rtt: transfer.rtt,
+            retransmits: transfer.retransmits,
             cache: transfer.cache.into_str(),
             upstream_wait: transfer.waits.map(|waits| seconds(waits.upstream)),
             client_wait: transfer.waits.map(|waits| seconds(waits.client)),
@@ -97,6 +101,10 @@ struct TransferRecord<'a> {
     upstream_wait: Option<f64>,
     client_wait: Option<f64>,
     bottleneck: Bottleneck,
+    delivered: u64,
+    client_limit: ClientLimit,
+    rtt: Option<f64>,
+    retransmits: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -127,7 +135,9 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
         "end": clock.show(timeline.active.end()),
         "elapsed": seconds(timeline.elapsed()),
         "busy": seconds(timeline.busy()),
-        "rate": rate(timeline.traffic.sent, timeline.busy()),
+        "rate": rate(timeline.traffic.delivered, timeline.busy()),
+    "name": timeline.name,
+    "client_limit": time.client_limit(),
         "restarts": retries.map(|retries| retries.restarts),
         "resumes": retries.map(|retries| retries.resumes),
         "repeats": retries.map(|retries| retries.repeats),
@@ -157,7 +167,9 @@ fn row_json(row: &Row, clock: &Clock) -> Value {
         "status": row.status().map(|status| status.into_str()),
         "size": row.size,
         "sent": sent,
-        "rate": sent.and_then(|sent| rate(sent, row.busy())),
+        "delivered": sent.map(|_| row.delivered),
+    "rate": sent.and_then(|_| rate(row.delivered, row.busy())),
+    "client_limit": row.time.client_limit(),
         "cache": row.cache.into_str(),
         "restarts": retries.restarts,
         "resumes": retries.resumes,
@@ -191,6 +203,7 @@ fn summary(totals: &Totals) -> Value {
         "interrupted": totals.traffic.interrupted,
         "unfinished": totals.unfinished,
         "sent": totals.traffic.sent,
+    "delivered": totals.traffic.delivered,
         "fills": totals.fills,
         "failed_fills": totals.failed_fills,
         "fill_retries": totals.fill_retries,

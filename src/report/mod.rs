@@ -10,6 +10,7 @@ mod entry;
 mod intervals;
 mod json;
 mod lines;
+mod names;
 mod parse;
 mod row;
 mod terminal;
@@ -22,6 +23,7 @@ use std::io::{self, BufReader, Read, Write};
 use aggregator::Aggregator;
 use clock::Clock;
 use entry::{Completion, LogEvent};
+pub(crate) use names::Names;
 
 use crate::model::text::without_bom;
 
@@ -44,14 +46,20 @@ pub(crate) enum Error {
 }
 
 /// Reports on `log`, or on just the clients in `only` if it names any. Writes nothing unless some line is usable.
-pub(crate) fn write(log: impl Read, only: &[String], format: Format, out: &mut impl Write) -> Result<(), Error> {
+pub(crate) fn write(
+    log: impl Read,
+    only: &[String],
+    names: &Names,
+    format: Format,
+    out: &mut impl Write,
+) -> Result<(), Error> {
     let (mut log, mut line) = (BufReader::with_capacity(BUFFER, without_bom(log)), Vec::new());
     let (mut clock, mut aggregator) = (Clock::default(), Aggregator::default());
     let mut json_writer = json::Writer::default();
     let mut any_wanted = false;
     while let Some(line) = lines::read(&mut log, &mut line).map_err(Error::Read)? {
         aggregator.totals.lines += 1;
-        let Some(entry) = parse::entry(&line) else {
+        let Some(mut entry) = parse::entry(&line) else {
             aggregator.totals.skipped_lines += 1;
             continue;
         };
@@ -60,6 +68,7 @@ pub(crate) fn write(log: impl Read, only: &[String], format: Format, out: &mut i
             continue;
         }
         any_wanted = true;
+        aggregator.join_to_head(&mut entry, at);
         if let (Format::Json, LogEvent::Transfer(transfer)) = (format, &entry.event)
             && transfer.status != Completion::Unfinished
         {
@@ -73,7 +82,10 @@ pub(crate) fn write(log: impl Read, only: &[String], format: Format, out: &mut i
     if !any_wanted {
         return Err(Error::NoSuchClient);
     }
-    let (timelines, totals) = aggregator.finish();
+    let (mut timelines, totals) = aggregator.finish();
+    for timeline in &mut timelines {
+        timeline.name = names.of(&timeline.client);
+    }
     match format {
         Format::Json => json_writer.finish(out, &timelines, &totals, &clock),
         Format::Terminal { top } => terminal::write(out, &timelines, top, &totals, &clock),

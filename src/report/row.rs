@@ -7,7 +7,7 @@ use super::category::Category;
 use super::clock::{self, Millis};
 use super::entry::{CacheStatus, Completion, Request, Transfer, Waits};
 use super::intervals::Intervals;
-use crate::telemetry::Bottleneck;
+use crate::telemetry::{Bottleneck, ClientLimit};
 
 /// Number of attempts held back for sorting by start time. The log is in order of end, and a dead connection ends late.
 const REORDER_WINDOW: usize = 4;
@@ -25,6 +25,7 @@ pub(super) struct Row {
     pub(super) active: Intervals<16>,
     pub(super) count: u64,
     pub(super) sent: u64,
+    pub(super) delivered: u64,
     pub(super) size: Option<u64>,
     pub(super) time: TimeSplit,
     /// The least favourable outcome, since one miss explains a row's time.
@@ -44,12 +45,14 @@ impl Row {
     }
 
     pub(super) fn add_request(&mut self, request: &Request, end: Millis) {
-        self.add(request.ttfb.unwrap_or_default(), None, request.cache, end);
+        self.add(request.ttfb.unwrap_or_default(), request.waits(), request.cache, end);
     }
 
     pub(super) fn add_transfer(&mut self, transfer: &Transfer, end: Millis) {
         self.add(transfer.duration, transfer.waits, transfer.cache, end);
         self.sent = self.sent.saturating_add(transfer.sent);
+        self.delivered = self.delivered.saturating_add(transfer.delivered);
+        self.time.add_limit(transfer);
         self.size = transfer.object_size().or(self.size);
         self.last_status = Some(transfer.status);
         if self.category == Category::Probe {
@@ -171,6 +174,9 @@ pub(super) struct TimeSplit {
     pub(super) client: Duration,
     pub(super) cache: Duration,
     pub(super) unknown: Duration,
+    /// The parts of `client` whose cause is known.
+    reader: Duration,
+    link: Duration,
 }
 
 impl TimeSplit {
@@ -178,7 +184,24 @@ impl TimeSplit {
         let Some(waits) = waits else { return Self { unknown: duration, ..Self::default() } };
         let upstream = waits.upstream.min(duration);
         let client = waits.client.min(duration.saturating_sub(upstream));
-        Self { upstream, client, cache: duration.saturating_sub(upstream + client), unknown: Duration::ZERO }
+        Self { upstream, client, cache: duration.saturating_sub(upstream + client), ..Self::default() }
+    }
+
+    pub(super) fn add_limit(&mut self, transfer: &Transfer) {
+        let part = match transfer.client_limit {
+            ClientLimit::Reader => &mut self.reader,
+            ClientLimit::Link => &mut self.link,
+            ClientLimit::Unknown => return,
+        };
+        *part = part.saturating_add(transfer.waits.map_or(Duration::ZERO, |waits| waits.client));
+    }
+
+    pub(super) fn client_limit(&self) -> ClientLimit {
+        match [self.reader, self.link].map(|part| part > self.client / 2) {
+            [true, _] => ClientLimit::Reader,
+            [_, true] => ClientLimit::Link,
+            _ => ClientLimit::Unknown,
+        }
     }
 
     fn known(&self) -> Duration {
@@ -209,6 +232,8 @@ impl AddAssign for TimeSplit {
         self.upstream = self.upstream.saturating_add(other.upstream);
         self.client = self.client.saturating_add(other.client);
         self.cache = self.cache.saturating_add(other.cache);
+        self.reader = self.reader.saturating_add(other.reader);
+        self.link = self.link.saturating_add(other.link);
         self.unknown = self.unknown.saturating_add(other.unknown);
     }
 }

@@ -12,6 +12,8 @@ use super::timeline::{Timeline, Visit};
 use super::totals::{Totals, Traffic};
 use super::units::{self, count, show_rate, size};
 
+use crate::telemetry::{Bottleneck, ClientLimit};
+
 const BAR_WIDTH: u8 = 20;
 
 /// Number of hex digits shown of a digest or schematic ID, enough to tell it from others.
@@ -47,7 +49,13 @@ pub(super) fn write(
 fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io::Result<()> {
     let time = timeline.all_time();
     let (start, elapsed) = (clock.show_day_and_time(timeline.active.start()), units::time(timeline.elapsed()));
-    writeln!(out, "{}  from {start} for {elapsed}  bottleneck: {}", timeline.client, time.bottleneck())?;
+    let name = timeline.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let limit = match (time.bottleneck(), time.client_limit()) {
+        (Bottleneck::Client, ClientLimit::Reader) => " (a slow reader)",
+        (Bottleneck::Client, ClientLimit::Link) => " (a narrow link)",
+        _ => "",
+    };
+    writeln!(out, "{}{name}  from {start} for {elapsed}  bottleneck: {}{limit}", timeline.client, time.bottleneck())?;
 
     let mut facts =
         vec![format!("{} in {}", size(timeline.traffic.sent), count(timeline.traffic.transfers, "transfer"))];
@@ -102,10 +110,13 @@ fn write_row(out: &mut impl Write, row: &Row, scale: &Range<Millis>) -> io::Resu
     let time = if is_timed { units::time(row.busy()) } else { "unknown".to_owned() };
     let sent = row.code.map_or_else(|| size(row.sent), |code| format!("HTTP {code}"));
     let rate =
-        if has_body && row.category != Category::Probe { show_rate(row.sent, row.busy()) } else { String::new() };
+        if has_body && row.category != Category::Probe { show_rate(row.delivered, row.busy()) } else { String::new() };
     let (what, cache, bottleneck) = (row.category.into_str(), row.cache.into_str(), row.time.bottleneck().to_string());
     write_cells(out, [&start, what, &bar, &time, &sent, &rate, cache, &bottleneck, &short_path(&row.path)])?;
     let mut notes = retry_notes(row.retries());
+    if row.delivered < row.sent {
+        notes.push(format!("{} delivered", size(row.delivered)));
+    }
     if row.count > 1 {
         notes.insert(0, count(row.count, if has_body { "transfer" } else { "request" }));
     }
@@ -176,7 +187,7 @@ fn write_samples(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
 fn write_totals(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
     let outcomes = totals.outcomes.iter().map(|(outcome, number)| format!("{number} {}", outcome.into_str()));
     let Totals { unfinished, fills, failed_fills, lines, skipped_lines, .. } = totals;
-    let Traffic { requests, errors, transfers, interrupted, sent } = totals.traffic;
+    let Traffic { requests, errors, transfers, interrupted, sent, .. } = totals.traffic;
     let (outcomes, sent) = (in_brackets(outcomes), size(sent));
     writeln!(
         out,

@@ -15,6 +15,7 @@ pub(super) const NEW_VISIT: Millis = 30 * 60 * 1000;
 #[derive(Default)]
 pub(super) struct Timeline {
     pub(super) client: Box<str>,
+    pub(super) name: Option<String>,
     pub(super) rows: Vec<Row>,
     /// The periods in which a request was in flight.
     pub(super) active: Intervals<64>,
@@ -33,6 +34,7 @@ pub(super) struct Visit<'a> {
 impl Timeline {
     pub(super) fn add_transfer(&mut self, transfer: &Transfer, span: Range<Millis>) {
         self.traffic.add_transfer(transfer);
+        self.time.add_limit(transfer);
         self.time += TimeSplit::of(transfer.duration, transfer.waits);
         self.active.insert(span);
     }

@@ -32,6 +32,7 @@ pub(super) struct Traffic {
     pub(super) transfers: u64,
     pub(super) interrupted: u64,
     pub(super) sent: u64,
+    pub(super) delivered: u64,
 }
 
 pub(super) struct Sample {
@@ -51,6 +52,7 @@ impl Traffic {
     pub(super) fn add_transfer(&mut self, transfer: &Transfer) {
         self.transfers += 1;
         self.interrupted += u64::from(transfer.status == Completion::Interrupted);
+        self.delivered = self.delivered.saturating_add(transfer.delivered);
         self.sent = self.sent.saturating_add(transfer.sent);
     }
 }
@@ -60,7 +62,10 @@ impl Totals {
         self.traffic.add_transfer(transfer);
         *self.outcomes.entry(transfer.cache).or_default() += 1;
         let is_whole = transfer.range.offset() == Some(0) && transfer.range.reaches_end();
-        if transfer.status == Completion::Complete && (is_whole || category == Category::Probe) {
+        if transfer.status == Completion::Complete
+            && transfer.delivered >= transfer.sent
+            && (is_whole || category == Category::Probe)
+        {
             self.samples.entry((category, transfer.cache)).or_insert(Sample::EMPTY).add(transfer);
         }
     }
@@ -73,9 +78,10 @@ impl Sample {
     fn add(&mut self, transfer: &Transfer) {
         self.count += 1;
         self.sent = self.sent.saturating_add(transfer.sent);
-        self.time = self.time.saturating_add(transfer.duration);
-        self.fastest = self.fastest.min(transfer.duration);
-        self.slowest = self.slowest.max(transfer.duration);
+        let time = transfer.duration.saturating_add(transfer.head_time);
+        self.time = self.time.saturating_add(time);
+        self.fastest = self.fastest.min(time);
+        self.slowest = self.slowest.max(time);
     }
 
     pub(super) fn mean(&self) -> Duration {

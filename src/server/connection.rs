@@ -32,6 +32,7 @@ pub(super) struct Connection {
     pub(super) activity: Arc<Activity>,
     /// Why only the probes are answered on it.
     pub(super) refusal: Option<Refusal>,
+    pub(super) follower: Arc<super::delivery::Follower>,
     pub(super) slot: Arc<ChunkSlot>,
     pub(super) last_path: LastValue<String, Arc<ParsedPath>>,
     pub(super) last_disposition: LastValue<String, Option<HeaderValue>>,

@@ -1,8 +1,10 @@
 //! One request, as guards and handlers see it.
 
 use std::borrow::Cow;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
 
 use http::StatusCode;
 use http::header::{self, HeaderName};
@@ -15,6 +17,7 @@ use super::error::HttpError;
 use super::parsed_path::ParsedPath;
 use crate::cache::{Cache, Caller};
 use crate::fetch::Via;
+use crate::model::Target;
 use crate::telemetry::{RequestId, RequestInfo};
 use crate::upstream::{LOOP_HEADER, REGISTRY_HEADER};
 
@@ -29,6 +32,8 @@ pub(super) struct RequestContext {
     pub(super) head: Parts,
     pub(super) path: Arc<ParsedPath>,
     pub(super) info: Arc<RequestInfo>,
+    /// Set once there is an object to answer with.
+    pub(super) upstream_wait: OnceLock<Duration>,
 }
 
 impl RequestContext {
@@ -49,7 +54,7 @@ impl RequestContext {
             id: RequestId::random(),
             arrived,
         });
-        Self { connection, head, path, info }
+        Self { connection, head, path, info, upstream_wait: OnceLock::new() }
     }
 
     /// Makes a span that names this request in warnings. It has the level `ERROR` so that no `--log-level` drops it.
@@ -59,7 +64,14 @@ impl RequestContext {
 
     /// Boxes `work` and runs it in the request's span, so that a hit pays neither for its size nor for a span.
     pub(super) fn slow_path<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
-        Box::pin(work.instrument(self.span()))
+        let key = match &self.path.target {
+            Ok(Target::Asset(asset)) => Some(asset.key.clone()),
+            Ok(Target::Object(key)) => Some(key.clone()),
+            _ => None,
+        };
+        let waiting = self.path.label.map(|_| self.cache().telemetry.start_waiting(Arc::clone(&self.info), key));
+        let work = Box::pin(work.instrument(self.span()));
+        work.map(|output| (output, waiting).0)
     }
 
     pub(super) fn server(&self) -> &Arc<Server> {

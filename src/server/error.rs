@@ -10,8 +10,10 @@ use crate::model::{NameError, text};
 
 #[derive(Clone)]
 pub(super) struct HttpError {
-    status: StatusCode,
-    message: String,
+    pub(super) status: StatusCode,
+    pub(super) message: String,
+    /// Upstream refused, or is failing.
+    pub(super) is_upstreams: bool,
     /// The OCI error code, where the status alone does not decide it.
     code: Option<&'static str>,
     header: Option<(HeaderName, HeaderValue)>,
@@ -27,7 +29,7 @@ pub(super) enum ErrorFormat {
 
 impl HttpError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None, header: None }
+        Self { status, message: message.into(), is_upstreams: false, code: None, header: None }
     }
 
     pub(super) fn with_header(self, name: HeaderName, value: &str) -> Self {
@@ -84,7 +86,8 @@ impl From<NameError> for HttpError {
 
 impl From<CacheError> for HttpError {
     fn from(error: CacheError) -> Self {
-        let with_status = |status| Self::new(status, error.to_string());
+        let is_upstreams = matches!(&error, CacheError::Fetch(cause) if !matches!(cause, FetchError::Busy(_)));
+        let with_status = |status| Self { is_upstreams, ..Self::new(status, error.to_string()) };
         let retry_after = |status, seconds| with_status(status).with_header(header::RETRY_AFTER, seconds);
         match &error {
             CacheError::Fetch(cause) => match cause {

@@ -119,8 +119,8 @@ struct Terms {
     tls_queue: usize,
 }
 
-async fn secure(certificate: &Certificate, stream: TcpStream, timeout: Duration, queue: usize) -> Option<Transport> {
-    let handshake = certificate.acceptor().accept(Metered::new(stream));
+async fn secure(certificate: &Certificate, stream: Metered, timeout: Duration, queue: usize) -> Option<Transport> {
+    let handshake = certificate.acceptor().accept(stream);
     let mut stream = tokio::time::timeout(timeout, handshake).await.ok()?.ok()?;
     stream.get_mut().1.set_buffer_limit(Some(queue));
     Some(Transport::Tls(Box::new(stream), queue))
@@ -135,14 +135,14 @@ async fn serve(
     Terms { activity, refusal, tls_queue }: Terms,
 ) {
     let _ = stream.set_nodelay(true);
-    let local = stream.local_addr().ok();
+    let (local, follower) = (stream.local_addr().ok(), Arc::default());
     let is_brief = *draining.borrow_and_update() || refusal.is_some();
     let head_timeout = if is_brief { SHORT_HEAD_TIMEOUT } else { HEAD_TIMEOUT };
     let transport = match server.secrets.tls.as_ref().filter(|_| port == Port::Tls) {
-        None => Transport::Plain(Metered::new(stream)),
+        None => Transport::Plain(Metered::new(stream, &follower)),
         // Boxed, so that no connection pays for the size of this future once it is over.
         Some(certificate) => tokio::select! {
-            secured = Box::pin(secure(certificate, stream, head_timeout, tls_queue)) => match secured {
+            secured = Box::pin(secure(certificate, Metered::new(stream, &follower), head_timeout, tls_queue)) => match secured {
                 Some(transport) => transport,
                 None => return,
             },
@@ -157,6 +157,7 @@ async fn serve(
         local,
         activity,
         refusal,
+        follower,
         slot: Arc::clone(&socket.slot),
         last_path: LastValue::default(),
         last_disposition: LastValue::default(),

@@ -2,11 +2,13 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::delivery::Follower;
 use crate::memory::{self, Lease};
 
 /// This much may come between two answers before any buffer grows.
@@ -18,11 +20,19 @@ pub(super) struct Metered {
     stream: TcpStream,
     unanswered: usize,
     lease: Option<Lease>,
+    follower: Arc<Follower>,
+    is_shut: bool,
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        self.follower.on_close(&self.stream, self.is_shut);
+    }
 }
 
 impl Metered {
-    pub(super) fn new(stream: TcpStream) -> Self {
-        Self { stream, unanswered: 0, lease: None }
+    pub(super) fn new(stream: TcpStream, follower: &Arc<Follower>) -> Self {
+        Self { stream, unanswered: 0, lease: None, follower: Arc::clone(follower), is_shut: false }
     }
 
     pub(super) fn for_writing(&mut self) -> &mut TcpStream {
@@ -38,7 +48,9 @@ impl AsyncRead for Metered {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
+        let _ = self.follower.poll(&self.stream, self.is_shut, context);
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.follower.on_read(&self.stream, self.is_shut);
         self.unanswered = self.unanswered.saturating_add(buffer.filled().len() - before);
         if self.unanswered > FREE && self.lease.is_none() {
             let lease = memory::take_for_client(GROWN_BUFFERS);
@@ -70,10 +82,14 @@ impl AsyncWrite for Metered {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let _ = self.follower.poll(&self.stream, self.is_shut, context);
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        if !std::mem::replace(&mut self.is_shut, true) {
+            ready!(Pin::new(&mut self.stream).poll_shutdown(context))?;
+        }
+        self.follower.poll(&self.stream, true, context).map(Ok)
     }
 }

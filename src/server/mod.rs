@@ -7,6 +7,7 @@ mod body;
 mod conditions;
 mod connection;
 mod context;
+mod delivery;
 mod error;
 mod guards;
 mod last_value;

@@ -13,6 +13,7 @@ use super::body::ObjectBody;
 use super::conditions::{Decision, Metadata, asks_for_range, decide};
 use super::connection::Validators;
 use super::context::RequestContext;
+use super::delivery::LARGEST_UNFOLLOWED;
 use super::error::HttpError;
 use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
 use crate::model::Key;
@@ -56,6 +57,7 @@ impl RequestContext {
 
     async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Response, HttpError> {
         let Served { mut object, outcome, mut upstream_wait } = served;
+        let _ = self.upstream_wait.set(upstream_wait);
         let (size, is_get) = (object.size(), self.head.method == Method::GET);
         let modified = self.add_validators(&mut headers, &object);
         let build = object.build().filter(|_| self.head.headers.contains_key(LOOP_HEADER));
@@ -105,6 +107,9 @@ impl RequestContext {
             let telemetry = &self.cache().telemetry;
             let transfer =
                 logged.then(|| telemetry.start_transfer(Arc::clone(&self.info), outcome, range, length, upstream_wait));
+            if length.is_none_or(|length| length > LARGEST_UNFOLLOWED) {
+                self.connection.follower.follow(transfer.clone());
+            }
             let mut segments = object.read(span);
             if let (Some(pacing), Some(length), Some(_)) = (&self.server().pacing, length, range) {
                 let connection_id = Arc::as_ptr(&self.connection).addr();

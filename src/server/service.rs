@@ -4,6 +4,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::response::Response;
 use http::header::{CACHE_CONTROL, HeaderName, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS};
@@ -11,7 +12,7 @@ use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::context::RequestContext;
-use super::error::ErrorFormat;
+use super::error::{ErrorFormat, HttpError};
 use super::respond::X_CACHE;
 use super::routes;
 use crate::model::Target;
@@ -26,11 +27,15 @@ pub(super) async fn handle(
     request: http::Request<Incoming>,
 ) -> Result<Response, Infallible> {
     let (_busy, (head, body)) = (connection.activity.busy(), request.into_parts());
+    connection.follower.follow(None);
     let request = Arc::new(RequestContext::new(connection, head));
     let format = request.path.error_format;
     let mut response = match routes::dispatch(&request, body).await {
         Ok(response) => response,
-        Err(error) => request.span().in_scope(|| error.render(format)),
+        Err(error) => {
+            note_failure(&request, &error);
+            request.span().in_scope(|| error.render(format))
+        }
     };
     let (status, headers) = (response.status(), response.headers_mut());
     if let Ok(id) = HeaderValue::from_bytes(&request.info.id.digits()) {
@@ -50,7 +55,26 @@ pub(super) async fn handle(
     }
     if let Some(label) = request.path.label {
         let outcome = headers.get(X_CACHE).and_then(|value| Outcome::ALL.into_iter().find(|it| value == it.as_str()));
-        request.cache().telemetry.log_request(&request.info, label, status.as_u16(), outcome);
+        // A posted schematic is no object, and waits only for the factory.
+        let posted = || {
+            if outcome.is_some_and(|it| it != Outcome::Hit) { request.info.arrived.elapsed() } else { Duration::ZERO }
+        };
+        let upstream_wait = *request.upstream_wait.get_or_init(posted);
+        request.cache().telemetry.log_request(&request.info, label, status.as_u16(), outcome, upstream_wait);
     }
     Ok(response)
+}
+
+fn note_failure(request: &RequestContext, error: &HttpError) {
+    if error.is_upstreams {
+        let _ = request.upstream_wait.set(request.info.arrived.elapsed());
+    }
+    // Clients expect these: a challenge, a failed condition, and the places where no signature is.
+    let is_routine = match (&request.path.target, error.status.as_u16()) {
+        (Ok(Target::Object(key)), 404) => key.is_signature(),
+        (_, status) => [401, 412, 416].contains(&status),
+    };
+    if !is_routine && request.path.label.is_some_and(|label| label != "other") {
+        request.cache().telemetry.note_failure(&request.info.path, &error.message);
+    }
 }

@@ -105,6 +105,18 @@ impl Graph {
         distinct_bytes(self.closure([key]).into_iter().filter(|part| !part.name.kind().is_derived()))
     }
 
+    /// Whether all that is listed under `key` is stored, but for signatures, views and platforms that were left out.
+    pub(super) fn is_complete(&self, key: &Key) -> bool {
+        self.closure([key]).iter().all(|entry| {
+            let is_optional = |child: &Key| {
+                child.is_signature()
+                    || child.kind().is_derived()
+                    || (child.kind() == crate::model::Kind::Manifest && !entry.platforms.is_empty())
+            };
+            entry.children.iter().all(|child| is_optional(child) || self.get(child).is_some())
+        })
+    }
+
     /// Whether `target` is `from`, or is listed anywhere under it.
     pub(super) fn reaches(&self, from: &Key, target: &Key) -> bool {
         from == target || self.closure([from]).iter().any(|entry| entry.children.contains(target))

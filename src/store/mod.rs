@@ -71,11 +71,16 @@ pub(crate) struct Store {
 pub(crate) struct Root {
     pub(crate) entry: Arc<Entry>,
     pub(crate) total_size: u64,
+    pub(crate) complete: bool,
     /// By its own pin, or by that of something that it is part of.
     pub(crate) pinned: bool,
 }
 
 impl Store {
+    pub(crate) fn directory(&self) -> &std::path::Path {
+        self.layout.root()
+    }
+
     pub(crate) fn limit(&self) -> u64 {
         self.limit
     }
@@ -112,6 +117,7 @@ impl Store {
             .map(|entry| Root {
                 entry: Arc::clone(entry),
                 total_size: graph.total_size(&entry.name),
+                complete: graph.is_complete(&entry.name),
                 pinned: entry.is_covered_by_pin(),
             })
             .collect();

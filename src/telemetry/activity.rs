@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::transfer::{Progress, Request};
+use super::trouble::{Failure, Waiting, WaitingView};
 use super::{Fill, FillView, Transfer, TransferView};
 
 const RECENT_TRANSFERS: usize = 50;
@@ -14,6 +15,8 @@ const RECENT_TRANSFERS: usize = 50;
 pub(super) struct Activity {
     pub(super) transfers: Running<Transfer>,
     pub(super) fills: Running<Fill>,
+    pub(super) waiting: Running<Waiting>,
+    pub(super) failures: Mutex<VecDeque<Failure>>,
     recent: Mutex<VecDeque<(Request, Progress)>>,
 }
 
@@ -24,6 +27,10 @@ pub(crate) struct Snapshot {
     pub(crate) transfers: Vec<TransferView>,
     /// Latest first.
     pub(crate) recent: Vec<TransferView>,
+    /// Longest waiting first.
+    pub(crate) waiting: Vec<WaitingView>,
+    /// Latest first.
+    pub(crate) failures: Vec<Failure>,
 }
 
 /// A set of live values. It is keyed by address, because a value that is being dropped no longer has its `Arc`.
@@ -53,7 +60,11 @@ impl Activity {
     pub(super) fn finish_transfer(&self, listed: Option<&Transfer>, request: Request, progress: Progress) {
         listed.inspect(|transfer| self.transfers.remove(transfer));
         let mut recent = self.recent.lock();
-        recent.truncate(RECENT_TRANSFERS - 1);
+        if recent.len() == RECENT_TRANSFERS {
+            // One client's many ranges take each other's place.
+            let oldest = recent.iter().rposition(|(earlier, _)| earlier.is_like(&request));
+            recent.remove(oldest.unwrap_or(RECENT_TRANSFERS - 1));
+        }
         recent.push_front((request, progress));
     }
 
@@ -64,6 +75,8 @@ impl Activity {
         transfers.sort_by(|a, b| b.duration.total_cmp(&a.duration));
         let recent = self.recent.lock().clone();
         let recent = recent.iter().map(|(request, progress)| request.view(progress, progress.final_status())).collect();
-        Snapshot { fills, transfers, recent }
+        let mut waiting: Vec<_> = self.waiting.all().iter().map(|waiting| waiting.view()).collect();
+        waiting.sort_by(|a, b| b.duration.total_cmp(&a.duration));
+        Snapshot { fills, transfers, recent, waiting, failures: self.failures.lock().clone().into() }
     }
 }

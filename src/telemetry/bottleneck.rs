@@ -17,6 +17,17 @@ pub(crate) enum Bottleneck {
     Unknown,
 }
 
+/// What held a slow client back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ClientLimit {
+    Reader,
+    Link,
+    #[default]
+    Unknown,
+}
+
 impl Bottleneck {
     /// Names the largest share of `duration`. Whatever was not spent waiting for either end is the cache's own.
     pub(crate) fn of(duration: Duration, upstream_wait: Duration, client_wait: Duration) -> Self {

@@ -66,6 +66,7 @@ pub(crate) struct Fill {
 #[derive(Clone, Default)]
 struct Progress {
     last_failure: Option<String>,
+    last_byte: Option<Instant>,
     received: u64,
     size: Option<u64>,
     retries: u32,
@@ -93,6 +94,8 @@ pub(crate) struct FillView {
     /// Why it is retrying, until a new byte comes.
     pub(crate) last_failure: Option<String>,
     pub(crate) duration: f64,
+    /// Seconds since its last byte.
+    pub(crate) silent_for: f64,
 }
 
 impl Telemetry {
@@ -129,7 +132,7 @@ impl Fill {
 
     pub(crate) fn advance(&self, received: u64, size: Option<u64>) {
         let mut progress = self.progress.lock();
-        (progress.received, progress.size) = (received, size);
+        (progress.received, progress.size, progress.last_byte) = (received, size, Some(Instant::now()));
     }
 
     pub(crate) fn recovered(&self) {
@@ -161,6 +164,9 @@ impl Fill {
         self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.fills_in_flight.dec();
         self.telemetry.metrics.fills[result as usize].inc();
+        if result == FillResult::Failed {
+            self.telemetry.note_failure(&self.key.to_string(), cause.unwrap_or_default());
+        }
         let mut fields = vec![
             ("result", Value::Word(result.into())),
             ("received", Value::Count(Some(received))),
@@ -175,9 +181,10 @@ impl Fill {
     }
 
     pub(super) fn view(&self) -> FillView {
-        let Progress { received, size, retries, last_failure, counts, .. } = self.progress.lock().clone();
+        let Progress { received, size, retries, last_failure, last_byte, counts, .. } = self.progress.lock().clone();
         let duration = self.started.elapsed().as_secs_f64();
-        FillView { counts, path: self.key.clone(), received, size, retries, last_failure, duration }
+        let silent_for = last_byte.unwrap_or(self.started).elapsed().as_secs_f64();
+        FillView { counts, path: self.key.clone(), received, size, retries, last_failure, duration, silent_for }
     }
 
     pub(super) fn log_progress_if_due(&self) {

@@ -38,6 +38,8 @@ pub(super) enum Value<'a> {
     Sentence(&'a str),
     Count(Option<u64>),
     Seconds(Duration),
+    /// Seconds, to six places.
+    Micros(Option<Duration>),
     Range(Option<ByteRange>),
     Id(RequestId),
 }
@@ -55,7 +57,14 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn request(&self, info: &RequestInfo, status: u16, cache: &'static str, first_byte: Duration) {
+    pub(super) fn request(
+        &self,
+        info: &RequestInfo,
+        status: u16,
+        cache: &'static str,
+        first_byte: Duration,
+        upstream_wait: Duration,
+    ) {
         let version = if info.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
         let (client, method) = (&*info.client.0, info.method.as_str());
         let fields = [
@@ -65,6 +74,7 @@ impl Log {
             ("cache", Value::Word(cache)),
             ("ttfb", Value::Seconds(first_byte)),
             ("id", Value::Id(info.id)),
+            ("upstream_wait", Value::Seconds(upstream_wait)),
         ];
         if self.format == LogFormat::Json {
             return self.event(&Event { name: "request", client, method, fields: &fields });
@@ -118,7 +128,7 @@ fn push_plain(line: &mut String, fields: &[(&'static str, Value<'_>)]) {
     for (name, value) in fields {
         line.extend([" ", name, "="]);
         push_bare(line, *value, "-");
-        if matches!(value, Value::Seconds(_)) {
+        if matches!(value, Value::Seconds(_) | Value::Micros(Some(_))) {
             line.push('s');
         }
     }
@@ -143,7 +153,8 @@ fn push_bare(line: &mut String, value: Value<'_>, unknown: &str) {
         Value::Word(word) => line.push_str(word),
         Value::Sentence(sentence) => line.push_str(&serde_json::Value::from(text::one_line(sentence, 400)).to_string()),
         Value::Count(Some(count)) => push_number(line, count),
-        Value::Count(None) => line.push_str(unknown),
+        Value::Count(None) | Value::Micros(None) => line.push_str(unknown),
+        Value::Micros(Some(duration)) => drop(write!(line, "{}.{:06}", duration.as_secs(), duration.subsec_micros())),
         Value::Seconds(duration) => {
             let millis = u64::from(duration.subsec_millis());
             push_number(line, duration.as_secs());

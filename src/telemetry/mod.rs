@@ -7,18 +7,20 @@ mod line;
 mod metrics;
 mod sink;
 mod transfer;
+mod trouble;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use activity::Snapshot;
-pub(crate) use bottleneck::Bottleneck;
+pub(crate) use bottleneck::{Bottleneck, ClientLimit};
 pub(crate) use fill::{Fill, FillResult, FillView, RetryReason, Traffic};
 pub(crate) use line::{LogFormat, loggable_path};
 pub(crate) use metrics::Usage;
 pub(crate) use sink::Sink;
-pub(crate) use transfer::{ByteRange, Side, Transfer, TransferView};
+pub(crate) use transfer::{ByteRange, Delivery, Side, Transfer, TransferView};
+pub(crate) use trouble::{Failure, WaitingView};
 
 /// How often a running transfer or fill logs its progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
@@ -96,12 +98,19 @@ impl Telemetry {
     }
 
     /// Records that a response's headers are going out. `route` is a fixed word, never a path.
-    pub(crate) fn log_request(&self, info: &RequestInfo, route: &'static str, status: u16, outcome: Option<Outcome>) {
+    pub(crate) fn log_request(
+        &self,
+        info: &RequestInfo,
+        route: &'static str,
+        status: u16,
+        outcome: Option<Outcome>,
+        upstream_wait: Duration,
+    ) {
         let cache = outcome.map_or("NONE", Outcome::as_str);
         let first_byte = info.arrived.elapsed();
         self.metrics.count_request(route, &info.method, status, cache, first_byte);
         if let Some(log) = &self.log {
-            log.request(info, status, cache, first_byte);
+            log.request(info, status, cache, first_byte, upstream_wait);
         }
     }
 

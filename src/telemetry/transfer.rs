@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::line::{Event, Value};
-use super::{Bottleneck, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
+use super::{Bottleneck, ClientLimit, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
 
 /// Part of an object, as `Content-Range` states it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,15 @@ pub(crate) enum Side {
     Client,
 }
 
+/// What TCP says of a transfer so far.
+#[derive(Clone, Copy)]
+pub(crate) struct Delivery {
+    pub(crate) rtt: Duration,
+    pub(crate) retransmits: u64,
+    pub(crate) busy_micros: u64,
+    pub(crate) window_limited_micros: u64,
+}
+
 /// Logs `transfer-finished` when both the body and the socket have dropped it.
 pub(crate) struct Transfer {
     telemetry: Arc<Telemetry>,
@@ -50,6 +59,8 @@ pub(super) struct Request {
 pub(super) struct Progress {
     requested: Option<u64>,
     sent: u64,
+    /// With the bytes that were acknowledged by then.
+    delivery: Option<(u64, Delivery)>,
     duration: Duration,
     upstream_wait: Duration,
     client_wait: Duration,
@@ -72,6 +83,10 @@ pub(crate) struct TransferView {
     pub(crate) upstream_wait: f64,
     pub(crate) client_wait: f64,
     pub(crate) bottleneck: Bottleneck,
+    pub(crate) delivered: u64,
+    pub(crate) client_limit: ClientLimit,
+    pub(crate) rtt: Option<f64>,
+    pub(crate) retransmits: Option<u64>,
 }
 
 impl Telemetry {
@@ -108,6 +123,16 @@ impl Transfer {
         let mut progress = self.progress.lock();
         progress.waiting.get_or_insert_with(|| (side, Instant::now()));
         self.register(&mut progress);
+    }
+
+    pub(crate) fn is_written(&self) -> bool {
+        self.progress.lock().is_complete()
+    }
+
+    /// `queued` bytes are written and not yet acknowledged.
+    pub(crate) fn note_delivery(&self, queued: u64, delivery: Delivery) {
+        let mut progress = self.progress.lock();
+        progress.delivery = Some((progress.sent.saturating_sub(queued), delivery));
     }
 
     pub(crate) fn stop_waiting(&self) {
@@ -159,6 +184,10 @@ impl Transfer {
             ("upstream_wait", Value::Seconds(progress.upstream_wait)),
             ("client_wait", Value::Seconds(progress.client_wait)),
             ("id", Value::Id(info.id)),
+            ("delivered", Value::Count(Some(progress.delivered()))),
+            ("client_limit", Value::Word(progress.client_limit().into_str())),
+            ("rtt", Value::Micros(progress.delivery.map(|(_, tcp)| tcp.rtt))),
+            ("retransmits", Value::Count(progress.delivery.map(|(_, tcp)| tcp.retransmits))),
         ];
         let fields = &fields[usize::from(status.is_none())..];
         self.telemetry.emit(&Event { name, client: &info.client.0, method: info.method.as_str(), fields });
@@ -184,6 +213,21 @@ impl Progress {
         }
     }
 
+    fn delivered(&self) -> u64 {
+        self.delivery.map_or(self.sent, |(delivered, _)| delivered)
+    }
+
+    fn client_limit(&self) -> ClientLimit {
+        /// TCP counts these times in ticks of up to 10 ms.
+        const SHORTEST: Duration = Duration::from_millis(50);
+        match self.delivery {
+            Some((_, tcp)) if tcp.busy_micros > 0 && self.client_wait >= SHORTEST.max(self.duration / 4) => {
+                if tcp.window_limited_micros > tcp.busy_micros / 2 { ClientLimit::Reader } else { ClientLimit::Link }
+            }
+            _ => ClientLimit::Unknown,
+        }
+    }
+
     fn is_complete(&self) -> bool {
         self.requested == Some(self.sent)
     }
@@ -194,6 +238,9 @@ impl Progress {
 }
 
 impl Request {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.info.path == other.info.path && self.info.client == other.info.client
+    }
     pub(super) fn view(&self, progress: &Progress, status: &'static str) -> TransferView {
         let mut range = String::new();
         match self.range {
@@ -206,6 +253,10 @@ impl Request {
             path: self.info.path.to_string(),
             range,
             status,
+            delivered: progress.delivered(),
+            client_limit: progress.client_limit(),
+            rtt: progress.delivery.map(|(_, tcp)| tcp.rtt.as_secs_f64()),
+            retransmits: progress.delivery.map(|(_, tcp)| tcp.retransmits),
             cache: self.outcome.as_str(),
             requested: progress.requested,
             sent: progress.sent,

@@ -30,6 +30,10 @@ pub(super) struct Fields<'a> {
     pub(super) result: Option<Cow<'a, str>>,
     pub(super) requested: Option<u64>,
     pub(super) sent: Option<u64>,
+    pub(super) delivered: Option<u64>,
+    pub(super) client_limit: Option<Cow<'a, str>>,
+    pub(super) rtt: Option<f64>,
+    pub(super) retransmits: Option<u64>,
     pub(super) duration: Option<f64>,
     pub(super) ttfb: Option<f64>,
     pub(super) upstream_wait: Option<f64>,
@@ -60,6 +64,10 @@ impl<'a> Fields<'a> {
             "result" => self.result = Some(value.into()),
             "requested" => self.requested = value.parse().ok(),
             "sent" => self.sent = value.parse().ok(),
+            "delivered" => self.delivered = value.parse().ok(),
+            "client_limit" => self.client_limit = Some(value.into()),
+            "rtt" => self.rtt = seconds(),
+            "retransmits" => self.retransmits = value.parse().ok(),
             "duration" => self.duration = seconds(),
             "ttfb" => self.ttfb = seconds(),
             "upstream_wait" => self.upstream_wait = seconds(),
@@ -99,7 +107,13 @@ impl<'a> Fields<'a> {
     fn request(&self) -> Option<Request> {
         let Some(StatusField::Code(code @ 100..600)) = self.status else { return None };
         let is_get = self.method.as_deref()? == "GET";
-        Some(Request { is_get, code, cache: self.outcome(), ttfb: duration(self.ttfb) })
+        Some(Request {
+            is_get,
+            code,
+            cache: self.outcome(),
+            ttfb: duration(self.ttfb),
+            upstream_wait: duration(self.upstream_wait),
+        })
     }
 
     fn transfer(&self, status: Completion) -> Option<Transfer> {
@@ -109,6 +123,12 @@ impl<'a> Fields<'a> {
             range: self.range.as_deref().and_then(range).unwrap_or(LoggedRange::Unknown),
             requested: self.requested,
             sent: self.sent?,
+            // The field after it proves that the line was not cut in the middle of the number.
+            delivered: self.delivered.filter(|_| self.client_limit.is_some()).or(self.sent)?,
+            client_limit: self.client_limit.as_deref().and_then(|name| name.parse().ok()).unwrap_or_default(),
+            rtt: self.rtt,
+            retransmits: self.retransmits,
+            head_time: Duration::ZERO,
             duration: duration(self.duration)?,
             cache: self.outcome(),
             waits: waits.map(|(upstream, client)| Waits { upstream, client }),

@@ -12,8 +12,12 @@ use crate::server::guards::{self, Guard};
 
 /// Where the status page is not allowed, the answer is an empty 200, which test harnesses take as a sign of life.
 pub(super) async fn root(request: Routed) -> Result<Response, HttpError> {
+    let accepted = request.head.headers.get(http::header::ACCEPT).and_then(|value| value.to_str().ok());
+    let is_from_browser = accepted.is_some_and(|accepted| accepted.starts_with("text/html"));
     match guards::check(&request, &[Guard::Password, Guard::OperationsPort]).await {
         Ok(()) => status::page::get(request).await,
+        // A browser asks for the password only after a challenge.
+        Err(error) if error.status == StatusCode::UNAUTHORIZED && is_from_browser => Err(error),
         Err(_) => Ok("".into_response()),
     }
 }

@@ -11,7 +11,7 @@ use http::StatusCode;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{Filter, uncached, with_status};
-use crate::admin::Listed;
+use crate::admin::{Extensions, Listed};
 use crate::server::context::Routed;
 use crate::server::error::{HttpError, response};
 use crate::store::Root;
@@ -32,14 +32,14 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
         let message = format!("{MOST_IN_FLIGHT} clients at a time can read /status.json; try again shortly");
         return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message));
     };
-    let (start, roots, filter) = with_status(request.server(), Filter::of(&request), |status, filter| {
-        (serde_json::to_vec(&status).unwrap_or_default(), status.roots, filter)
+    let (start, roots, extensions, filter) = with_status(request.server(), Filter::of(&request), |status, filter| {
+        (serde_json::to_vec(&status).unwrap_or_default(), status.roots, status.extensions, filter)
     })
     .await?;
 
     let (chunks, mut written) = mpsc::channel(1);
     tokio::spawn(async move {
-        write(start, &roots, &filter, &chunks).await;
+        write(start, &roots, &extensions, &filter, &chunks).await;
         drop(permit);
     });
     let body = stream::poll_fn(move |context| {
@@ -49,14 +49,20 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
 }
 
 /// Writes `json`, an object, with the field `objects` added at its end.
-async fn write(mut json: Vec<u8>, roots: &[Root], filter: &Filter, chunks: &Chunks) -> Option<()> {
+async fn write(
+    mut json: Vec<u8>,
+    roots: &[Root],
+    extensions: &Extensions,
+    filter: &Filter,
+    chunks: &Chunks,
+) -> Option<()> {
     json.pop();
     json.extend(br#","objects":["#);
     let mut separator = "";
     for batch in roots.chunks(OBJECTS_AT_A_TIME) {
-        for root in batch.iter().filter(|root| filter.matches(&root.entry.name)) {
+        for root in batch.iter().filter(|root| filter.matches_object(root, extensions)) {
             json.extend(std::mem::replace(&mut separator, ",").as_bytes());
-            serde_json::to_writer(&mut json, &Listed::from(root)).ok()?;
+            serde_json::to_writer(&mut json, &Listed::new(root, extensions)).ok()?;
         }
         send(&mut json, chunks).await?;
         tokio::task::yield_now().await;

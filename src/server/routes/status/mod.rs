@@ -17,12 +17,13 @@ use http::header::{self, HeaderValue};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
+use crate::admin::Extensions;
 use crate::cache::{Cache, CacheError};
 use crate::model::Key;
 use crate::server::Server;
 use crate::server::error::HttpError;
 use crate::store::Root;
-use crate::telemetry::{FillView, Snapshot, TransferView, Usage};
+use crate::telemetry::{Failure, FillView, Snapshot, TransferView, Usage, WaitingView};
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
@@ -35,12 +36,13 @@ static INVENTORY: Mutex<Option<Inventory>> = Mutex::const_new(None);
 struct Inventory {
     /// Newest first.
     roots: Arc<[Root]>,
+    extensions: Arc<Extensions>,
     totals: [u64; 4],
     taken: Instant,
 }
 
 impl Inventory {
-    fn current(kept: &mut Option<Self>, cache: &Cache, usage: &Usage) -> Arc<[Root]> {
+    fn current(kept: &mut Option<Self>, cache: &Cache, usage: &Usage) -> (Arc<[Root]>, Arc<Extensions>) {
         let totals = [usage.objects, usage.pinned_bytes, usage.evictions, usage.damaged];
         // While the disk hangs, the last list stands.
         if kept.as_ref().is_none_or(|kept| kept.totals != totals || kept.taken.elapsed() > INVENTORY_LIFETIME)
@@ -48,9 +50,12 @@ impl Inventory {
         {
             roots.retain(|root| cache.settings.allows(&root.entry.name));
             roots.sort_by_cached_key(|root| Reverse(root.entry.stored_at()));
-            *kept = Some(Self { roots: roots.into(), totals, taken: Instant::now() });
+            let known = kept.take().map(|kept| kept.extensions).unwrap_or_default();
+            let extensions =
+                if usage.disk_stalled_seconds > 0 { known } else { known.renewed(&cache.store, &roots).into() };
+            *kept = Some(Self { extensions, roots: roots.into(), totals, taken: Instant::now() });
         }
-        kept.as_ref().map(|kept| Arc::clone(&kept.roots)).unwrap_or_default()
+        kept.as_ref().map(|kept| (Arc::clone(&kept.roots), Arc::clone(&kept.extensions))).unwrap_or_default()
     }
 }
 
@@ -64,7 +69,13 @@ struct Status {
     fills: Vec<FillView>,
     transfers: Vec<TransferView>,
     recent: Vec<TransferView>,
+    waiting: Vec<WaitingView>,
+    failures: Vec<Failure>,
     missed: Vec<Key>,
+    #[serde(skip)]
+    extensions: Arc<Extensions>,
+    #[serde(skip)]
+    data_dir: String,
     no_room_for_views: Vec<Key>,
     /// Not filtered, because all requests share it.
     #[serde(skip)]
@@ -76,12 +87,18 @@ impl Status {
     fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &Filter) -> Self {
         let (cache, waiting_for) = (&server.cache, server.not_ready_reasons());
         let store = cache.store.usage();
-        let roots = Inventory::current(inventory, cache, &store);
-        let Snapshot { mut fills, mut transfers, mut recent } = cache.telemetry.snapshot();
+        let (roots, extensions) = Inventory::current(inventory, cache, &store);
+        let Snapshot { mut fills, mut transfers, mut recent, mut waiting, mut failures } = cache.telemetry.snapshot();
+        waiting.retain(|request| filter.matches_request(&request.path, &request.client, &request.id));
+        for request in &mut waiting {
+            request.waiting_for = request.key.as_ref().map_or("upstream", |key| awaited(key, cache, &fills));
+        }
+        failures.retain(|failure| filter.matches_request(&failure.path, "", &failure.cause));
         let mut missed = cache.store.missed();
         fills.retain(|fill| filter.matches(&fill.path));
-        transfers.retain(|transfer| filter.matches_transfer(transfer));
-        recent.retain(|transfer| filter.matches_transfer(transfer));
+        for list in [&mut transfers, &mut recent] {
+            list.retain(|transfer| filter.matches_request(&transfer.path, &transfer.client, &transfer.id));
+        }
         missed.retain(|key| filter.matches(key));
         Self {
             version: env!("CARGO_PKG_VERSION"),
@@ -92,10 +109,28 @@ impl Status {
             fills,
             transfers,
             recent,
+            waiting,
+            failures,
+            extensions,
+            data_dir: std::path::absolute(cache.store.directory()).unwrap_or_default().display().to_string(),
             missed,
             no_room_for_views: cache.views.without_room().into_iter().filter(|key| filter.matches(key)).collect(),
             roots,
         }
+    }
+}
+
+/// What a request for `key` that has no headers yet is waiting for.
+fn awaited(key: &Key, cache: &Cache, fills: &[FillView]) -> &'static str {
+    let source = key.disk_source().filter(|_| cache.store.get(key).is_none()).unwrap_or_else(|| key.clone());
+    match fills.iter().find(|fill| fill.path == source) {
+        Some(fill) if fill.last_failure.is_some() => "retry",
+        Some(fill) if fill.received > 0 => "download",
+        Some(_) if source.is_built_on_request() => "build",
+        Some(_) => "upstream",
+        None if cache.store.get(&source).is_none() => "turn",
+        None if source.is_disk() => "view",
+        None => "disk",
     }
 }
 

@@ -13,7 +13,7 @@ use http::header::{self, HeaderValue};
 use sha2::{Digest as _, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, percent};
+use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, duration, percent};
 use super::{Filter, Status, uncached, with_status};
 use crate::model::text;
 use crate::report::units;
@@ -21,6 +21,7 @@ use crate::server::connection::Port;
 use crate::server::context::{RequestContext, Routed};
 use crate::server::error::{HttpError, response};
 use crate::server::respond::set;
+use crate::telemetry::{Failure, TransferView, WaitingView};
 
 const STYLE: &str = include_str!("templates/page.css");
 const SCRIPT: &str = include_str!("templates/page.js");
@@ -32,6 +33,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_BASE: usize = 300;
 const MOST_OBJECTS: usize = 100;
 const MOST_ROWS: usize = 20;
+const MOST_ALIKE: usize = 3;
 
 static IN_FLIGHT: Semaphore = Semaphore::const_new(64);
 static POLICY: LazyLock<String> = LazyLock::new(|| {
@@ -53,14 +55,24 @@ struct Page<'a> {
     fills: Rows<FillRow>,
     transfers: Rows<TransferRow<'a>>,
     recent: Rows<TransferRow<'a>>,
+    /// With how long each has waited.
+    waiting: Rows<(Name, &'a WaitingView, String)>,
+    failures: Rows<(Name, &'a Failure)>,
+    base: &'a str,
     missed: Rows<Name>,
     no_room: Rows<Name>,
     objects: Rows<ObjectRow>,
 }
 
 impl<'a> Page<'a> {
-    fn new(status: &'a Status, filter: &'a Filter, base: &str, paused: bool) -> Self {
-        let roots = status.roots.iter().filter(|root| filter.matches(&root.entry.name));
+    fn new(status: &'a Status, filter: &'a Filter, base: &'a str, paused: bool) -> Self {
+        let roots = status.roots.iter().filter(|root| filter.matches_object(root, &status.extensions));
+        // One client's many ranges of one object must not hide the other transfers.
+        let mut recent: Vec<_> = status.recent.iter().enumerate().collect();
+        let is_like = |a: &TransferView, b: &TransferView| a.client == b.client && a.path == b.path;
+        recent.sort_by_cached_key(|(at, own)| {
+            status.recent[..*at].iter().filter(|later| is_like(later, own)).count() >= MOST_ALIKE
+        });
         Self {
             status,
             filter,
@@ -69,10 +81,15 @@ impl<'a> Page<'a> {
             reasons: Rows::first(MOST_ROWS, &status.waiting_for, |reason| text::one_line(reason, 600)),
             fills: Rows::first(MOST_ROWS, &status.fills, FillRow::new),
             transfers: Rows::first(MOST_ROWS, &status.transfers, TransferRow::new),
-            recent: Rows::first(MOST_ROWS, &status.recent, TransferRow::new),
+            recent: Rows::first(MOST_ROWS, recent, |(_, transfer)| TransferRow::new(transfer)),
+            waiting: Rows::first(MOST_ROWS, &status.waiting, |request| {
+                (Name::of_path(&request.path), request, units::time(duration(request.duration)))
+            }),
+            failures: Rows::first(MOST_ROWS, &status.failures, |failure| (Name::of_path(&failure.path), failure)),
+            base,
             missed: Rows::first(MOST_ROWS, status.missed.iter().rev(), Name::of_key),
             no_room: Rows::first(MOST_ROWS, &status.no_room_for_views, Name::of_key),
-            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(root, base)),
+            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(root, &status.extensions, base)),
         }
     }
 
@@ -80,6 +97,11 @@ impl<'a> Page<'a> {
     fn disk_shares(&self) -> (f64, f64) {
         let store = &self.status.store;
         (percent(store.bytes, store.limit_bytes), percent(store.pinned_bytes, store.limit_bytes))
+    }
+
+    /// As one word of a shell command.
+    fn data_dir(&self) -> String {
+        format!("'{}'", self.status.data_dir.replace('\'', r"'\''"))
     }
 
     /// What is used, what is pinned, and the quota.
@@ -102,6 +124,11 @@ impl AsRef<[u8]> for Rendered {
 }
 
 pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, HttpError> {
+    if request.query("missed").is_some() {
+        let list = request.cache().store.missed().iter().map(|key| key.to_string() + "\n").collect::<String>();
+        let list = crate::memory::hold(list.into_bytes()).map_err(crate::cache::CacheError::from)?;
+        return Ok(uncached(response(StatusCode::OK, "text/plain; charset=utf-8", list)));
+    }
     // Without a usable host, the page gives paths.
     let base = content_url(&request).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
     let paused = request.query("paused").is_some();
@@ -122,6 +149,14 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
 /// Where this client can fetch objects, which the operations port does not serve.
 fn content_url(request: &RequestContext) -> Option<String> {
     let (asked, settings) = (request.base_url().ok()?, &request.server().settings);
+    // A password must not be sent in the clear.
+    let tls = settings
+        .tls
+        .as_ref()
+        .filter(|tls| settings.auth_file.is_some() && settings.public_url.is_none() && tls.listen.port() != 0);
+    if let Some(tls) = tls.filter(|_| request.connection.port != Port::Tls) {
+        return Some(format!("https://{}:{}", asked.parse::<http::Uri>().ok()?.host()?, tls.listen.port()));
+    }
     if request.connection.port != Port::Operations || settings.public_url.is_some() {
         return Some(asked);
     }

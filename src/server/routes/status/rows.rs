@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::admin::Extensions;
 use crate::model::text::short_hex;
 use crate::model::{Key, Kind, Target, View};
 use crate::report::units;
@@ -56,7 +57,7 @@ impl Name {
     }
 
     /// For a path as a client spelled it.
-    fn of_path(path: &str) -> Self {
+    pub(super) fn of_path(path: &str) -> Self {
         let name = match Target::parse(path, None) {
             Ok(Target::Asset(request)) if request.prefixed_view().is_some() => {
                 let name = Self::of_key(&request.key);
@@ -100,12 +101,16 @@ pub(super) struct FillRow {
     pub(super) name: Name,
     pub(super) progress: Progress,
     pub(super) retries: u32,
+    pub(super) failure: Option<String>,
 }
 
 impl FillRow {
     pub(super) fn new(fill: &FillView) -> Self {
-        let progress = Progress::new(fill.received, fill.size, fill.duration);
-        Self { name: Name::of_key(&fill.path), progress, retries: fill.retries }
+        let mut progress = Progress::new(fill.received, fill.size, fill.duration);
+        if fill.received > 0 && fill.silent_for >= 3.0 {
+            progress.pace = format!("no byte for {}", units::time(duration(fill.silent_for)));
+        }
+        Self { name: Name::of_key(&fill.path), progress, retries: fill.retries, failure: fill.last_failure.clone() }
     }
 }
 
@@ -129,7 +134,7 @@ impl<'a> TransferRow<'a> {
         Self {
             transfer,
             name: Name::of_path(&transfer.path),
-            progress: Progress::new(transfer.sent, transfer.requested, transfer.duration),
+            progress: Progress::new(transfer.delivered, transfer.requested, transfer.duration),
             waits: (transfer.bottleneck != Bottleneck::Unknown)
                 .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
         }
@@ -146,10 +151,16 @@ pub(super) struct ObjectRow {
     pub(super) size: String,
     pub(super) pinned: bool,
     pub(super) stored: String,
+    pub(super) complete: bool,
+    pub(super) extensions: String,
 }
 
 impl ObjectRow {
-    pub(super) fn new(Root { entry, total_size, pinned }: &Root, base: &str) -> Self {
+    pub(super) fn new(
+        Root { entry, total_size, pinned, complete }: &Root,
+        extensions: &Extensions,
+        base: &str,
+    ) -> Self {
         let key = &entry.name;
         let views = |raw| {
             [
@@ -166,6 +177,14 @@ impl ObjectRow {
             views: key.with_suffix(".raw.xz", ".raw").into_iter().flat_map(views).collect(),
             size: units::size(*total_size),
             pinned: *pinned,
+            complete: *complete,
+            extensions: extensions
+                .of(key)
+                .unwrap_or_default()
+                .iter()
+                .map(|name| name.trim_start_matches("siderolabs/"))
+                .collect::<Vec<_>>()
+                .join(", "),
             stored: stored.strftime("%Y-%m-%d %H:%M").to_string(),
         }
     }
@@ -184,6 +203,6 @@ pub(super) fn percent(part: u64, whole: u64) -> f64 {
     (100.0 * part as f64 / whole.max(1) as f64).min(100.0)
 }
 
-fn duration(seconds: f64) -> Duration {
+pub(super) fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }

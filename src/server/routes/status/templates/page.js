@@ -46,17 +46,23 @@ let latest = 0;
 async function refresh() {
   const turn = ++latest;
   let wanted;
+  let trouble = "The cache did not answer.";
   try {
     // Not a relative URL: fetch refuses one that inherits a password.
     const url = location.origin + location.pathname + location.search;
     const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    trouble = response.status === 401 ? "The cache wants a password. Reload the page." : `The cache gave no status (HTTP ${response.status}).`;
     wanted = response.ok && new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   } catch {
     wanted = null;
   }
   if (turn !== latest) return;
-  document.getElementById("lost").hidden = Boolean(wanted);
-  if (wanted) update(main, wanted);
+  const lost = document.getElementById("lost");
+  lost.hidden = Boolean(wanted);
+  if (wanted) return update(main, wanted);
+  lost.textContent = `${trouble} This is what it last showed.`;
+  const readiness = document.getElementById("readiness");
+  if (readiness) Object.assign(readiness, { className: "pill bad", textContent: "Unknown" });
 }
 
 async function keepRefreshing() {

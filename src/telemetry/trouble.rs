@@ -1,0 +1,79 @@
+//! Requests that have no answer yet, and what has failed lately.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{RequestInfo, Telemetry};
+use crate::model::{Key, text};
+
+const MOST_FAILURES: usize = 50;
+
+/// A request is listed as waiting until this is dropped.
+pub(crate) struct Waiting {
+    telemetry: Arc<Telemetry>,
+    info: Arc<RequestInfo>,
+    key: Option<Key>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct WaitingView {
+    pub(crate) id: String,
+    pub(crate) client: String,
+    pub(crate) path: String,
+    pub(crate) duration: f64,
+    /// `upstream` until someone who knows the store says otherwise.
+    pub(crate) waiting_for: &'static str,
+    #[serde(skip)]
+    pub(crate) key: Option<Key>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Failure {
+    /// RFC 3339.
+    pub(crate) time: String,
+    pub(crate) path: String,
+    pub(crate) cause: String,
+}
+
+impl Telemetry {
+    pub(crate) fn start_waiting(self: &Arc<Self>, info: Arc<RequestInfo>, key: Option<Key>) -> Arc<Waiting> {
+        let waiting = Arc::new(Waiting { telemetry: Arc::clone(self), info, key });
+        self.activity.waiting.add(&waiting);
+        waiting
+    }
+
+    /// Keeps only the latest for each path, so that one client's retries push out nothing.
+    pub(crate) fn note_failure(&self, path: &str, cause: &str) {
+        let failure = Failure {
+            time: format!("{:.0}", jiff::Timestamp::now()),
+            path: path.to_owned(),
+            cause: text::one_line(cause, 400),
+        };
+        let mut failures = self.activity.failures.lock();
+        failures.retain(|earlier| earlier.path != path);
+        failures.truncate(MOST_FAILURES - 1);
+        failures.push_front(failure);
+    }
+}
+
+impl Waiting {
+    pub(super) fn view(&self) -> WaitingView {
+        let RequestInfo { client, path, id, arrived, .. } = &*self.info;
+        let duration = arrived.elapsed().as_secs_f64();
+        WaitingView {
+            id: id.to_string(),
+            client: client.0.to_string(),
+            path: path.to_string(),
+            duration,
+            waiting_for: "upstream",
+            key: self.key.clone(),
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.telemetry.activity.waiting.remove(self);
+    }
+}
