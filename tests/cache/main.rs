@@ -10,6 +10,7 @@ mod assets;
 mod bundles;
 mod content_checks;
 mod deadlines;
+mod diagnosis;
 mod diagnostics;
 mod documents;
 mod faults;
