@@ -69,14 +69,14 @@ fn everything_is_checked_against_its_digest() {
     site.factory.on(&path, Answer::ok(flipped(layer, layer.len() - 1)));
     let wrong = Answer::ok(&other.index).typed(INDEX_TYPE).header("Docker-Content-Digest", &image.digest);
     site.factory.on(&manifest(INSTALLER, &image.digest), wrong.clone());
-    site.factory.on(&manifest(INSTALLER, "v1"), wrong);
+    site.factory.on(&manifest(INSTALLER, "v1.13.6"), wrong);
     site.factory.on(
-        &manifest(INSTALLER, "huge"),
+        &manifest(INSTALLER, "latest"),
         Answer::ok([&image.index[..], &vec![b' '; 4 * MIB]].concat()).typed(INDEX_TYPE),
     );
     let cache = site.serve(IMPATIENT);
     cache.get(&path).assert_failed();
-    for reference in [&image.digest, "v1", "huge"] {
+    for reference in [&image.digest, "v1.13.6", "latest"] {
         cache.get(&manifest(INSTALLER, reference)).assert_oci_error(502);
     }
     site.assert_holds_nothing();
@@ -114,7 +114,7 @@ fn only_named_registries_and_prefixes_are_dialled() {
         reply.assert_oci_error(if reply.status == 404 { 404 } else { 400 });
     }
     for method in ["PUT", "POST", "PATCH", "DELETE"] {
-        cache.request(method, &manifest(INSTALLER, "v1")).body(b"{}").send().assert_oci_error(405);
+        cache.request(method, &manifest(INSTALLER, "v1.13.6")).body(b"{}").send().assert_oci_error(405);
     }
     named.assert_never_dialled();
 
@@ -224,8 +224,8 @@ fn referrers_and_paged_tag_lists_are_mirrored() {
 fn a_manifests_type_does_not_depend_on_who_asked_first() {
     let (site, docker) = (Site::new(), "application/vnd.docker.distribution.manifest.list.v2+json");
     let list = json!({"schemaVersion": 2, "mediaType": docker, "manifests": []}).to_string();
-    site.factory.on(&manifest(INSTALLER, "v1"), Answer::ok(&list).typed(docker));
-    let reply = site.serve(&[]).get_with(&manifest(INSTALLER, "v1"), &[("Accept", "text/plain")]);
+    site.factory.on(&manifest(INSTALLER, "v1.13.6"), Answer::ok(&list).typed(docker));
+    let reply = site.serve(&[]).get_with(&manifest(INSTALLER, "v1.13.6"), &[("Accept", "text/plain")]);
     assert_eq!(reply.assert_whole(&list).header("Content-Type"), docker);
     let asked = site.factory.seen().remove(0);
     assert!([docker, INDEX_TYPE].iter().all(|wanted| asked.header("Accept").unwrap().contains(wanted)), "{asked:?}");
@@ -247,9 +247,9 @@ fn a_pull_by_digest_outlives_the_move_of_its_tag() {
 #[test]
 fn an_image_larger_than_the_quota_can_still_be_pulled() {
     let (site, image) = (Site::new(), Image::new(1));
-    site.factory.publish(INSTALLER, "v1", &image);
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
     for quota in ["300KiB", "100B"] {
-        image.pull(&site.serve(&["--max-size", quota]), INSTALLER, "v1");
+        image.pull(&site.serve(&["--max-size", quota]), INSTALLER, "v1.13.6");
     }
 }
 
