@@ -27,6 +27,9 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
         body = join_pages(&context, body, first.next_page, &mut allowance).await?;
     }
     blocking(move || {
+        if key.kind() == Kind::Tags {
+            body = with_sorted_tags(&body).unwrap_or(body);
+        }
         let (_allowance, clean) = (allowance, links::without_credentials(key.kind(), &body));
         drop(body);
         let stored = store(&ingester, &key, clean, first.media_type.as_deref())?;
@@ -36,6 +39,13 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
         Ok(stored)
     })
     .await?
+}
+
+/// The specification asks for this order, which docker-registry does not keep. `None` if there is nothing to change.
+fn with_sorted_tags(body: &[u8]) -> Option<Vec<u8>> {
+    let mut list = RawList::parse(body, "tags").filter(|list| !list.items.is_sorted_by_key(|tag| tag.get()))?;
+    list.items.sort_unstable_by_key(|tag| tag.get());
+    Some(list.to_vec())
 }
 
 /// Returns the stored tag if a `HEAD` shows that it has not moved. Docker Hub counts only a `GET` against its quota.

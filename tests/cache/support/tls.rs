@@ -29,6 +29,14 @@ impl Authority {
         Self { root: root.pem(), cert: cert.pem(), key: key.serialize_pem() }
     }
 
+    /// A server's certificate that is its own root and calls itself a CA, as from `openssl req -x509`.
+    pub(crate) fn self_signed(mut fields: CertificateParams) -> Self {
+        fields.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate().unwrap();
+        let cert = fields.self_signed(&key).unwrap().pem();
+        Self { root: cert.clone(), cert, key: key.serialize_pem() }
+    }
+
     /// A stand-in that speaks HTTPS with this authority's certificate.
     pub(crate) fn origin(&self) -> Origin {
         let cert = CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap();
