@@ -9,13 +9,17 @@ listen: 127.0.0.1:8080
 upstream:
   - https://factory.talos.dev
 # upstream_auth_file: factory.auth    # user:password or a bearer token, for the first upstream
-# upstream_ca_file: corporate-ca.pem
+# upstream_ca_file: corporate-ca.pem    # or a server's self-signed certificate
+
+# Hosts that mean the factory in image names, beside each upstream's own.
+# factory_name: [factory.example.com]
 
 # Other registries to mirror, as NAME[/PREFIX][=URL].
 # registry:
 #   - ghcr.io/siderolabs
 #   - registry.k8s.io
-# registry_auth_file: docker-config.json    # every client can pull what it unlocks
+#   - docker.io=https://harbor.lan/v2/proxy-docker
+# registry_auth_file: docker-config.json    # reread when it changes; every client can pull what it unlocks
 
 # Open no outbound connection, except to the shared store.
 offline: false
@@ -32,6 +36,12 @@ offline: false
 #     installers: [installer]
 #     pxe: [metal-amd64]
 #   - ghcr.io/siderolabs/kubelet:v1.35.6
+
+# Refuse a bundle unless one of these public keys signed it.
+# bundle_key: [release.pub]
+
+# The memory to stay within. The default is the container's limit, or else 128MiB for a server.
+# max_memory: 256MiB
 
 # The quota. The default is half the volume, at most 50GiB.
 # max_size: 50GiB
