@@ -81,8 +81,8 @@ pub(super) async fn import(
     advice: Option<String>,
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
-    let (importing, command, dry_run, replace) =
-        (Arc::clone(&cache), reporter.clone(), options.dry_run, options.replace);
+    let (importing, command) = (Arc::clone(&cache), reporter.clone());
+    let ImportOptions { dry_run, replace, partial, .. } = options;
     let imported = blocking(move || {
         // A server's keys hold for a command that names none.
         if !options.trust.has_keys() {
@@ -94,6 +94,9 @@ pub(super) async fn import(
     let imported = imported.context("cannot import the bundle, and nothing was changed")?;
     if dry_run {
         report_dry_run(&imported, replace, &reporter);
+        if !(partial || imported.lacking.is_empty()) {
+            reporter.warn("this store lacks some of the delta's base, so the import needs --partial or another bundle");
+        }
         return Ok(Output::Nothing);
     }
     report(&cache, &imported, &reporter);
@@ -139,9 +142,6 @@ fn report_dry_run(Imported { names, changes, lacking }: &Imported, replace: bool
     }
     for name in lacking {
         reporter.result(format_args!("lacking {name}"));
-    }
-    if !lacking.is_empty() {
-        reporter.warn("this store lacks some of the delta's base, so the import needs --partial or another bundle");
     }
 }
 

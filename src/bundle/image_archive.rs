@@ -43,7 +43,7 @@ pub(crate) fn add_image(
     image: &Reference,
     trust: &Trust,
 ) -> Result<Digest, CommandError> {
-    let (mut index, mut hasher) = (None, trust.hasher());
+    let (mut index, mut hasher) = (None, trust.hasher()?);
     archive::walk(input, hasher.as_mut(), archive::image_member, |member, size, content| {
         match member {
             Member::Index if size > LARGEST_DOCUMENT / 16 => {

@@ -38,7 +38,7 @@ pub(crate) struct ImportOptions {
 pub(crate) struct Imported {
     /// The things that it pins.
     pub(crate) names: Vec<Key>,
-    /// For each name that was new or had other bytes: the digest before, if any, and after.
+    /// For each name that was new, not whole or had other bytes: the digest before, if any, and after.
     pub(crate) changes: HashMap<Key, (Option<Digest>, Digest)>,
     pub(crate) lacking: Vec<Key>,
 }
@@ -102,7 +102,7 @@ pub(crate) fn import(
 
 impl Import<'_> {
     fn read(&mut self, bundle: impl Read) -> Result<Catalog, CommandError> {
-        let (mut tables, mut hasher) = (Tables::default(), self.options.trust.hasher());
+        let (mut tables, mut hasher) = (Tables::default(), self.options.trust.hasher()?);
         archive::walk(bundle, hasher.as_mut(), archive::bundle_member, |member, size, content| {
             tables.receive(member, size, content, |digest, content| self.receive_blob(digest, size, content))?;
             if let Some(catalog) = tables.catalog.as_ref().filter(|_| self.needed.is_none()) {
@@ -160,6 +160,7 @@ impl Import<'_> {
         CommandError::unless_empty("it is incomplete: it lacks the blobs of", lost)?;
         let absent: HashSet<Digest> = omitted.iter().map(|object| object.digest).collect();
         let mut imported = Imported { names: Vec::new(), changes: HashMap::new(), lacking: Vec::new() };
+        let mut completed = HashSet::new();
         if !absent.is_empty() || self.options.dry_run {
             let children = self.children(&catalog.objects, &absent)?;
             let Wholeness { kept, lacking } = wholeness::judge(&catalog.objects, &absent, &children);
@@ -174,10 +175,18 @@ impl Import<'_> {
                 .map(|object| &object.name)
                 .filter(|name| kept.contains(name) && !parts.contains(name));
             (imported.names, imported.lacking) = (names.cloned().collect(), lacking);
+            let is_new = |object: &&Object| self.digest_before(object) != Some(object.digest);
+            let new: HashSet<&Key> = catalog.objects.iter().filter(is_new).map(|object| &object.name).collect();
+            let gains_a_part = |name: &&Key| {
+                let parts = wholeness::reach(vec![name], |key| children.get(key).into_iter().flatten().collect());
+                parts.iter().any(|part| new.contains(part))
+            };
+            completed = imported.names.iter().filter(gains_a_part).cloned().collect();
             catalog.objects.retain(|object| kept.contains(&object.name));
         }
-        for Object { name, digest, size, media_type, platforms, .. } in std::mem::take(&mut catalog.objects) {
-            let before = self.stored.0.store.get(&name).map(|entry| entry.digest);
+        for object in std::mem::take(&mut catalog.objects) {
+            let before = self.digest_before(&object);
+            let Object { name, digest, size, media_type, platforms, .. } = object;
             if !self.options.dry_run {
                 let record = self.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
                 record.platforms = platforms;
@@ -187,9 +196,17 @@ impl Import<'_> {
             }
             if before != Some(digest) {
                 imported.changes.insert(name, (before, digest));
+            } else if completed.contains(&name) {
+                imported.changes.insert(name, (None, digest));
             }
         }
         Ok(imported)
+    }
+
+    /// What the store has under that name. A damaged copy of the same bytes counts as nothing.
+    fn digest_before(&self, object: &Object) -> Option<Digest> {
+        let stored = self.stored.0.store.get(&object.name).map(|entry| entry.digest);
+        stored.filter(|digest| *digest != object.digest || self.stored.has(*digest))
     }
 
     fn children<'c>(

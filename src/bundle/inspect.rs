@@ -23,7 +23,7 @@ pub(crate) struct Inspection {
 }
 
 pub(crate) fn inspect(bundle: impl Read, trust: &Trust) -> Result<Inspection, CommandError> {
-    let (mut tables, mut sizes, mut hasher) = (Tables::default(), HashMap::new(), trust.hasher());
+    let (mut tables, mut sizes, mut hasher) = (Tables::default(), HashMap::new(), trust.hasher()?);
     archive::walk(bundle, hasher.as_mut(), archive::bundle_member, |member, size, content| {
         let check = |digest, content: &mut dyn Read| {
             let mut hasher = Hasher::default();

@@ -21,6 +21,8 @@ const LARGEST_FILE: u64 = 256 << 10;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trust {
     pub(crate) sha256: Option<Digest>,
+    /// A signature was named, so having no key for it is a mistake.
+    pub(crate) must_be_signed: bool,
     /// PEM. A signature by any one is enough.
     keys: Vec<String>,
     /// DER, or why there is none. That matters only if there are keys.
@@ -30,7 +32,7 @@ pub(crate) struct Trust {
 impl Trust {
     pub(crate) fn new(sha256: Option<Digest>, signature: Option<&Path>) -> Self {
         let signature = signature.ok_or_else(|| "a bundle from stdin needs --signature FILE".to_owned());
-        Self { sha256, keys: Vec::new(), signature: signature.and_then(read_signature) }
+        Self { sha256, must_be_signed: false, keys: Vec::new(), signature: signature.and_then(read_signature) }
     }
 
     pub(crate) fn has_keys(&self) -> bool {
@@ -46,8 +48,11 @@ impl Trust {
     }
 
     /// `None` if nothing is to be checked, which saves a pass over every byte.
-    pub(super) fn hasher(&self) -> Option<Hasher> {
-        (self.sha256.is_some() || self.has_keys()).then(Hasher::default)
+    pub(super) fn hasher(&self) -> Result<Option<Hasher>, CommandError> {
+        if self.must_be_signed && !self.has_keys() {
+            return refuse("--signature checks nothing without --bundle-key; give the signer's public key");
+        }
+        Ok((self.sha256.is_some() || self.has_keys()).then(Hasher::default))
     }
 
     pub(super) fn check(&self, found: Digest) -> Result<(), CommandError> {

@@ -39,16 +39,12 @@ pub(super) struct Input {
 impl BundleFlags {
     pub(super) fn open(self, settings: &mut Settings) -> Result<(Input, Trust), Failure> {
         self.keys.apply(settings).map_err(Failure::usage)?;
-        if self.signature.is_some() && settings.bundle_key.is_empty() {
-            return Err(Failure::usage(
-                "--signature checks nothing without --bundle-key; give the signer's public key",
-            ));
-        }
         let (input, whole) = Input::open(&self.file)?;
         let beside = [&whole, &self.file].map(|path| suffixed(path, ".sig"));
         let beside = beside.iter().find(|path| path.exists()).unwrap_or(&beside[0]);
         let signature = self.signature.as_ref().or(Some(beside).filter(|_| !store::is_standard_stream(&self.file)));
         let mut trust = Trust::new(self.sha256, signature.map(PathBuf::as_path));
+        trust.must_be_signed = self.signature.is_some();
         trust
             .require(&settings.bundle_key)
             .map_err(|cause| Failure::failed(format_args!("cannot check the bundle: {cause}")))?;

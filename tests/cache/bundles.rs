@@ -9,9 +9,9 @@ use tar::{Archive, Builder, EntryType, Header};
 use crate::support::content::{assert_same, digest, disk_xz, flipped, kernel, large, rotten_xz, sha256};
 use crate::support::{DISK, INSTALLER, Image, KERNEL, KIB, MIB, Site, eventually, numbered};
 
-type Members = Vec<(String, Vec<u8>)>;
+pub(crate) type Members = Vec<(String, Vec<u8>)>;
 
-fn members(bundle: &[u8]) -> Members {
+pub(crate) fn members(bundle: &[u8]) -> Members {
     let mut archive = Archive::new(bundle);
     let files = archive.entries().unwrap().map(Result::unwrap).filter(|entry| entry.header().entry_type().is_file());
     files
@@ -24,7 +24,7 @@ fn members(bundle: &[u8]) -> Members {
 }
 
 /// `odd` is one more entry, whose name goes in unchecked.
-fn packed(members: &Members, odd: Option<(&str, EntryType)>) -> Vec<u8> {
+pub(crate) fn packed(members: &Members, odd: Option<(&str, EntryType)>) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     for (name, bytes) in members {
         let mut header = Header::new_ustar();
@@ -43,15 +43,15 @@ fn packed(members: &Members, odd: Option<(&str, EntryType)>) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-fn blob_name(body: &[u8]) -> String {
+pub(crate) fn blob_name(body: &[u8]) -> String {
     format!("blobs/sha256/{}", sha256(body))
 }
 
-fn export(site: &Site, flags: &[&str]) -> Vec<u8> {
+pub(crate) fn export(site: &Site, flags: &[&str]) -> Vec<u8> {
     site.run(&[&["export", "-o", "-"], flags].concat()).succeeds().stdout.clone()
 }
 
-fn bundle_of(assets: &[(&str, &[u8])]) -> Vec<u8> {
+pub(crate) fn bundle_of(assets: &[(&str, &[u8])]) -> Vec<u8> {
     let site = Site::new();
     for (path, body) in assets {
         site.seed(path, body);

@@ -13,6 +13,7 @@ mod deadlines;
 mod diagnostics;
 mod documents;
 mod faults;
+mod fleet;
 mod flights;
 mod formats;
 mod guards;
