@@ -40,7 +40,8 @@ offline: false
 # Bundles from `talos-image-cache export`, imported in order before the server starts.
 bundle:
   volume: {}  # any volume source, such as {persistentVolumeClaim: {claimName: talos-bundles}}
-  files: []   # [{path: site.tar, sha256: HEX}]; sha256 is optional
+  files: []   # [{path: site.tar, sha256: HEX, signature: site.tar.sig}]; only path is needed, and may be a first part
+  key: ""     # public keys in PEM, one of which must have signed each bundle: --set-file bundle.key=cosign.pub
   replace: false  # let a bundle give a stored name different bytes
 
 storage:

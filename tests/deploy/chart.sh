@@ -152,6 +152,10 @@ make_bundles() {
     "$CACHE_BIN" export --data-dir "$work/connected" -o "$bundles/site.tar"
     "$CACHE_BIN" add --data-dir "$work/connected" "$work/factory$asset" --as "$next"
     "$CACHE_BIN" export --data-dir "$work/connected" -o "$bundles/update.tar" --since "$bundles/site.tar"
+    openssl ecparam -name prime256v1 -genkey -noout -out "$work/signer.key"
+    openssl pkey -in "$work/signer.key" -pubout -out "$work/signer.pub"
+    openssl dgst -sha256 -sign "$work/signer.key" -out "$bundles/site.tar.sig" "$bundles/site.tar"
+    openssl dgst -sha256 -sign "$work/signer.key" -out "$bundles/approval" "$bundles/update.tar"
     chmod a+r "$bundles"/*
 }
 
@@ -212,7 +216,8 @@ for values in tests/deploy/variants/*.yaml; do
     variant=$(basename "$values" .yaml)
     if [[ $variant == offline ]]; then
         digest=$(sha256sum <"$bundles/site.tar")
-        try_variant offline --set-string "bundle.files[0].sha256=${digest%% *}"
+        try_variant offline --set-string "bundle.files[0].sha256=${digest%% *},bundle.files[1].signature=approval" \
+            --set-file "bundle.key=$work/signer.pub"
     else
         try_variant "$variant"
     fi

@@ -41,6 +41,10 @@ check_refusals() {
     refused claimPerReplica storage.type=claim,replicas=2
     refused storage.type storage.existingClaim=old
     refused bundle.volume 'bundle.files[0].path=site.tar'
+    refused 'set bundle.key' 'bundle.volume.hostPath.path=/srv,bundle.files[0].path=a.tar,bundle.files[0].signature=a.sig'
+    refused 'text of a public key' bundle.key=cosign.pub
+    refused 'no private one' 'bundle.key=-----BEGIN PUBLIC KEY----- -----BEGIN PRIVATE KEY-----'
+    refused config.bundle_key 'bundle.key=-----BEGIN PUBLIC KEY-----,config.bundle_key=/bundle/key'
     refused 'starts empty' offline=true
     refused secrets.client secrets.htpasswd=users,monitoring.serviceMonitor=true
     refused monitoring.serviceMonitor monitoring.rules=true
@@ -51,6 +55,16 @@ check_refusals() {
 }
 
 accepted() { helm template "$chart" --set "$1" >"$work/rendered" || fail "the chart refused $1"; }
+
+check_names_and_keys() {
+    local setting
+    for setting in factory_name=factory.lan 'factory_name={a.lan,b.lan}' bundle_key=/bundle/key 'bundle_key={/a,/b}'; do
+        accepted "config.$setting"
+    done
+    accepted 'bundle.key=-----BEGIN PUBLIC KEY-----'
+    grep -qF 'bundle_key: /config/bundle-key.pem' "$work/rendered" || fail "bundle.key is not in the settings"
+    passed "factory names and bundle keys are accepted"
+}
 
 check_quota() {
     local size
@@ -195,6 +209,7 @@ check_monitoring() {
 
 check_chart
 check_refusals
+check_names_and_keys
 check_quota
 check_seeds
 check_site_file

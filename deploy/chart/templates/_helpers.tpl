@@ -140,6 +140,17 @@ The disk that workers boot comes before any other.
 {{- if ne (empty .bundle.files) (empty .bundle.volume) }}
 {{- fail "bundle.volume and bundle.files go together: name the volume, and the bundles on it" }}
 {{- end }}
+{{- if and .bundle.key (or (contains "PRIVATE KEY" .bundle.key) (not (contains "-----BEGIN PUBLIC KEY-----" .bundle.key))) }}
+{{- fail "bundle.key must be the text of a public key, and no private one: use --set-file bundle.key=cosign.pub" }}
+{{- end }}
+{{- if and .bundle.key .config.bundle_key }}
+{{- fail "bundle.key would replace config.bundle_key: put all the keys in one of them" }}
+{{- end }}
+{{- range .bundle.files }}
+{{- if and .signature (not $.Values.bundle.key) (not $.Values.config.bundle_key) }}
+{{- fail "a bundle's signature checks nothing without a key: set bundle.key" }}
+{{- end }}
+{{- end }}
 {{- if and .offline (eq .storage.type "emptyDir") (not .bundle.files) (not .sharedStore.url) }}
 {{- fail "an offline cache on an emptyDir starts empty every time: set bundle, sharedStore or storage.type" }}
 {{- end }}

@@ -4,6 +4,7 @@
 {{- with $config.platform | default .Values.platform }}{{ $_ := set $config "platform" . }}{{ end }}
 {{- with .Values.offline }}{{ $_ := set $config "offline" . }}{{ end }}
 {{- with .Values.sharedStore.url }}{{ $_ := set $config "shared_store" . }}{{ end }}
+{{- if .Values.bundle.key }}{{ $_ := set $config "bundle_key" "/config/bundle-key.pem" }}{{ end }}
 {{- with .Values.secrets }}
 {{- if .htpasswd }}{{ $_ := set $config "auth_file" "/secrets/htpasswd/htpasswd" }}{{ end }}
 {{- if .upstreamAuth }}{{ $_ := set $config "upstream_auth_file" "/secrets/upstream-auth/credentials" }}{{ end }}
@@ -20,6 +21,9 @@ metadata:
 data:
   config.yaml: |
     {{- toYaml $config | nindent 4 }}
+  {{- with .Values.bundle.key }}
+  bundle-key.pem: {{ . | quote }}
+  {{- end }}
   {{- range $file, $schematic := .Values.schematics }}
   {{ $file }}: |
     {{- ternary $schematic (toYaml $schematic) (kindIs "string" $schematic) | trim | nindent 4 }}

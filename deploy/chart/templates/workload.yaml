@@ -82,6 +82,9 @@ spec:
             {{- with $file.sha256 }}
             - --sha256={{ . }}
             {{- end }}
+            {{- with $file.signature }}
+            - {{ print "--signature=/bundle/" . | quote }}
+            {{- end }}
             {{- if $.Values.bundle.replace }}
             - --replace
             {{- end }}
