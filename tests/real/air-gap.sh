@@ -234,8 +234,8 @@ walk_through() {
     check_the_next_version
     check_a_miss_is_delivered
     stop_cache
-    # pxe.sh runs that section.
-    same "$(unused_blocks | grep -vF 'Boot a blank machine')" "" "blocks of the page that did not run"
+    # pxe.sh and fleet.sh run those sections.
+    same "$(unused_blocks | grep -vE '^(Boot a blank machine|Many sites|Compress)')" "" "blocks of the page that did not run"
 }
 
 forgotten=registry.k8s.io/metrics-server/metrics-server:v0.8.0
