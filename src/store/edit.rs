@@ -59,6 +59,7 @@ impl Edit<'_> {
     pub(crate) fn put(&mut self, mut record: Record) {
         // A cycle would have no root to list, evict or remove it by.
         record.children.retain(|child| !self.graph.reaches(child, &record.name));
+        self.graph.share_names(&mut record);
         let entry = Entry::new(record);
         if let Some(earlier) = self.graph.get(&entry.name).filter(|earlier| earlier.digest == entry.digest) {
             entry.inherit(earlier);
@@ -170,8 +171,12 @@ impl Edit<'_> {
         let former_children = self.earlier.values().flatten().flat_map(|entry| &entry.children);
         let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind().is_derived());
         let orphans: Vec<Key> = views.filter(|view| !self.graph.has_parent(view)).cloned().collect();
-        for view in orphans {
-            self.set(&view, None);
+        // A signature is of one build, so it goes with that build unless this edit brings its own.
+        let replaced = self.changed_assets().filter_map(|(earlier, _)| earlier?.name.with_suffix("", ".sigstore.json"));
+        let signatures: Vec<Key> =
+            replaced.filter(|key| !self.earlier.contains_key(key) && self.graph.get(key).is_some()).collect();
+        for key in orphans.into_iter().chain(signatures) {
+            self.set(&key, None);
         }
     }
 
