@@ -1,4 +1,4 @@
-"""Export and import of 2 GiB, beside `sha256sum` and `cp`."""
+"""Export, import and inspection of 2 GiB, beside `sha256sum` and `cp`."""
 
 import json
 import random
@@ -47,11 +47,23 @@ def run(bench: Bench) -> Iterator[Row]:
             return cost
 
         exports, imports, peer = bench.interleave("2 GiB", export, load, hash_and_copy)
+
+        def inspect() -> Cost:
+            cost = programs.cost([bench.binary, "inspect", bundle, "--json"])
+            objects = json.loads(cost.output)["objects"]
+            expect({entry["name"]: entry["digest"].removeprefix("sha256:") for entry in objects}, digests, "its list")
+            return cost
+
+        inspections, sums = bench.interleave("inspect", inspect, lambda: programs.cost(["sha256sum", bundle]))
     theirs = [size / cost.seconds for cost in peer]
     for verb, costs in (("export", exports), ("import", imports)):
         rates, peaks = [size / cost.seconds for cost in costs], [cost.peak_memory for cost in costs]
         yield Row(f"`{verb}` of 2 GiB", "MiB/s", rates, "`sha256sum`, then `cp`", theirs, AtLeast(0.7))
         yield Row(f"Peak memory, `{verb}` of 2 GiB", "MiB", peaks, target=AtMost(64, of_peer=False))
+    rates, theirs = ([size / cost.seconds for cost in side] for side in (inspections, sums))
+    yield Row("`inspect` of 2 GiB", "MiB/s", rates, "`sha256sum`", theirs, AtLeast(0.8))
+    peaks = [cost.peak_memory for cost in inspections]
+    yield Row("Peak memory, `inspect` of 2 GiB", "MiB", peaks, target=AtMost(32, of_peer=False))
 
 
 def _make_assets(directory: Path) -> None:
