@@ -15,6 +15,7 @@ mod diagnostics;
 mod distribution;
 mod documents;
 mod faults;
+mod fleet;
 mod flights;
 mod formats;
 mod guards;
