@@ -20,6 +20,7 @@ mod importers;
 mod input_mistakes;
 mod journal;
 mod limits;
+mod load;
 mod logs;
 mod metrics;
 mod odd_upstreams;
