@@ -24,6 +24,7 @@ mod input_mistakes;
 mod journal;
 mod kept;
 mod limits;
+mod load;
 mod logs;
 mod metrics;
 mod odd_upstreams;
