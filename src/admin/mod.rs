@@ -27,9 +27,8 @@ use crate::model::{Digest, Key, Platform, Reference, clamp};
 use crate::seed::{SeedSpec, Seeder};
 use crate::upstream::{self, Upstreams};
 
-const NAME_COST: usize = 256;
 /// A store that has outgrown the memory limit must still be listed and pruned.
-const LARGEST_LEASE: usize = 13 << 20;
+const MOST_NAMES_CHARGED: usize = 48_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -101,8 +100,12 @@ pub(crate) async fn execute(
 ) -> Result<Output, CommandError> {
     cache.wait_for_adoption().await;
     // Any command may go through every name. An import pays for the names that it brings.
-    let names = if matches!(command, Command::Seed(_) | Command::Add { .. }) { 0 } else { cache.store.usage().objects };
-    let _lease = memory::take((clamp(names) * NAME_COST).min(LARGEST_LEASE)).await?;
+    let name_cost = match command {
+        Command::Seed(_) | Command::Add { .. } => 0,
+        Command::Export { .. } => 448,
+        _ => 256,
+    };
+    let _lease = memory::take(clamp(cache.store.usage().objects).min(MOST_NAMES_CHARGED) * name_cost).await?;
     let file = || file.ok_or_else(|| CommandError::Refused("the command came without its file".to_owned()));
     match command {
         Command::List(selection) => {

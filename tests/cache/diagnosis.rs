@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::content::{kernel, starting_with};
-use crate::support::{Answer, Gate, KERNEL, KIB, MIB, Server, Site, eventually, numbered};
+use crate::support::{Answer, Gate, KERNEL, KIB, MIB, Program, Server, Site, eventually, numbered};
 
 fn column(cache: &Server, query: &str, list: &str, field: &str) -> Value {
     let status = cache.get(&format!("/status.json?q={query}")).json();
@@ -12,7 +12,8 @@ fn column(cache: &Server, query: &str, list: &str, field: &str) -> Value {
 
 fn report(site: &Site, log: &str, flags: &[&str]) -> Value {
     let log = site.write("access.log", log);
-    serde_json::from_slice(&site.run(&[&["report", "--json", &log], flags].concat()).succeeds().stdout).unwrap()
+    serde_json::from_slice(&Program::new(&[&["report", "--json", &log], flags].concat()).run().succeeds().stdout)
+        .unwrap()
 }
 
 #[test]
