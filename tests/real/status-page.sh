@@ -1,12 +1,12 @@
 #!/bin/bash
-# The status page in headless Chromium during a held fill, and under a crowd with 10,000 objects stored.
+# The status page in headless Chromium: in each state that an operator meets, and under a crowd with 10,000 objects.
 # With a directory as its argument, it leaves screenshots there.
 screenshots=${1:+$(realpath "$1")}
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/../deploy/lib.sh"
 
 need_binary
-need chromium python3 mount umount
+need chromium openssl python3 mount umount
 isolate "$screenshots"
 begin
 

@@ -22,6 +22,8 @@ FLAGS = [
     # A page under a name is no secure context, like most caches and unlike 127.0.0.1.
     "--host-resolver-rules=MAP cache.example 127.0.0.1, MAP * ~NOTFOUND",
     "--no-proxy-server",
+    # The cache's certificate is made for the run.
+    "--ignore-certificate-errors",
 ]
 
 
@@ -29,6 +31,8 @@ class Tab:
     def __init__(self, commands: IO[bytes], answers: IO[bytes]) -> None:
         self.commands, self.answers, self.unread = commands, answers, b""
         self.events: list[Any] = []
+        self.sent = 0
+        self.login: dict[str, str] = {}
         self.session: dict[str, str] = {}
         target = self.call("Target.createTarget", url="about:blank")["targetId"]
         self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)
@@ -43,14 +47,37 @@ class Tab:
         message, self.unread = self.unread.split(b"\0", 1)
         return json.loads(message)
 
-    def call(self, method: str, **params: Any) -> Any:
-        self.commands.write(json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode() + b"\0")
+    def send(self, method: str, **params: Any) -> int:
+        self.sent += 1
+        command = {"id": self.sent, "method": method, "params": params, **self.session}
+        self.commands.write(json.dumps(command).encode() + b"\0")
         self.commands.flush()
-        while "id" not in (message := self.receive()):
-            self.events.append(message)
+        return self.sent
+
+    def call(self, method: str, **params: Any) -> Any:
+        number = self.send(method, **params)
+        while (message := self.receive()).get("id") != number:
+            if "method" in message:
+                self.events.append(message)
+                self.react(message["method"], message["params"])
         if "error" in message:
             raise RuntimeError(f"{method}: {message['error']}")
         return message["result"]
+
+    def react(self, event: str, params: Any) -> None:
+        if event == "Fetch.requestPaused":
+            self.send("Fetch.continueRequest", requestId=params["requestId"])
+        elif event == "Fetch.authRequired":
+            answer = {"response": "ProvideCredentials", **self.login} if self.login else {"response": "CancelAuth"}
+            self.send("Fetch.continueWithAuth", requestId=params["requestId"], authChallengeResponse=answer)
+
+    @contextmanager
+    def answering_challenges(self, **login: str) -> Iterator[None]:
+        """Fills in the password dialog, or cancels it while `self.login` is empty."""
+        self.login = login
+        self.call("Fetch.enable", handleAuthRequests=True)
+        yield
+        self.call("Fetch.disable")
 
     def seen(self, event: str) -> list[Any]:
         return [message["params"] for message in self.events if message["method"] == event]
@@ -64,6 +91,9 @@ class Tab:
     def text(self, selector: str) -> str:
         return str(self.value(f"document.querySelector({selector!r}).innerText"))
 
+    def each(self, selector: str, field: str = "innerText") -> list[str]:
+        return list(self.value(f"[...document.querySelectorAll({selector!r})].map(e => e.{field})"))
+
     def until(self, expression: str) -> None:
         deadline, failure = time.monotonic() + 60, "it stayed false"
         while time.monotonic() < deadline:
@@ -73,14 +103,15 @@ class Tab:
             except RuntimeError as error:  # between two documents
                 failure = str(error)
             time.sleep(0.1)
-        raise AssertionError(f"gave up waiting for {expression}: {failure}")
+        raise AssertionError(f"gave up waiting for {expression}: {failure}\n{self.text('body')}")
 
     def until_text(self, selector: str, text: str) -> None:
         self.until(f"document.querySelector({selector!r}).innerText.includes({text!r})")
 
     def open(self, url: str) -> None:
+        self.value("window.isLeft = true")
         self.call("Page.navigate", url=url)
-        self.until("document.readyState == 'complete' && document.querySelector('main')")
+        self.until("!window.isLeft && document.readyState == 'complete' && document.querySelector('main')")
 
     def click(self, selector: str) -> None:
         x, y = self.value(
@@ -101,6 +132,16 @@ class Tab:
         whole = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
         image = self.call("Page.captureScreenshot", clip=whole, captureBeyondViewport=True)
         path.write_bytes(base64.b64decode(image["data"]))
+
+    def check_looks(self, screenshots: Path, state: str) -> None:
+        """Light, dark and at a phone's width."""
+        grounds = set()
+        for name, width, scheme in (("dark", 1200, "dark"), ("phone", 360, "light"), ("light", 1200, "light")):
+            self.emulate(width, 500, scheme)
+            self.screenshot(screenshots / f"{state}-{name}.png")
+            assert self.value("document.documentElement.scrollWidth") <= width, f"{state}-{name} scrolls sideways"
+            grounds.add(self.value("getComputedStyle(document.body).backgroundColor"))
+        assert len(grounds) == 2, grounds
 
 
 @contextmanager

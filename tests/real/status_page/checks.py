@@ -10,8 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import states
 from browser import Tab, chromium
 from site_under_test import (
+    BASE,
+    MIB,
     OPS_PORT,
     PORT,
     Answer,
@@ -23,14 +26,13 @@ from site_under_test import (
     start_factory,
 )
 
-MIB = 1 << 20
 SCHEMATIC = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515"
 DISK, ISO, KERNEL, ABSENT = (
     f"/image/{SCHEMATIC}/v1.13.6/{name}"
     for name in ("openstack-amd64.raw.xz", "metal-amd64.iso", "kernel-amd64", "metal-arm64.iso")
 )
 INSTALLER = f"/v2/installer/{SCHEMATIC}"
-BASE = f"http://cache.example:{PORT}"
+CONFIG = f"sha256:{hashlib.sha256(b'{}').hexdigest()}"
 MARKUP = '"><marquee>moving</marquee>'
 
 
@@ -38,9 +40,9 @@ def stock_factory() -> None:
     noise = random.Random(1).randbytes
     answers[DISK] = Answer(lzma.compress(noise(12 * MIB) + bytes(20 * MIB), preset=0))
     answers[KERNEL] = Answer(noise(19 * MIB), stops=[MIB])
-    answers[ISO] = Answer(noise(100 * MIB), stops=[40 * MIB, 70 * MIB])
-    digest = f"sha256:{hashlib.sha256(b'{}').hexdigest()}"
-    manifest = json.dumps({"schemaVersion": 2, "config": {"digest": digest, "size": 2}, "layers": []}).encode()
+    answers[ISO] = Answer(noise(100 * MIB), stops=[40 * MIB, 70 * MIB], drips=True)
+    answers[f"{INSTALLER}/blobs/{CONFIG}"] = Answer(b"{}")
+    manifest = json.dumps({"schemaVersion": 2, "config": {"digest": CONFIG, "size": 2}, "layers": []}).encode()
     answers[f"{INSTALLER}/manifests/v1.13.6"] = Answer(manifest, 200, "application/vnd.oci.image.manifest.v1+json")
 
 
@@ -51,23 +53,12 @@ def await_refresh(tab: Tab) -> None:
 def check_work_in_progress(tab: Tab) -> None:
     tab.until_text("#fills", "40.0 MiB of 100.0 MiB")
     assert tab.value("document.querySelector('#fills progress').value") == 40
-    assert re.search(r"metal-amd64\.iso.*B/s", tab.text("#fills"), re.DOTALL), tab.text("#fills")
+    tab.until_text(f"#fills [data-key='{ISO}']", "B/s")
     tab.until(r"/127\.0\.0\.21\s+MISS\s+upstream/.test(document.querySelector('#transfers').innerText)")
     assert tab.text("#readiness") == "Ready"
-    assert re.search(r"127\.0\.0\.13\s+HIT\s+interrupted[^@]*?client", tab.text("#recent")), tab.text("#recent")
+    assert re.search(r"127\.0\.0\.13\s+HIT\s+slow reader\s+interrupted[^@]*?client", tab.text("#recent")), tab.text("#recent")
     assert re.search(r"127\.0\.0\.12\s+MISS.*\n.*\nupstream", tab.text("#recent")), tab.text("#recent")
     print("ok: a held fill, its reader and ended transfers are shown with their bottlenecks")
-
-
-def check_looks(tab: Tab, screenshots: Path) -> None:
-    grounds = set()
-    for name, width, scheme in (("dark", 1200, "dark"), ("phone", 360, "light"), ("light", 1200, "light")):
-        tab.emulate(width, 500, scheme)
-        assert tab.value("document.documentElement.scrollWidth") <= width, f"{name} scrolls sideways"
-        grounds.add(tab.value("getComputedStyle(document.body).backgroundColor"))
-        tab.screenshot(screenshots / f"{name}.png")
-    assert len(grounds) == 2, grounds
-    print("ok: light, dark and a phone's width")
 
 
 def check_copying(tab: Tab) -> None:
@@ -143,6 +134,7 @@ def during_a_held_fill(tab: Tab, work: Path, screenshots: Path) -> None:
     with ThreadPoolExecutor() as clients, cache(work / "held", "--max-size", "256MiB", "--seed", DISK):
         eventually("the seed", lambda: get("/readyz")[0] == 200)
         assert get(f"{INSTALLER}/manifests/v1.13.6")[0] == 200
+        assert get(f"{INSTALLER}/blobs/{CONFIG}")[0] == 200
         kernel, iso = clients.submit(get, KERNEL, 12), clients.submit(get, ISO, 21)
         tab.emulate(1200, 500, "light")
         with ask_and_never_read(f"/zstd{DISK}", 13):
@@ -155,7 +147,7 @@ def during_a_held_fill(tab: Tab, work: Path, screenshots: Path) -> None:
         with ask_and_never_read(DISK, 22):
             tab.until_text("#transfers", "127.0.0.22")
             check_work_in_progress(tab)
-            check_looks(tab, screenshots)
+            tab.check_looks(screenshots, "fill")
         check_copying(tab)
         check_refresh(tab)
         check_filter(tab)
@@ -164,7 +156,8 @@ def during_a_held_fill(tab: Tab, work: Path, screenshots: Path) -> None:
         tab.open(BASE)
         check_nothing_outside(tab)
     tab.until("!document.querySelector('#lost').hidden")
-    print("ok: the page says when the cache is gone")
+    assert "did not answer" in tab.text("#lost") and tab.text("#readiness") == "Unknown"
+    print("ok: the page says when the cache is gone, and no longer says Ready")
 
 
 def offline_on_the_operations_port(tab: Tab, work: Path, screenshots: Path) -> None:
@@ -172,20 +165,10 @@ def offline_on_the_operations_port(tab: Tab, work: Path, screenshots: Path) -> N
         assert get(ABSENT)[0] == 404
         tab.open(f"http://cache.example:{OPS_PORT}")
         assert (tab.text("#readiness"), tab.text("#offline")) == ("Not ready", "Offline")
-        assert ABSENT in tab.text("#obstacles") and ABSENT in tab.text("#missed")
+        assert ABSENT in tab.text("#not-ready") and ABSENT in tab.text("#missed")
         assert BASE + DISK in tab.text("#objects")
         tab.screenshot(screenshots / "offline.png")
     print("ok: misses and missing seeds are shown, and the operations port gives the main port's URLs")
-
-
-def behind_a_password(tab: Tab, work: Path) -> None:
-    (work / "htpasswd").write_text("operator:$2y$04$2AF3bFzV.1PAQ1jre.7j4O2zmycm1BXibUmEVdX58kJvegUurkCUu\n")
-    with cache(work / "held", "--offline", "--auth-file", str(work / "htpasswd")):
-        assert (get("/"), get("/status")[0], get("/status.json")[0]) == ((200, b""), 401, 401)
-        tab.open(f"http://operator:secret@cache.example:{PORT}/status")
-        await_refresh(tab)
-        assert "secret" not in tab.value("document.body.innerHTML")
-    print("ok: behind a password the page refreshes, and does not show it")
 
 
 def under_a_crowd(tab: Tab, work: Path) -> None:
@@ -221,7 +204,7 @@ def main() -> None:
     with chromium(work) as tab:
         during_a_held_fill(tab, work, screenshots)
         offline_on_the_operations_port(tab, work, screenshots)
-        behind_a_password(tab, work)
+        states.check_all(tab, work, screenshots)
         under_a_crowd(tab, work)
 
 

@@ -12,7 +12,9 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-FACTORY_PORT, PORT, OPS_PORT = 9000, 8080, 8081
+FACTORY_PORT, PORT, OPS_PORT, TLS_PORT = 9000, 8080, 8081, 8443
+BASE = f"http://cache.example:{PORT}"
+MIB = 1 << 20
 
 
 @dataclass
@@ -20,6 +22,12 @@ class Answer:
     body: bytes
     status: int = 200
     content_type: str = "application/octet-stream"
+    # The headers wait until `proceed` is released.
+    is_building: bool = False
+    # The connection ends at the first stop.
+    breaks: bool = False
+    # Single bytes still come during a stop, so the fill is not silent.
+    drips: bool = False
     # The body stops at each of these offsets until `proceed` is released.
     stops: list[int] = field(default_factory=list)
     proceed: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
@@ -31,14 +39,20 @@ answers: dict[str, Answer] = {}
 class Factory(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         answer = answers.get(self.path, Answer(b"not found", 404))
+        if answer.is_building:
+            answer.proceed.acquire()
         self.send_response(answer.status)
         self.send_header("Content-Type", answer.content_type)
         self.send_header("Content-Length", str(len(answer.body)))
         self.end_headers()
         for start, end in zip([0, *answer.stops], [*answer.stops, len(answer.body)], strict=True):
-            if start:
-                answer.proceed.acquire()
-            self.wfile.write(answer.body[start:end])
+            at = start
+            while start and not answer.proceed.acquire(timeout=0.2):
+                if answer.drips:
+                    at += self.wfile.write(answer.body[at : at + 1])
+            if start and answer.breaks:
+                return
+            self.wfile.write(answer.body[at:end])
 
     def log_message(self, format: str, *args: object) -> None:
         """The cache's log says the same."""
