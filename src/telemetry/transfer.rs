@@ -87,6 +87,8 @@ pub(crate) struct TransferView {
     pub(crate) client_limit: ClientLimit,
     pub(crate) rtt: Option<f64>,
     pub(crate) retransmits: Option<u64>,
+    /// Seconds for which it has now been waiting for upstream.
+    pub(crate) silent_for: f64,
 }
 
 impl Telemetry {
@@ -159,7 +161,9 @@ impl Transfer {
     }
 
     pub(super) fn view(&self) -> TransferView {
-        self.request.view(&self.current_progress(), "running")
+        let waiting = self.progress.lock().waiting.filter(|(side, _)| *side == Side::Upstream);
+        let silent_for = waiting.map_or(0.0, |(_, since)| since.elapsed().as_secs_f64());
+        TransferView { silent_for, ..self.request.view(&self.current_progress(), "running") }
     }
 
     pub(super) fn log_progress_if_due(&self) {
@@ -253,6 +257,7 @@ impl Request {
             path: self.info.path.to_string(),
             range,
             status,
+            silent_for: 0.0,
             delivered: progress.delivered(),
             client_limit: progress.client_limit(),
             rtt: progress.delivery.map(|(_, tcp)| tcp.rtt.as_secs_f64()),

@@ -5,7 +5,8 @@ source "$(dirname "$0")/support/lib.sh"
 prepare openssl zstd
 
 limit=$((128 << 20))
-most_resident_mib=112
+# A release build maps under 10 MiB of code, which makes 112. A debug build maps over twice that, so code is left out.
+most_resident_mib=102
 
 # Under cgroup v1, stay within this process's own memory limit. In v2 a group with processes cannot have limited children.
 own_cgroup=$(sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup)
@@ -60,9 +61,9 @@ python3 tests/real/support/load.py mix "$work" "$asset"
 touch "$work/over"
 wait "$prober" || fail "a probe failed under load"
 unset 'started[-1]'
-peak=$(awk '/^VmHWM/ { print int($2 / 1024) }' "/proc/$cache_pid/status")
+peak=$(awk '/^VmHWM/ { peak = $2 } /^RssFile/ { print int((peak - $2) / 1024) }' "/proc/$cache_pid/status")
 [[ $peak ]] || fail "the cache died"
-((peak <= most_resident_mib)) || fail "the cache reached $peak MiB resident"
+((peak <= most_resident_mib)) || fail "the cache reached $peak MiB resident besides its code"
 stop_cache
 cache_pid=
-passed "the probes passed and downloads were whole, with a peak of $peak MiB resident"
+passed "the probes passed and downloads were whole, with a peak of $peak MiB resident besides code"

@@ -170,7 +170,7 @@ def stored(tab: Tab, data: Path, screenshots: Path) -> None:
         check_found(tab, "v1.13.10", NEW)
         check_found(tab, "zfs kernel", OLD, NEW)
         tab.open(BASE)
-        check_found(tab, tab.text(row("objects", NEW) + " .name span"), NEW)
+        check_found(tab, tab.text(row("objects", NEW) + " .name"), NEW)
         print("ok: the filter finds titles, copied names, marks, extensions and whole versions, and so does its JSON")
 
         assert get(OLD, 51)[0] == 200
@@ -220,7 +220,6 @@ def behind_a_password(tab: Tab, data: Path, screenshots: Path) -> None:
                 assert len(tab.seen("Fetch.authRequired")) > challenges, f"{base} asked for no password"
                 links = tab.each("#objects a[data-copy]", "href")
                 assert secure + DISK in links and all(link.startswith(secure) for link in links), links
-            tab.open(f"{BASE}/status")
         print("ok: a browser is asked for the password at /, and gets URLs with TLS")
 
         tab.login = {}

@@ -20,7 +20,12 @@ pub(super) struct Filter {
 impl Filter {
     pub(super) fn of(request: &RequestContext) -> Self {
         let given: String = request.query("q").unwrap_or_default().trim().chars().take(LONGEST).collect();
-        let words = given.split_whitespace().take(MOST_WORDS).map(str::to_ascii_lowercase).collect();
+        let words = given
+            .split_whitespace()
+            .map(|word| word.trim_end_matches(','))
+            .take(MOST_WORDS)
+            .map(str::to_ascii_lowercase)
+            .collect();
         Self { words, named: parse_reference(&given).ok().map(|reference| reference.root().clone()), given }
     }
 

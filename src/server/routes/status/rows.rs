@@ -80,7 +80,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    fn new(done: u64, whole: Option<u64>, seconds: f64) -> Self {
+    fn new(done: u64, whole: Option<u64>, seconds: f64, silent_for: f64) -> Self {
         let time = duration(seconds);
         Self {
             percent: whole.map(|whole| percent(done, whole)),
@@ -91,6 +91,7 @@ impl Progress {
             },
             pace: match (done, time.as_millis()) {
                 (0, _) | (_, 0) => units::time(time),
+                _ if silent_for >= 3.0 => format!("no byte for {}", units::time(duration(silent_for))),
                 _ => format!("{} · {}", units::show_rate(done, time), units::time(time)),
             },
         }
@@ -106,10 +107,7 @@ pub(super) struct FillRow {
 
 impl FillRow {
     pub(super) fn new(fill: &FillView) -> Self {
-        let mut progress = Progress::new(fill.received, fill.size, fill.duration);
-        if fill.received > 0 && fill.silent_for >= 3.0 {
-            progress.pace = format!("no byte for {}", units::time(duration(fill.silent_for)));
-        }
+        let progress = Progress::new(fill.received, fill.size, fill.duration, fill.silent_for);
         Self { name: Name::of_key(&fill.path), progress, retries: fill.retries, failure: fill.last_failure.clone() }
     }
 }
@@ -134,7 +132,7 @@ impl<'a> TransferRow<'a> {
         Self {
             transfer,
             name: Name::of_path(&transfer.path),
-            progress: Progress::new(transfer.delivered, transfer.requested, transfer.duration),
+            progress: Progress::new(transfer.delivered, transfer.requested, transfer.duration, transfer.silent_for),
             waits: (transfer.bottleneck != Bottleneck::Unknown)
                 .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
         }

@@ -50,7 +50,7 @@ async function refresh() {
   try {
     // Not a relative URL: fetch refuses one that inherits a password.
     const url = location.origin + location.pathname + location.search;
-    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(url, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(PATIENCE_MS) });
     trouble = response.status === 401 ? "The cache wants a password. Reload the page." : `The cache gave no status (HTTP ${response.status}).`;
     wanted = response.ok && new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   } catch {
