@@ -103,3 +103,27 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="TalosImageCacheLogDropped", alertstate="firing"})
         eval_time: 70m
         exp_samples: *only-bad
+
+  - name: a hung write fires, and slow ones do not
+    interval: 1m
+    input_series:
+      - {series: 'talos_image_cache_store_disk_stalled_seconds{job="talos-image-cache", instance="bad"}', values: 0 10 70 130}
+      - {series: 'talos_image_cache_store_disk_stalled_seconds{job="talos-image-cache", instance="good"}', values: 0 40 5 50}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="TalosImageCacheDiskStalled", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *only-bad
+
+  - name: 66 MiB leased of a 128 MiB limit fires, and 58 MiB or a burst does not
+    interval: 1m
+    input_series:
+      - {series: 'talos_image_cache_memory_limit_bytes{job="talos-image-cache", instance="bad"}', values: 134217728x20}
+      - {series: 'talos_image_cache_memory_leased_bytes{job="talos-image-cache", instance="bad"}', values: 69206016x20}
+      - {series: 'talos_image_cache_memory_limit_bytes{job="talos-image-cache", instance="good"}', values: 134217728x20}
+      - {series: 'talos_image_cache_memory_leased_bytes{job="talos-image-cache", instance="good"}', values: 60817408x20}
+      - {series: 'talos_image_cache_memory_limit_bytes{job="talos-image-cache", instance="burst"}', values: 134217728x20}
+      - {series: 'talos_image_cache_memory_leased_bytes{job="talos-image-cache", instance="burst"}', values: 0x10 69206016x9}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="TalosImageCacheMemoryTight", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: *only-bad

@@ -51,6 +51,24 @@ groups:
           summary: "Pins take {{ $value | humanizePercentage }} of the quota on {{ $labels.instance }}."
           description: Remove old versions or raise max_size before the next seed or import.
 
+      - alert: TalosImageCacheDiskStalled
+        expr: talos_image_cache_store_disk_stalled_seconds{job="talos-image-cache"} > 60
+        labels: {severity: warning}
+        annotations:
+          summary: "A write to the disk of {{ $labels.instance }} has hung for {{ $value | humanizeDuration }}."
+          description: Downloads that are being stored wait for it. Check the volume and its node.
+
+      # Leases share 7/8 of the limit less 24 MiB (src/memory.rs), and clients are refused at 80% of that.
+      - alert: TalosImageCacheMemoryTight
+        expr: |
+          talos_image_cache_memory_leased_bytes{job="talos-image-cache"}
+            / clamp_min(talos_image_cache_memory_limit_bytes{job="talos-image-cache"} * 7 / 8 - 24 * 2^20, 24 * 2^20) > 0.7
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has leased {{ $value | humanizePercentage }} of the memory that it can."
+          description: It is close to refusing connections. Raise the container's memory limit, or max_memory.
+
       - alert: TalosImageCacheDamage
         expr: increase(talos_image_cache_damaged_total{job="talos-image-cache"}[1h]) > 0
         labels: {severity: warning}
