@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::control::{self, Remote};
 use crate::admin::{self, Command, Output};
+use crate::bundle::Trust;
 use crate::cache::{Cache, blocking};
 use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
@@ -32,6 +33,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     let entered = runtime.enter();
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let secrets = Secrets::load(&server).map_err(Failure::usage)?;
+    Trust::check_keys(&core.cache.bundle_keys).map_err(Failure::usage)?;
 
     let layout = Layout::at(&core.data_dir)?;
     let _sole_server = layout.lock_as_server()?;

@@ -5,27 +5,29 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import answers, programs, server
-from .bench import Bench, Failure
+from .bench import GIB, Bench, Failure
 from .server import Server
 from .table import AtMost, Row
 
 # The default is half the volume, which could turn a fill into a bypass.
-QUOTA = "--max-size=20GiB"
+QUOTA = 20 * GIB
 
 
 @contextmanager
-def serve(bench: Bench, upstream: Server | None = None, store: Path | None = None) -> Iterator[Server]:
+def serve(
+    bench: Bench, upstream: Server | None = None, store: Path | None = None, quota: int = QUOTA
+) -> Iterator[Server]:
     """Offline without `upstream`, and empty without `store`. The access log goes to a file."""
     with bench.scratch() as directory:
         port = server.free_port()
         source = f"--upstream={upstream.url()}" if upstream else "--offline"
-        flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", source, QUOTA]
-        with server.start([bench.binary, "serve", *flags], port, "/readyz", directory) as running:
+        flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", f"--max-size={quota}"]
+        with server.start([bench.binary, "serve", source, *flags], port, "/readyz", directory) as running:
             yield running
 
 
 def command(bench: Bench, store: Path, *arguments: str | Path) -> programs.Command:
-    return [bench.binary, *arguments, f"--data-dir={store}", QUOTA]
+    return [bench.binary, *arguments, f"--data-dir={store}", f"--max-size={QUOTA}"]
 
 
 def metric(cache: Server, name: str) -> float:

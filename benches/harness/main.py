@@ -14,7 +14,7 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, startup
+from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, startup, store
 from .table import Row
 
 
@@ -35,6 +35,7 @@ SUITES: dict[str, Suite] = {
     "mirror": mirror,
     "bundle": bundle,
     "startup": startup,
+    "store": store,
     "report": report,
     "baseline": baseline,
 }

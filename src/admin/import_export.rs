@@ -157,7 +157,7 @@ async fn derive_and_check(cache: &Cache, names: &[Key], reporter: &Reporter) {
 
 pub(super) async fn warn_of_missing_parts(cache: &Cache, names: &[Key], platforms: &[Platform], reporter: &Reporter) {
     for name in names.iter().filter(|name| name.kind().is_document() && cache.store.get(name).is_some()) {
-        let (_, missing) = survey(&cache.store, name, platforms).await;
+        let (_, missing) = survey(&cache.store, name, platforms).await.unwrap_or_default();
         if let Some(first) = missing.first().map(|part| &part.key) {
             let count = missing.len();
             reporter.warn(format_args!("{name} lacks {count} of its parts, such as {first}; `seed` fetches them"));
@@ -189,7 +189,7 @@ pub(super) async fn export(
     if !platforms.is_empty() {
         let mut needed = std::collections::HashSet::new();
         for name in &names {
-            needed.extend(survey(&cache.store, name, &platforms).await.0);
+            needed.extend(survey(&cache.store, name, &platforms).await.context(name)?.0);
         }
         entries.retain(|entry| needed.contains(&entry.name));
     }

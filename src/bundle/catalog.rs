@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -51,6 +52,9 @@ pub(crate) struct Object {
     /// For an index, the platforms that the bundle has. Empty is all.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) platforms: BTreeSet<Platform>,
+    /// For the list of versions, upstream's `Server` header.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) server: Option<Arc<str>>,
 }
 
 /// Writes a JSON array without holding it, since a table has a row for each name.

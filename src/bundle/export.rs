@@ -39,6 +39,7 @@ pub(crate) fn export(
             entry.platforms.clone()
         },
         media_type: entry.media_type.as_deref().map(str::to_owned),
+        server: entry.server.clone(),
     };
     let omitted = entries.iter().map(|entry| entry.digest).filter(|digest| known.contains(digest)).collect();
     let by_name: HashMap<&Key, &Entry> = entries.iter().map(|entry| (&entry.name, &**entry)).collect();

@@ -18,6 +18,7 @@ use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::memory::{self, Lease};
 use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, clamp};
 use crate::store::Entry;
+use crate::upstream::LONGEST_SERVER;
 
 /// What a name takes until the change is committed: its staged blob, its record and its part of the journal's line.
 const NAME_COST: usize = 2 << 10;
@@ -186,10 +187,11 @@ impl Import<'_> {
         }
         for object in std::mem::take(&mut catalog.objects) {
             let before = self.digest_before(&object);
-            let Object { name, digest, size, media_type, platforms, .. } = object;
+            let Object { name, digest, size, media_type, platforms, server, .. } = object;
             if !self.options.dry_run {
                 let record = self.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
                 record.platforms = platforms;
+                record.server = server.filter(|server| name.kind() == Kind::Versions && server.len() <= LONGEST_SERVER);
                 if record.digest == digest && record.size != size {
                     return refuse(format_args!("{name}: its size is wrong"));
                 }

@@ -39,6 +39,11 @@ impl Trust {
         !self.keys.is_empty()
     }
 
+    /// So that a server names a bad key when it starts, and not on the day of a delivery.
+    pub(crate) fn check_keys(keys: &[PathBuf]) -> Result<(), String> {
+        keys.iter().try_for_each(|path| read_keys(path).map(drop))
+    }
+
     /// Fails at once if there is no signature for them to check.
     pub(crate) fn require(&mut self, keys: &[PathBuf]) -> Result<(), CommandError> {
         for path in keys {

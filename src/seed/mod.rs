@@ -90,7 +90,9 @@ impl Seeder {
 
     /// What the store lacks of it. A tag that answers with another digest than the one asked for is lacking too.
     async fn missing(&self, Reference { key, tag }: &Reference) -> Vec<Part> {
-        let (store, (_, mut missing)) = (&self.cache.store, survey(&self.cache.store, key, &self.platforms).await);
+        let store = &self.cache.store;
+        let mut missing =
+            survey(store, key, &self.platforms).await.map_or_else(|_| vec![key.clone().into()], |found| found.1);
         missing
             .extend(tag.clone().filter(|tag| store.get(tag).map(|entry| entry.digest) != key.digest()).map(Part::from));
         missing

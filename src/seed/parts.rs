@@ -32,8 +32,12 @@ pub(super) async fn parts_of(document: &Complete, platforms: &[Platform]) -> Res
 
 /// Walks what `key` needs, with the signatures that are stored, and returns the stored names and the missing parts.
 ///
-/// Without `platforms`, an index is judged by those that it was brought for.
-pub(crate) async fn survey(store: &Arc<Store>, key: &Key, platforms: &[Platform]) -> (HashSet<Key>, Vec<Part>) {
+/// Without `platforms`, an index is judged by those that it was brought for. Fails only for lack of memory.
+pub(crate) async fn survey(
+    store: &Arc<Store>,
+    key: &Key,
+    platforms: &[Platform],
+) -> Result<(HashSet<Key>, Vec<Part>), CacheError> {
     let mut pending = vec![(Part::from(key.clone()), platforms.to_vec())];
     let (mut seen, mut missing) = (HashSet::new(), Vec::new());
     while let Some((part, mut platforms)) = pending.pop() {
@@ -50,7 +54,10 @@ pub(crate) async fn survey(store: &Arc<Store>, key: &Key, platforms: &[Platform]
         let signatures = entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some());
         pending.extend(signatures.map(|signature| (signature.clone().into(), Vec::new())));
         let parts = match Complete::open(store, entry).await {
-            Ok(Some(object)) => parts_of(&object, &platforms).await.ok(),
+            Ok(Some(object)) => match parts_of(&object, &platforms).await {
+                Err(busy @ CacheError::Fetch(FetchError::Busy(_))) => return Err(busy),
+                parts => parts.ok(),
+            },
             _ => None,
         };
         match parts {
@@ -59,5 +66,5 @@ pub(crate) async fn survey(store: &Arc<Store>, key: &Key, platforms: &[Platform]
         }
     }
     seen.retain(|key| store.get(key).is_some());
-    (seen, missing)
+    Ok((seen, missing))
 }

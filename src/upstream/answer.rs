@@ -161,7 +161,7 @@ impl Answer {
             validator: get(super::BUILD_HEADER).or(get("etag")).filter(|tag| tag.starts_with('"')).map(str::to_owned),
             digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
             media_type: get("content-type").map(str::to_owned),
-            server: get("server").filter(|server| server.len() <= 255).map(str::to_owned),
+            server: get("server").filter(|server| server.len() <= super::LONGEST_SERVER).map(str::to_owned),
             framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),
             next_page: get("link").and_then(next_page),
             body: stream::try_unfold(response, |mut response| async move {

@@ -39,6 +39,9 @@ pub(crate) const BUILD_HEADER: &str = "x-talos-image-cache-build";
 /// Tells a cache that stands in for a registry which one is meant. Real registries ignore it.
 pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
 
+/// A longer `Server` header is not kept.
+pub(crate) const LONGEST_SERVER: usize = 255;
+
 /// Empty lists and `None` mean "not given".
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {

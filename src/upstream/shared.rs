@@ -81,8 +81,20 @@ impl HttpConnector for Connector {
 impl Connector {
     fn client(&self, options: &ClientOptions) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
         let option = |key| options.get_config_value(&key);
+        let is_set =
+            |key| option(key).is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&&*value.to_lowercase()));
+        let tls = if is_set(ClientConfigKey::AllowInvalidCertificates) {
+            tracing::warn!(
+                "the shared store's certificate is not checked (AWS_ALLOW_INVALID_CERTIFICATES); prefer AWS_CA_BUNDLE"
+            );
+            super::tls::unverified_config()?
+        } else {
+            self.0.clone()
+        };
         // The read timeout also covers sending a part, up to its answer.
-        let mut builder = super::client::builder(self.0.clone()).read_timeout(Duration::from_secs(120));
+        let silence =
+            option(ClientConfigKey::ReadTimeout).map(|limit| humantime::parse_duration(&limit)).transpose()?;
+        let mut builder = super::client::builder(tls).read_timeout(silence.unwrap_or(Duration::from_secs(120)));
         if let Some(url) = option(ClientConfigKey::ProxyUrl) {
             let excluded =
                 option(ClientConfigKey::ProxyExcludes).and_then(|hosts| reqwest::NoProxy::from_string(&hosts));

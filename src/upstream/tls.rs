@@ -19,19 +19,25 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// Trusts the system's roots and those in the PEM file `extra_roots`.
+/// Trusts the system's roots and those in the PEM files `extra_roots`.
 ///
 /// A system without roots is no error: a minimal container may only ever speak plain HTTP, or nothing at all.
 pub(crate) fn client_config<'a>(extra_roots: impl IntoIterator<Item = &'a Path>) -> Result<ClientConfig, String> {
-    let algorithms = provider().signature_verification_algorithms;
-    let mut verifier =
-        Verifier { roots: RootCertStore::empty(), given: rustls_native_certs::load_native_certs().certs, algorithms };
-    verifier.roots.add_parsable_certificates(verifier.given.iter().cloned());
+    let mut verifier = Verifier::new(rustls_native_certs::load_native_certs().certs);
     for path in extra_roots {
         add_roots(&mut verifier, path).map_err(|cause| {
             format!("cannot use the CA file {}: {cause}; give a readable file of PEM certificates", path.display())
         })?;
     }
+    config_with(verifier)
+}
+
+/// Takes any certificate, for an operator who has asked for that.
+pub(super) fn unverified_config() -> Result<ClientConfig, String> {
+    config_with(Verifier { takes_any: true, ..Verifier::new(Vec::new()) })
+}
+
+fn config_with(verifier: Verifier) -> Result<ClientConfig, String> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| format!("cannot set up TLS: {error}"))?;
@@ -60,6 +66,15 @@ struct Verifier {
     roots: RootCertStore,
     given: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
+    takes_any: bool,
+}
+
+impl Verifier {
+    fn new(given: Vec<CertificateDer<'static>>) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(given.iter().cloned());
+        Self { roots, given, algorithms: provider().signature_verification_algorithms, takes_any: false }
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -71,6 +86,9 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.takes_any {
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(presented)?;
         if !self.given.contains(presented) {
             verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;

@@ -342,3 +342,10 @@ fn text_from_an_archive_stays_text() {
         assert!(!edge.run(args).fails(1).says("title").stderr.contains(['\u{1b}', '\u{7}']));
     }
 }
+
+#[test]
+fn a_server_does_not_start_with_a_key_that_it_cannot_use() {
+    let site = Site::new();
+    let key = site.write("cosign.key", p256().serialize_pem());
+    site.run(&["serve", "--bundle-key", &key]).fails(2).says("it is a private key");
+}

@@ -7,6 +7,7 @@ mod support;
 
 mod adoption;
 mod assets;
+mod bucket;
 mod bundles;
 mod content_checks;
 mod deadlines;

@@ -374,7 +374,7 @@ fn reports_are_cached_seeded_and_guarded() {
 }
 
 #[test]
-fn versions_names_the_factorys_edition_also_offline() {
+fn versions_names_the_factorys_edition_also_offline_and_after_a_bundle() {
     let (site, edition) = (Site::new(), "Enterprise Image Factory v1.3.0");
     site.factory.on("/versions", Answer::json(&json!(["v1.13.6"])).header("Server", edition));
     for flags in [&[][..], &["--offline"]] {
@@ -382,6 +382,9 @@ fn versions_names_the_factorys_edition_also_offline() {
         assert_eq!(cache.get("/versions").assert_status(200).header("Server"), edition);
         cache.stop();
     }
+    let far = Site::new();
+    far.program(&["import", "-"]).input(&crate::bundles::export(&site, &[])).run().succeeds();
+    assert_eq!(far.serve(&["--offline"]).get("/versions").assert_status(200).header("Server"), edition);
 }
 
 #[test]
@@ -423,24 +426,4 @@ fn a_proxy_is_told_what_may_change_and_what_chose_it() {
         assert_eq!(cache.get(path).assert_status(200).header("Cache-Control"), rule, "{path}");
     }
     assert_eq!(cache.get(&tag).header("Vary"), "x-talos-image-cache-registry");
-}
-
-#[test]
-fn a_conflict_in_the_bucket_is_retried_with_the_usual_client_options() {
-    let (site, bucket, mut conflicts) = (Site::offering(KERNEL, kernel(1)), Origin::new(), 0..1);
-    bucket.intercept(move |seen| {
-        Some(match &*seen.method {
-            "PUT" if seen.path().contains("/names/") && conflicts.next().is_some() => Answer::status(409),
-            "PUT" => Answer::status(200).header("ETag", r#""stored""#),
-            _ => Answer::status(404),
-        })
-    });
-    let serve = site.program(&["serve", "--shared-store", "s3://bucket/talos"]).env("AWS_ENDPOINT_URL", &bucket.url);
-    let serve = serve.env("AWS_ACCESS_KEY_ID", "robot").env("AWS_SECRET_ACCESS_KEY", "bucket-secret");
-    let cache = Server::start(serve.env("AWS_ALLOW_HTTP", "true").env("AWS_USER_AGENT", "replica"));
-    cache.get(KERNEL).assert_whole(kernel(1));
-    eventually("the name to be put again", || {
-        bucket.seen().iter().filter(|seen| seen.method == "PUT" && seen.path().contains("/names/")).count() == 2
-    });
-    assert!(bucket.seen().iter().all(|seen| seen.header("User-Agent") == Some("replica")));
 }

@@ -27,12 +27,19 @@ def run(bench: Bench) -> Iterator[Row]:
             answers.check_digest(server, DISK_PATH, disk.xz_sha256)
             # This ends the background decode, which would compete with the hits.
             answers.body(server, f"/zstd{DISK_PATH}", 206, PROBE)
-            hits = downloads.whole(server, DISK_PATH, disk.xz_size, 8, bench.seconds).rate
-            return fill, hits, wrk.requests_a_second(bench, server.url(DISK_PATH), 64, 1, PROBE)
+            before = server.cpu_seconds()
+            hits = downloads.whole(server, DISK_PATH, disk.xz_size, 8, bench.seconds)
+            cpu = (server.cpu_seconds() - before) / hits.received
+            return fill, hits.rate, cpu, wrk.requests_a_second(bench, server.url(DISK_PATH), 64, 1, PROBE)
 
     with nginx.files(bench, disk.root) as upstream:
         results = bench.interleave("a fill, then hits", *(partial(measure, build, upstream) for build in builds))
     ours, theirs = (zip(*side, strict=True) for side in results)
-    rows = ("Cold fill, unlimited", "MiB/s"), ("8 whole downloads", "GiB/s"), ("`bytes=0-0` probes", "req/s")
+    rows = (
+        ("Cold fill, unlimited", "MiB/s"),
+        ("8 whole downloads", "GiB/s"),
+        ("Server CPU for those", "s/GiB"),
+        ("`bytes=0-0` probes", "req/s"),
+    )
     for (work, unit), now, before in zip(rows, ours, theirs, strict=True):
         yield Row(work, unit, now, "baseline", before)

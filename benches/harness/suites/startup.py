@@ -1,14 +1,10 @@
 """Start-up with many stored objects."""
 
-import hashlib
-import json
-import time
-import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from .. import answers, cache, fixtures
+from .. import answers, cache, small_assets
 from ..bench import Bench, expect
 from ..table import AtMost, Row
 
@@ -17,10 +13,7 @@ FEW, MANY = 10_000, 100_000
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    runs = [
-        partial(_start, bench, fixtures.kept(bench, f"store-{count}", partial(_make_store, count)), count)
-        for count in (FEW, MANY)
-    ]
+    runs = [partial(_start, bench, small_assets.store(bench, count), count) for count in (FEW, MANY)]
     # Unmeasured, so that every round finds the same inodes in memory.
     for warm_up in runs:
         warm_up()
@@ -37,29 +30,6 @@ def _start(bench: Bench, store: Path, count: int) -> tuple[float, int]:
         peak = server.peak_memory()
         stored = cache.metric(server, "store_objects")
         expect(stored, count, f"objects in {store} (delete it to have it made again)")
-        name, content = _asset(count - 1)
+        name, content = small_assets.asset(count - 1)
         expect(answers.body(server, name), content, f"the body of {name}")
         return server.seconds_to_ready, peak
-
-
-def _asset(number: int) -> tuple[str, bytes]:
-    """Ten versions to a schematic, and a directory to each asset, which is the most that `image/` can need."""
-    schematic = hashlib.sha256(str(number // 10).encode()).hexdigest()
-    return f"/image/{schematic}/v1.13.{number % 10}/kernel-amd64", b"\0kernel %d" % number
-
-
-def _make_store(count: int, store: Path) -> None:
-    """Writes what src/store/journal.rs reads, since a synced commit of each object would take minutes."""
-    blobs = store / "blobs/sha256"
-    blobs.mkdir(parents=True)
-    (store / "format").write_text("1\n")
-    now = time.time_ns() // 1000
-    with (store / "names.log").open("wb") as journal:
-        for name, content in map(_asset, range(count)):
-            digest, link = hashlib.sha256(content).hexdigest(), store / name.lstrip("/")
-            (blobs / digest).write_bytes(content)
-            link.parent.mkdir(parents=True)
-            link.hardlink_to(blobs / digest)
-            record = {"name": name, "digest": f"sha256:{digest}", "size": len(content), "stored": now, "used": now}
-            change = json.dumps({"put": [record]}, separators=(",", ":")).encode()
-            journal.write(b"%08x %s\n" % (zlib.crc32(change), change))

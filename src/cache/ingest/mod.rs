@@ -287,6 +287,7 @@ impl Ingest {
                     kept.decoded |= record.decoded;
                     if matches!(self.route, Route::Command(_)) {
                         kept.add_platforms(&record.platforms);
+                        kept.server = record.server.clone().or(kept.server.take());
                     }
                 });
             }
