@@ -113,10 +113,16 @@ pub(super) async fn import(
     Ok(Output::Nothing)
 }
 
-fn report(cache: &Cache, Imported { names, changes, lacking }: &Imported, reporter: &Reporter) {
+fn report(cache: &Cache, imported: &Imported, reporter: &Reporter) {
+    let Imported { names, changes, lacking } = imported;
     for name in names {
         let is_new = cache.store.closure([name]).iter().any(|entry| changes.contains_key(&entry.name));
         reporter.result(format_args!("{} {name}", if is_new { "imported" } else { "present" }));
+        if let Some((Some(from), to)) = changes.get(name) {
+            reporter.moved(name, *from, *to);
+        }
+    }
+    for name in imported.replaced_parts() {
         if let Some((Some(from), to)) = changes.get(name) {
             reporter.moved(name, *from, *to);
         }
@@ -128,8 +134,9 @@ fn report(cache: &Cache, Imported { names, changes, lacking }: &Imported, report
     }
 }
 
-fn report_dry_run(Imported { names, changes, lacking }: &Imported, replace: bool, reporter: &Reporter) {
-    for name in names {
+fn report_dry_run(imported: &Imported, replace: bool, reporter: &Reporter) {
+    let Imported { names, changes, lacking } = imported;
+    for name in names.iter().chain(imported.replaced_parts()) {
         reporter.result(match changes.get(name) {
             None => format!("present {name}"),
             Some((None, _)) => format!("would add {name}"),
@@ -157,7 +164,10 @@ async fn derive_and_check(cache: &Cache, names: &[Key], reporter: &Reporter) {
 
 pub(super) async fn warn_of_missing_parts(cache: &Cache, names: &[Key], platforms: &[Platform], reporter: &Reporter) {
     for name in names.iter().filter(|name| name.kind().is_document() && cache.store.get(name).is_some()) {
-        let (_, missing) = survey(&cache.store, name, platforms).await.unwrap_or_default();
+        let surveyed = survey(&cache.store, name, Some(platforms).filter(|given| !given.is_empty())).await;
+        let (_, missing) = surveyed
+            .inspect_err(|cause| reporter.warn(format_args!("cannot check {name}: {cause}")))
+            .unwrap_or_default();
         if let Some(first) = missing.first().map(|part| &part.key) {
             let count = missing.len();
             reporter.warn(format_args!("{name} lacks {count} of its parts, such as {first}; `seed` fetches them"));
@@ -181,18 +191,18 @@ pub(super) async fn export(
     if names.is_empty() {
         return refuse("the store is empty; check --data-dir, or `seed` it first");
     }
-    warn_of_missing_parts(&cache, &names, &platforms, &reporter).await;
-    let companions: BTreeSet<Key> = names.iter().flat_map(companions).collect();
+    let (chosen, companions): (_, BTreeSet<Key>) = (names.len(), names.iter().flat_map(companions).collect());
     names.extend(companions);
     let _holds: Vec<_> = names.iter().map(|key| cache.store.hold(key)).collect();
     let mut entries = cache.store.closure(&names);
     if !platforms.is_empty() {
         let mut needed = std::collections::HashSet::new();
         for name in &names {
-            needed.extend(survey(&cache.store, name, &platforms).await.context(name)?.0);
+            needed.extend(survey(&cache.store, name, Some(&platforms)).await.context(name)?.0);
         }
         entries.retain(|entry| needed.contains(&entry.name));
     }
+    warn_of_missing_parts(&cache, &names[..chosen], &platforms, &reporter).await;
     let verifier = cache.verifier.clone();
     let (digest, size) =
         blocking(move || bundle::export(&verifier, entries, &platforms, &known, file, &reporter)).await??;

@@ -177,10 +177,8 @@ async fn run_seed(cache: Arc<Cache>, seed: Seed, reporter: Reporter) -> Result<O
     Ok(Output::Nothing)
 }
 
-/// A plain disk that is not stored itself is a view, and stands for its source.
 fn sources(cache: &Cache, keys: Vec<Key>) -> Vec<Key> {
-    let source = |key: &Key| key.disk_source().filter(|_| cache.store.get(key).is_none());
-    keys.into_iter().map(|key| source(&key).unwrap_or(key)).collect()
+    keys.into_iter().map(|key| cache.source_of(key)).collect()
 }
 
 /// Fails naming those of `keys` that are not stored.

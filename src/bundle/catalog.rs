@@ -104,7 +104,7 @@ pub(super) fn is_listed(entry: &Entry, is_part: bool) -> bool {
 }
 
 fn descriptor(entry: &Entry) -> Value {
-    let (mut descriptor, name) = match artifact(entry) {
+    let (mut descriptor, name) = match artifact(&entry.name, entry.digest, entry.size) {
         Some(artifact) => (
             json!({"mediaType": manifest::MANIFEST, "digest": Digest::of(&artifact), "size": artifact.len()}),
             Some(entry.name.to_string().trim_start_matches('/').to_owned()),
@@ -122,11 +122,11 @@ fn descriptor(entry: &Entry) -> Value {
 }
 
 /// The manifest that presents a file to OCI tools.
-pub(super) fn artifact(object: &Entry) -> Option<Vec<u8>> {
-    if object.name.kind().is_registry() {
+pub(super) fn artifact(name: &Key, digest: Digest, size: u64) -> Option<Vec<u8>> {
+    if name.kind().is_registry() {
         return None;
     }
-    let file_name = object.name.last_segment();
+    let file_name = name.last_segment();
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": manifest::MANIFEST,
@@ -134,8 +134,8 @@ pub(super) fn artifact(object: &Entry) -> Option<Vec<u8>> {
         "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": Digest::of(EMPTY_CONFIG), "size": EMPTY_CONFIG.len()},
         "layers": [{
             "mediaType": asset::content_type(&file_name),
-            "digest": object.digest,
-            "size": object.size,
+            "digest": digest,
+            "size": size,
             "annotations": {"org.opencontainers.image.title": file_name},
         }],
     });

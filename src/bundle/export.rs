@@ -63,7 +63,7 @@ pub(crate) fn export(
             .and_then(|()| tar.pad())?;
         // The catalog comes first, so that an import can refuse early.
         tar.header(&blob_path(catalog.0), catalog.1).and_then(|()| write_catalog(&mut tar)).and_then(|()| tar.pad())?;
-        let artifacts = listed.iter().filter_map(|entry| catalog::artifact(entry));
+        let artifacts = listed.iter().filter_map(|entry| catalog::artifact(&entry.name, entry.digest, entry.size));
         let mut blobs =
             artifacts.chain([catalog::EMPTY_CONFIG.to_vec()]).filter(|bytes| written.insert(Digest::of(bytes)));
         blobs.try_for_each(|bytes| tar.file(&blob_path(Digest::of(&bytes)), &bytes))

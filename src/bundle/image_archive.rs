@@ -1,6 +1,6 @@
 //! Taking one image from an OCI archive, as `skopeo`, `docker save` and `ctr export` write it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Read;
 
 use serde::Deserialize;
@@ -74,16 +74,27 @@ pub(crate) fn add_image(
         if !ingest.has(digest) {
             return refuse(format_args!("it lacks {digest}, which the image needs; save the image again"));
         }
-        ingest.name(&key, digest, None).context(&key)?;
+        let mut platforms = BTreeSet::new();
         if key.kind() == Kind::Manifest {
             let (blob, size) = ingest.open(digest)?;
-            let parts = Manifest::parse(&blob.read(0, clamp(size))?).map_err(CommandError::Refused)?.parts(repository);
+            let manifest =
+                Manifest::parse(&blob.read(0, clamp(size.min(LARGEST_DOCUMENT)))?).map_err(CommandError::Refused)?;
+            let parts = manifest.parts(repository);
+            if parts.iter().any(|part| {
+                part.key.kind() == Kind::Manifest && part.key.digest().is_some_and(|digest| !ingest.has(digest))
+            }) {
+                platforms = manifest.platforms_where(|digest| ingest.has(digest));
+                if platforms.is_empty() {
+                    return refuse("it has the image's index, but none of its platforms; save the image again");
+                }
+            }
             // `docker save` keeps the whole index, but only the platforms that were pulled.
             let is_needed = |key: &Key, required| {
                 key.digest().is_some_and(|digest| ingest.has(digest)) || (required && key.kind() == Kind::Blob)
             };
             pending.extend(parts.into_iter().filter(|part| is_needed(&part.key, part.required)).map(|part| part.key));
         }
+        ingest.name(&key, digest, None).context(&key)?.platforms = platforms;
     }
     Ok(chosen.digest)
 }

@@ -1,7 +1,7 @@
 //! Taking in a bundle: everything is staged and checked, and then named in one change.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
 
@@ -42,6 +42,18 @@ pub(crate) struct Imported {
     /// For each name that was new, not whole or had other bytes: the digest before, if any, and after.
     pub(crate) changes: HashMap<Key, (Option<Digest>, Digest)>,
     pub(crate) lacking: Vec<Key>,
+}
+
+impl Imported {
+    /// The parts of those things that get other bytes, such as a script's kernel.
+    pub(crate) fn replaced_parts(&self) -> BTreeSet<&Key> {
+        let mut replaced: BTreeSet<&Key> =
+            self.changes.iter().filter(|(_, (before, _))| before.is_some()).map(|(name, _)| name).collect();
+        for name in &self.names {
+            replaced.remove(name);
+        }
+        replaced
+    }
 }
 
 struct Import<'a> {
@@ -126,16 +138,18 @@ impl Import<'_> {
         if must_refuse && lacking.iter().all(|object| !object.name.kind().is_registry()) {
             CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name))?;
         }
-        if must_refuse || dry_run {
-            // Only the manifests are needed, to say which images are whole.
-            carried.retain(|object| object.name.kind().is_document());
-        } else {
-            self.conflict
-                .refuse(catalog.objects.iter().map(|object| (&object.name, object.digest)), |key| store.get(key))?;
+        if !(must_refuse || dry_run) {
+            let lacking: HashSet<&Key> = lacking.iter().map(|object| &object.name).collect();
+            let incoming = catalog.objects.iter().filter(|object| !lacking.contains(&object.name));
+            self.conflict.refuse(incoming.map(|object| (&object.name, object.digest)), |key| store.get(key))?;
         }
-        let sizes: HashMap<Digest, u64> = carried.iter().map(|object| (object.digest, object.size)).collect();
-        store.check_room(sizes.values().copied().fold(0, u64::saturating_add))?;
-        self.needed = Some(sizes.into_keys().collect());
+        if !must_refuse {
+            let sizes: HashMap<Digest, u64> = carried.iter().map(|object| (object.digest, object.size)).collect();
+            store.check_room(sizes.into_values().fold(0, u64::saturating_add))?;
+        }
+        // If nothing will be stored, only the manifests are needed, to say which images are whole.
+        carried.retain(|object| !(must_refuse || dry_run) || object.name.kind().is_document());
+        self.needed = Some(carried.iter().map(|object| object.digest).collect());
         Ok(())
     }
 

@@ -38,8 +38,10 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
-    /// `None` unless `path` is a part. Any part stands for all of them.
+    /// `None` unless `path` is a part, or the name that `export` printed for them. Any part stands for all of them.
     pub(crate) fn find(path: &Path) -> io::Result<Option<Self>> {
+        let first = part(path, 0);
+        let path = if !path.exists() && first.exists() { &first } else { path };
         let whole = path.with_extension("");
         let Some(given) = number_of(path) else { return Ok(None) };
         let numbers = numbers(&whole)?;

@@ -62,6 +62,10 @@ impl Tables {
         Ok(())
     }
 
+    pub(super) fn catalog_digest(&self) -> Option<Digest> {
+        self.index.map(|index| index.catalog)
+    }
+
     pub(super) fn finish(self) -> Result<Catalog, CommandError> {
         if self.index.is_none() || !self.has_layout {
             return refuse("it is not a bundle: it lacks oci-layout or index.json");

@@ -23,8 +23,8 @@ pub(crate) struct Trust {
     pub(crate) sha256: Option<Digest>,
     /// A signature was named, so having no key for it is a mistake.
     pub(crate) must_be_signed: bool,
-    /// PEM. A signature by any one is enough.
-    keys: Vec<String>,
+    /// DER. A signature by any one is enough.
+    keys: Vec<Vec<u8>>,
     /// DER, or why there is none. That matters only if there are keys.
     signature: Result<Vec<u8>, String>,
 }
@@ -70,8 +70,8 @@ impl Trust {
         }
         let signature = self.signature.as_deref().ok().and_then(|der| Signature::from_der(der).ok());
         let hash = hex::decode(found.hex()).unwrap_or_default();
-        let has_signed = |pem: &String| {
-            let key = VerifyingKey::from_public_key_pem(pem).ok();
+        let has_signed = |der: &Vec<u8>| {
+            let key = VerifyingKey::from_public_key_der(der).ok();
             key.zip(signature).is_some_and(|(key, signature)| key.verify_prehash(&hash, &signature).is_ok())
         };
         if self.has_keys() && !self.keys.iter().any(has_signed) {
@@ -91,7 +91,7 @@ fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// A file may hold several, as it does while a key is being replaced.
-fn read_keys(path: &Path) -> Result<Vec<String>, String> {
+fn read_keys(path: &Path) -> Result<Vec<Vec<u8>>, String> {
     const BEGIN: &str = "-----BEGIN PUBLIC KEY-----";
     const END: &str = "-----END PUBLIC KEY-----";
     let unusable = |cause: &dyn std::fmt::Display| {
@@ -102,14 +102,11 @@ fn read_keys(path: &Path) -> Result<Vec<String>, String> {
     if text.contains("PRIVATE KEY") {
         return Err(unusable(&"it is a private key"));
     }
-    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let text = lines.join("\n");
-    let keys: Vec<String> = text
-        .split(BEGIN)
-        .skip(1)
-        .map(|rest| format!("{BEGIN}{}{END}", rest.split(END).next().unwrap_or(rest)))
-        .collect();
-    match keys.iter().find(|pem| VerifyingKey::from_public_key_pem(pem).is_err()) {
+    // Mail and chat wrap and indent the lines in their own ways.
+    let decode =
+        |rest: &str| STANDARD.decode(rest.split(END).next().unwrap_or(rest).split_whitespace().collect::<String>());
+    let keys: Vec<Vec<u8>> = text.split(BEGIN).skip(1).map(|rest| decode(rest).unwrap_or_default()).collect();
+    match keys.iter().find(|der| VerifyingKey::from_public_key_der(der).is_err()) {
         Some(_) => Err(unusable(&"it is damaged, or of another algorithm")),
         None if keys.is_empty() => Err(unusable(&"it holds no public key")),
         None => Ok(keys),

@@ -8,11 +8,11 @@ use super::ingest::{Conflict, Ingester, Route, describe};
 use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
 use crate::memory::{self, Lease};
 use crate::model::manifest::Manifest;
-use crate::model::{Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
+use crate::store::{LISTED_NAME_MEMORY, Store};
 use crate::upstream::{Request, Source};
 
 const HEAD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
-use crate::store::{LISTED_NAME_MEMORY, Store};
 
 /// A list that goes on longer than this is going in circles.
 const MOST_PAGES: usize = 1_000;
@@ -23,6 +23,12 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
     let key = context.key.clone();
     if let Some(unchanged) = confirm_tag(&ingester.store, &context).await? {
         return Ok(unchanged);
+    }
+    if key.kind() == Kind::Manifest {
+        let (ingester, key) = (Arc::clone(&ingester), key.clone());
+        if let Some(shared) = blocking(move || share_manifest(&ingester, &key)).await? {
+            return Ok(shared);
+        }
     }
     let mut allowance = Allowance::default();
     let (mut body, first) = collect(context.clone(), &mut allowance, 0).await?;
@@ -42,6 +48,17 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
         Ok(stored)
     })
     .await?
+}
+
+/// Stores the manifest `key` from another repository's copy, if an index of its own repository names it. Blocks.
+fn share_manifest(ingester: &Arc<Ingester>, key: &Key) -> Option<Complete> {
+    let digest = key.digest().filter(|_| ingester.store.has_parent(key))?;
+    let (blob, size) = ingester.store.open_digest(digest).ok().filter(|(_, size)| *size <= LARGEST_DOCUMENT)?;
+    let _lease = memory::try_take(clamp(size) * PARSING_FACTOR).ok()?;
+    let body = blob.read(0, clamp(size)).ok().filter(|body| Digest::of(body) == digest)?;
+    // Without a type of its own, only upstream can say what it is.
+    Manifest::parse(&body).ok().filter(Manifest::states_its_type)?;
+    store(ingester, key, body.to_vec(), None).ok()
 }
 
 /// The specification asks for this order, which docker-registry does not keep. `None` if there is nothing to change.

@@ -15,7 +15,7 @@ use super::flight::{Flight, Flights, Job, Phase, Producer, State};
 use super::growing::Growing;
 use super::ingest::{Conflict, Ingester};
 use super::object::{Object, Served};
-use super::queue::{Permit, Queue};
+use super::queue::{Permit, Queue, Queues};
 use super::{Settings, document, fill};
 use crate::fetch::{
     Checkpoint, Download, FetchContext, FetchError, Joined, Policy, Progress, Retries, RetryState, Throttle, Via,
@@ -33,8 +33,7 @@ pub(crate) struct Fetcher {
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) ingester: Arc<Ingester>,
     pub(super) flights: Arc<Flights>,
-    /// For files that the factory builds, for documents that it builds, and for all else. So a build holds up only its like.
-    pub(super) queues: [Arc<Queue>; 3],
+    pub(super) queues: Queues,
     pub(super) throttle: Option<Arc<Throttle>>,
     pub(super) bypasses: Arc<Semaphore>,
     /// This process's name among the caches that a request passes.
@@ -115,7 +114,14 @@ impl Fetcher {
         super::blocking(move || store.has_parent(&name)).await.ok().filter(|is_named| *is_named)?;
         let caller = &Caller { via: self.via(caller).ok()?, ..caller.clone() };
         let flight = self.flights.join_layer(digest, caller).filter(|flight| flight.job != Job::Object(key.clone()))?;
-        // If that repository fails, this one may still have it.
+        flight.joined.send_modify(|joined| {
+            for source in self.upstreams_for(caller).sources(key) {
+                if joined.fallbacks.iter().all(|known| known.id() != source.id()) {
+                    joined.fallbacks.push(source.asked_for(key));
+                }
+            }
+        });
+        // If that repository refuses, this one may still have it.
         self.follow(flight, key, caller, need).await.ok()?
     }
 
@@ -144,7 +150,7 @@ impl Fetcher {
                 let mut log = None;
                 let bypass = handoff.start(need, || {
                     let progress = FillProgress::detached(log.insert(self.start_log(key, caller)));
-                    let via = watch::channel(Joined { via: caller.via.through(self.id), sources: Vec::new() }).1;
+                    let via = watch::channel(Joined { via: caller.via.through(self.id), ..Joined::default() }).1;
                     self.context(key, caller, Purpose::Fill, via, progress)
                 });
                 let bypass = bypass.await?;
@@ -184,7 +190,7 @@ impl Fetcher {
         purpose: Purpose,
         producer: Producer,
     ) -> Result<Phase, CacheError> {
-        let queue = &self.queues[if key.is_built_on_request() { usize::from(key.kind().is_document()) } else { 2 }];
+        let queue = self.queue_for(&key, &caller).await;
         let permit = Arc::new(Mutex::new(Some(queue.acquire(&caller.requester).await?)));
         let log = self.start_log(&key, &caller);
         let state = Arc::new(producer.state);
@@ -215,6 +221,23 @@ impl Fetcher {
         };
         log.finish(result, cause.map(ToString::to_string).as_deref());
         ended
+    }
+
+    async fn queue_for(&self, key: &Key, caller: &Caller) -> &Arc<Queue> {
+        let Queues { built_files, built_documents, others } = &self.queues;
+        let builds = if key.kind().is_document() { built_documents } else { built_files };
+        if !key.is_built_on_request() {
+            return others;
+        } else if !builds.is_full() {
+            return builds;
+        }
+        // The factory's builds must not hold up a seed's own upstream, or the shared store.
+        let is_elsewhere = match self.upstreams.shared() {
+            _ if caller.overrides.upstreams.is_some() => true,
+            Some(shared) => shared.has(key).await,
+            None => false,
+        };
+        if is_elsewhere { others } else { builds }
     }
 
     fn start_log(&self, key: &Key, caller: &Caller) -> Arc<Fill> {

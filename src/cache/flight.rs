@@ -153,7 +153,7 @@ impl Flights {
             }
         }
         let (state, (sender, joined)) =
-            (watch::Sender::default(), watch::channel(Joined { via: caller.via.clone(), sources: Vec::new() }));
+            (watch::Sender::default(), watch::channel(Joined { via: caller.via.clone(), ..Joined::default() }));
         let flight = Flight {
             state: state.subscribe(),
             started: Instant::now(),

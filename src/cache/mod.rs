@@ -11,6 +11,7 @@ mod error;
 mod fetcher;
 mod fill;
 mod flight;
+mod formats;
 mod growing;
 pub(crate) mod ingest;
 mod object;
@@ -33,6 +34,7 @@ pub(crate) use caller::{Caller, Need, Overrides};
 pub(crate) use complete::{Complete, Identity};
 pub(crate) use error::{CacheError, blocking};
 pub(crate) use fetcher::Fetcher;
+pub(crate) use formats::Format;
 pub(crate) use object::{Object, Served};
 pub(crate) use segment::{Segment, Segments};
 pub(crate) use verify::Verifier;
@@ -110,7 +112,7 @@ impl Cache {
             telemetry: Arc::clone(&telemetry),
             ingester: Arc::clone(&ingester),
             flights: Arc::clone(&flights),
-            queues: std::array::from_fn(|_| queue::Queue::new(settings.max_fills)),
+            queues: queue::Queues::new(settings.max_fills),
             throttle: settings.max_upstream_rate.map(|rate| Arc::new(crate::fetch::Throttle::new(rate))),
             // Each holds an upstream connection and its buffer for as long as its client takes.
             bypasses: Arc::new(Semaphore::new(settings.max_fills.saturating_mul(2).clamp(16, 1 << 20))),
@@ -225,14 +227,21 @@ impl Cache {
         view.filter(|_| self.store.get(key).is_none())
     }
 
-    /// Fills the source and derives from it, as far as either is needed.
-    pub(crate) async fn view(&self, source: &Key, view: View, caller: &Caller) -> Result<Served, CacheError> {
-        let served = self.get(source, caller, Need::Stored).await?;
-        let entry = served.as_complete()?.stored_entry()?;
+    /// A plain disk that is not stored itself is a view, and stands for its source.
+    pub(crate) fn source_of(&self, key: Key) -> Key {
+        key.disk_source().filter(|_| self.store.get(&key).is_none()).unwrap_or(key)
+    }
+
+    /// Opens a view of a stored disk, deriving it if need be.
+    pub(crate) async fn view(
+        &self,
+        disk: &Complete,
+        view: View,
+        caller: &Caller,
+    ) -> Result<(Complete, Outcome), CacheError> {
+        let entry = disk.stored_entry()?;
         let (zstd, outcome) = self.views.zstd(entry, caller).await?;
-        let complete = self.views.open(zstd, entry.digest, view).await?;
-        let outcome = if served.outcome == Outcome::Hit { outcome } else { served.outcome };
-        Ok(Served { upstream_wait: served.upstream_wait, ..Served::complete(complete, outcome) })
+        Ok((self.views.open(zstd, entry.digest, view).await?, outcome))
     }
 
     async fn serve_stored(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {

@@ -30,6 +30,11 @@ impl Served {
         Self { object: Object::Complete(complete), outcome, upstream_wait: Duration::ZERO }
     }
 
+    /// An answer that was made from this one, and so had its outcome and its wait.
+    pub(crate) fn turned_into(&self, complete: Complete) -> Self {
+        Self { object: Object::Complete(complete), outcome: self.outcome, upstream_wait: self.upstream_wait }
+    }
+
     /// Succeeds for documents, and for what was asked for as `Need::Stored`.
     pub(crate) fn as_complete(&self) -> Result<&Complete, CacheError> {
         match &self.object {

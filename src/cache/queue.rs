@@ -11,6 +11,25 @@ use crate::fetch::FetchError;
 
 pub(super) const MOST_WAITING: usize = 1_024;
 
+/// One for each kind of wait, so that a build holds up only its like.
+pub(super) struct Queues {
+    pub(super) built_files: Arc<Queue>,
+    /// Installers' tags, PXE scripts and reports.
+    pub(super) built_documents: Arc<Queue>,
+    pub(super) others: Arc<Queue>,
+}
+
+impl Queues {
+    pub(super) fn new(max_fills: usize) -> Self {
+        Self {
+            built_files: Queue::new(max_fills),
+            // They cost little, and one that is ready cannot be told from one that waits for a build.
+            built_documents: Queue::new(max_fills.saturating_mul(4)),
+            others: Queue::new(max_fills),
+        }
+    }
+}
+
 pub(super) struct Queue {
     most_running: usize,
     state: Mutex<State>,
@@ -30,8 +49,12 @@ pub(super) struct Permit {
 }
 
 impl Queue {
-    pub(super) fn new(most_running: usize) -> Arc<Self> {
+    fn new(most_running: usize) -> Arc<Self> {
         Arc::new(Self { most_running, state: Mutex::default() })
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.state.lock().running.values().sum::<usize>() >= self.most_running
     }
 
     pub(super) async fn acquire(self: &Arc<Self>, owner: &Requester) -> Result<Permit, FetchError> {

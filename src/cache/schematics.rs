@@ -101,6 +101,8 @@ impl Schematics {
         let mut policy = self.0.policy(upstreams.factories(), caller, purpose);
         // Giving up before the deadline lets the error name its cause.
         policy.retries = policy.retries.min(fetch::Retries::For(patience.mul_f32(0.9)));
+        // A factory that is silent must leave time for its fallback.
+        policy.header_timeout = patience / u32::try_from(policy.sources.len()).unwrap_or(u32::MAX).max(1);
         let answer = tokio::time::timeout(patience, fetch::post_schematic(&policy, body, &via)).await;
         let answer =
             answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;

@@ -1,18 +1,18 @@
 //! A stored `.raw.xz` as zstd, as qcow2 and as a plain disk. All come from one derived file.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::caller::{Caller, Requester};
+use super::caller::Caller;
 use super::complete::{Complete, Content, Identity};
 use super::disk::{Derived, DiskView};
 use super::error::{CacheError, blocking};
 use super::flight::{Flights, Job, Phase};
+use super::formats::Formats;
 use super::ingest::{Conflict, Ingester, Route};
 use super::verify::Verifier;
 use crate::codec::{self, Disk, Qcow2};
@@ -20,52 +20,25 @@ use crate::model::{Digest, Key, View};
 use crate::store::{Blob, Entry};
 use crate::telemetry::Outcome;
 
-/// CDI's limit on an idle import.
-const FALLBACK_MEMORY: Duration = Duration::from_secs(600);
-const MOST_FALLBACKS: usize = 4_096;
-
 pub(crate) struct Views {
     ingester: Arc<Ingester>,
     verifier: Verifier,
     flights: Arc<Flights>,
     /// Tables that have been read, for as long as their blobs stay open.
     open_disks: Mutex<Vec<OpenDisk>>,
-    /// When each client last got a disk as xz, for lack of room.
-    fallbacks: Mutex<HashMap<(Requester, Key), Instant>>,
+    pub(crate) formats: Formats,
 }
 
 type OpenDisk = (Weak<Blob>, Arc<Disk>, Arc<Qcow2>);
 
 impl Views {
     pub(super) fn new(ingester: Arc<Ingester>, verifier: Verifier, flights: Arc<Flights>) -> Self {
-        Self { ingester, verifier, flights, open_disks: Mutex::default(), fallbacks: Mutex::default() }
+        Self { ingester, verifier, flights, open_disks: Mutex::default(), formats: Formats::default() }
     }
 
     pub(crate) fn close_unused(&self) {
         self.open_disks.lock().retain(|(blob, ..)| blob.strong_count() > 0);
-        self.fallbacks.lock().retain(|_, at| at.elapsed() < FALLBACK_MEMORY);
-    }
-
-    /// Returns whether no other client has had this fallback lately.
-    pub(crate) fn note_fallback(&self, source: &Key, caller: &Caller) -> bool {
-        let mut fallbacks = self.fallbacks.lock();
-        let is_new = fallbacks.keys().all(|(_, key)| key != source);
-        if fallbacks.len() < MOST_FALLBACKS {
-            fallbacks.insert((caller.requester.clone(), source.clone()), Instant::now());
-        }
-        is_new
-    }
-
-    /// Whether this request is a further range of a download that got the xz. Any other request starts afresh.
-    pub(crate) fn continues_fallback(&self, source: &Key, caller: &Caller, is_range: bool) -> bool {
-        let (mut fallbacks, download) = (self.fallbacks.lock(), (caller.requester.clone(), source.clone()));
-        if is_range {
-            return fallbacks.get_mut(&download).map(|at| *at = Instant::now()).is_some();
-        }
-        if self.has_view(source) {
-            fallbacks.remove(&download);
-        }
-        false
+        self.formats.expire();
     }
 
     fn has_view(&self, source: &Key) -> bool {
@@ -76,7 +49,7 @@ impl Views {
     /// The disks that are known to lack their views for want of room.
     pub(crate) fn without_room(&self) -> BTreeSet<Key> {
         let measured = self.ingester.store.entries(|entry| entry.derived_size.is_some());
-        let mut disks: BTreeSet<Key> = self.fallbacks.lock().keys().map(|(_, key)| key.clone()).collect();
+        let mut disks = self.formats.sent_as_xz();
         disks.extend(measured.iter().map(|entry| entry.name.clone()));
         disks.retain(|key| !self.has_view(key));
         disks

@@ -54,7 +54,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (selection, list) = args.selection.with(&args.references)?;
     let mut settings = args.store.load().map_err(Failure::usage)?;
     args.images.apply(&mut settings).map_err(Failure::usage)?;
-    let platforms = if settings.platform.is_empty() { list.platforms } else { settings.platform.clone() };
+    let platforms =
+        if settings.platform.is_empty() { list.platforms.unwrap_or_default() } else { settings.platform.clone() };
     let mut known = std::collections::BTreeSet::new();
     for earlier in &args.since {
         let replaced = if args.split.is_some() { parts::part(&args.output, 0) } else { args.output.clone() };
@@ -88,12 +89,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         in_parts = format!(" in {} parts", written.len());
         exported.and_then(|exported| finish_parts(written, path).map(|()| exported).map_err(unwritable))?
     } else {
-        let destination = Destination::open(path).map_err(unwritable)?;
-        store::refuse_terminal(&destination.file)?;
+        let (file, destination) = Destination::open(path).map_err(unwritable)?;
+        store::refuse_terminal(&file)?;
         let stdout = io::stdout().as_fd().try_clone_to_owned().and_then(|stdout| File::from(stdout).metadata());
-        fills_stdout = same_file(stdout, destination.file.metadata());
-        let exported = export(destination.file.try_clone().map_err(unwritable)?)?;
-        destination.finish(path).map(|()| exported).map_err(unwritable)?
+        fills_stdout = same_file(stdout, file.metadata());
+        let exported = export(file.try_clone().map_err(unwritable)?)?;
+        destination.sync(&file).and_then(|()| destination.finish(path)).map(|()| exported).map_err(unwritable)?
     };
     say(format_args!("wrote {}{in_parts}", ByteSize(size)));
     // As `sha256sum` prints it, so that `sha256sum -c` reads it.
@@ -118,8 +119,9 @@ fn part_size(given: &str) -> Result<u64, &'static str> {
 fn split(input: impl Read, whole: &Path, most: u64) -> io::Result<Vec<Destination>> {
     let (mut input, mut written) = (BufReader::with_capacity(256 << 10, input), Vec::new());
     while !input.fill_buf()?.is_empty() {
-        let mut part = Destination::open(&parts::part(whole, written.len()))?;
-        io::copy(&mut input.by_ref().take(most), &mut part.file)?;
+        let (mut file, part) = Destination::open(&parts::part(whole, written.len()))?;
+        io::copy(&mut input.by_ref().take(most), &mut file)?;
+        part.sync(&file)?;
         written.push(part);
     }
     Ok(written)
@@ -139,28 +141,29 @@ fn same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
 
 /// A file gets its name only when it is whole, so a failure leaves an earlier bundle as it was.
 struct Destination {
-    file: File,
     partial: Option<PathBuf>,
 }
 
 impl Destination {
-    fn open(path: &Path) -> io::Result<Self> {
+    fn open(path: &Path) -> io::Result<(File, Self)> {
         if store::is_standard_stream(path) {
-            return Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), partial: None });
+            return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), Self { partial: None }));
         }
         // A device, a pipe or a link must be written to, not replaced.
         if std::fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
-            return Ok(Self { file: File::create(path)?, partial: None });
+            return Ok((File::create(path)?, Self { partial: None }));
         }
         let partial = parts::suffixed(path, ".part");
-        Ok(Self { file: File::create(&partial)?, partial: Some(partial) })
+        Ok((File::create(&partial)?, Self { partial: Some(partial) }))
+    }
+
+    /// The medium may be pulled out next.
+    fn sync(&self, file: &File) -> io::Result<()> {
+        self.partial.as_ref().map_or(Ok(()), |_| file.sync_all())
     }
 
     fn finish(self, path: &Path) -> io::Result<()> {
-        let Some(partial) = &self.partial else { return Ok(()) };
-        // The medium may be pulled out next.
-        self.file.sync_all()?;
-        std::fs::rename(partial, path)
+        self.partial.as_ref().map_or(Ok(()), |partial| std::fs::rename(partial, path))
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 /// A name has only characters that are safe to print, or the bundle would have been refused.
 fn write_table(
     out: &mut impl Write,
-    Inspection { objects, omitted, signature_verified, .. }: &Inspection,
+    Inspection { objects, omitted, signature_verified, incomplete, unnamed, .. }: &Inspection,
 ) -> io::Result<()> {
     let is_omitted = |object: &&Object| omitted.contains(&object.digest);
     writeln!(out, "{:>10}  {:7}  {:71}  NAME", "SIZE", "WHERE", "DIGEST")?;
@@ -55,6 +55,20 @@ fn write_table(
     }
     let layers = objects.iter().filter(|object| object.name.kind() == Kind::Blob).count();
     writeln!(out, "\nEvery digest matches. Layers and configurations, which --json lists: {layers}.")?;
+    for name in incomplete {
+        writeln!(
+            out,
+            "Incomplete: {} lists parts that the bundle does not name.",
+            name.image_reference().unwrap_or_default()
+        )?;
+    }
+    for (digest, size) in unnamed {
+        writeln!(
+            out,
+            "Unnamed: {digest} ({}) belongs to nothing above, so `export` did not write it.",
+            ByteSize(*size)
+        )?;
+    }
     if !omitted.is_empty() {
         writeln!(out, "It is a delta. Blobs that it expects the site to have: {}.", omitted.len())?;
     }

@@ -45,11 +45,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     for given in &args.references {
         let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
         let reference = parse_reference(given).map_err(|error| Failure::usage(format_args!("{error}{hint}")))?;
-        specs.push(SeedSpec::of(reference));
+        specs.push(SeedSpec::Name(reference));
     }
     let list = selection::read_lists(&args.file)?;
     specs.extend(list.specs);
-    let platforms = if settings.platform.is_empty() { list.platforms } else { settings.platform.clone() };
+    let platforms =
+        if settings.platform.is_empty() { list.platforms.unwrap_or_default() } else { settings.platform.clone() };
     if args.references.is_empty() && args.file.is_empty() {
         specs = settings.take_seeds().map_err(Failure::usage)?;
         if specs.is_empty() {

@@ -71,9 +71,7 @@ fn join(paths: &[PathBuf], check: impl Fn(&[SeedSpec]) -> Result<(), String>) ->
         let list = read_list(path).and_then(|list| check(&list.specs).map(|()| list));
         let list =
             list.map_err(|cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display())))?;
-        all.specs.extend(list.specs);
-        all.registries.extend(list.registries);
-        all.platforms.extend(list.platforms);
+        all.join(list);
     }
     Ok(all)
 }
@@ -93,6 +91,10 @@ fn read_list(path: &Path) -> Result<SeedList, String> {
         let settings = path.is_file().then(|| Settings::load(path).ok()).flatten();
         let mut settings = settings.filter(|settings| !settings.seed.is_empty()).ok_or(cause)?;
         say("note: -f takes only the seeds, registries and platforms of a configuration file; --config takes the rest");
-        Ok(SeedList { specs: settings.take_seeds()?, registries: settings.registry, platforms: settings.platform })
+        Ok(SeedList {
+            specs: settings.take_seeds()?,
+            registries: settings.registry,
+            platforms: Some(settings.platform),
+        })
     })
 }

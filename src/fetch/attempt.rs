@@ -128,6 +128,7 @@ async fn open(
             can_resume.then(|| Build { size: so_far.size.or(answer.size), digest: so_far.promised, validator });
     }
     (so_far.size, so_far.link, so_far.unconfirmed) = (so_far.size.or(answer.size), answer.link, false);
+    so_far.latency = answer.latency;
     Ok((body, end))
 }
 

@@ -1,5 +1,7 @@
 //! How far a download has come: all that a new attempt needs to prove that it continues the same build.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, CodecError};
@@ -21,7 +23,11 @@ pub(crate) struct Build {
 
 impl Build {
     pub(super) fn can_resume_at(&self, source: &str) -> bool {
-        self.validator.as_ref().is_none_or(|(own, _)| own == source)
+        self.validator.is_none() || self.is_only_at(source)
+    }
+
+    pub(super) fn is_only_at(&self, source: &str) -> bool {
+        self.validator.as_ref().is_some_and(|(own, _)| own == source)
     }
 
     pub(super) fn has(&self, answer: &Answer) -> bool {
@@ -47,6 +53,8 @@ pub(crate) struct Checkpoint {
     pub(super) build: Option<Build>,
     /// Where the source last redirected to.
     pub(super) link: Option<Link>,
+    /// How long that server took to answer.
+    pub(super) latency: Duration,
     /// The bytes are from an earlier download, and no source has confirmed their build yet.
     pub(super) unconfirmed: bool,
     /// Where a body ended that might have been cut.

@@ -27,6 +27,8 @@ pub(crate) struct Joined {
     pub(crate) via: Via,
     /// The upstreams of seeds that have their own.
     pub(crate) sources: Vec<Source>,
+    /// Where the same layer is under another name. These are asked only once the download's own are slow or failing.
+    pub(crate) fallbacks: Vec<Source>,
 }
 
 #[derive(Clone)]
@@ -80,16 +82,17 @@ impl Progress for () {}
 
 impl FetchContext {
     /// Returns the index of the first that was new.
-    pub(super) fn add_offered_sources(&mut self) -> Option<usize> {
+    pub(super) fn add_sources(&mut self, offered: fn(&Joined) -> &[Source]) -> Option<usize> {
         let (sources, known) = (&mut self.policy.sources, self.joined.borrow_and_update());
         let first = sources.len();
-        for offered in &known.sources {
+        for offered in offered(&known) {
             if sources.iter().all(|source| source.id() != offered.id()) {
                 sources.push(offered.clone());
             }
         }
         (sources.len() > first).then_some(first)
     }
+
     pub(crate) fn check_size(&self, size: u64) -> Result<(), FetchError> {
         if self.key.kind().is_document() && size > LARGEST_DOCUMENT {
             Err(FetchError::DocumentTooLarge)

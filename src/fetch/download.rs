@@ -107,7 +107,11 @@ impl Download {
         if self.rebuilds > MOST_REBUILDS {
             return Err(FetchError::Unavailable("it gave different bytes on every attempt".to_owned()));
         }
-        let cause = "upstream's bytes differ from those received";
+        let cause = if self.so_far.unconfirmed {
+            "upstream cannot confirm that the kept bytes are of its build"
+        } else {
+            "upstream's bytes differ from those received"
+        };
         self.context.progress.retrying(RetryReason::Rebuilt, self.so_far.received, 0, cause);
         (self.so_far, self.has_spooled) = (Checkpoint::default(), false);
         Ok(())
@@ -192,6 +196,9 @@ impl Download {
     /// Returns when it is time for the next attempt.
     async fn recover(&mut self, fault: Fault) -> Result<(), FetchError> {
         self.race = None;
+        if matches!(&fault, Fault::Attempt(error) if error.is_rate_limit()) {
+            self.context.policy.connections = 1;
+        }
         let FetchContext { policy, progress, .. } = &self.context;
         progress.connections(0);
         let source = policy.sources.get(self.retry.source());
@@ -215,6 +222,11 @@ impl Download {
         if let Some(ranges) = &mut self.ranges {
             ranges.stop().await;
             ranges.forgive();
+        }
+        let has_kept_bytes =
+            |source: &Source| self.so_far.build.as_ref().is_some_and(|build| build.is_only_at(source.id()));
+        if self.so_far.unconfirmed && source.is_some_and(has_kept_bytes) {
+            self.retry.favour_source();
         }
         let kept = if self.so_far.build.is_some() { self.so_far.received } else { 0 };
         self.retry.after(error, (self.so_far.received, kept), policy, &**progress).await

@@ -23,6 +23,8 @@ pub(crate) use throttle::Throttle;
 pub(crate) use via::Via;
 
 use crate::model::{LARGEST_DOCUMENT, clamp};
+use crate::telemetry::RetryReason;
+use crate::upstream::AttemptError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum FetchError {
@@ -56,7 +58,8 @@ pub(crate) async fn post_schematic(policy: &Policy, body: &Bytes, via: &str) -> 
     loop {
         let source = policy.sources.get(retry.source()).ok_or(FetchError::NoSource)?;
         let post = async { source.post_schematic(body, via).await?.collect(clamp(LARGEST_DOCUMENT)).await };
-        match post.await {
+        let silent = |_| AttemptError::transient(RetryReason::Timeout, "no answer to the schematic");
+        match tokio::time::timeout(policy.header_timeout, post).await.map_err(silent).flatten() {
             Ok(answer) => return Ok(answer),
             Err(error) => retry.after(error, (0, 0), policy, &()).await?,
         }

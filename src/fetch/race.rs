@@ -60,15 +60,16 @@ impl Race {
         self.pending = (!bytes.is_empty()).then_some(Step::Bytes(bytes));
     }
 
-    /// Returns the next step that continues `so_far`. Adds the sources that seeds offer before the first byte.
+    /// Returns the next step that continues `so_far`. Adds the sources that joining requests offer.
     pub(super) async fn next(&mut self, context: &mut FetchContext, so_far: &Checkpoint) -> Result<Step, Fault> {
         loop {
             if let Some(step) = self.pending.take() {
                 return Ok(step);
             }
-            if so_far.received == 0
-                && let Some(offered) = context.add_offered_sources()
-            {
+            let has_no_byte = so_far.received == 0 || so_far.unconfirmed;
+            let from_seed = has_no_byte.then(|| context.add_sources(|joined| &joined.sources)).flatten();
+            let fallback = context.add_sources(|joined| &joined.fallbacks).filter(|_| self.has_lagged);
+            if let Some(offered) = from_seed.or(fallback) {
                 self.hedge_at(offered, context, so_far.clone());
             }
             let (meter, hedge) = (Arc::clone(&self.lead.meter), self.hedge.as_mut());
@@ -79,7 +80,7 @@ impl Race {
                     return Ok(Step::Opened(Box::new(won)));
                 },
                 () = meter.lagging.notified() => self.on_alarm(context, so_far),
-                Ok(()) = context.joined.changed(), if so_far.received == 0 => {}
+                Ok(()) = context.joined.changed() => {}
             }
         }
     }
@@ -139,9 +140,10 @@ impl Race {
                 self.hedge_at(source + 1, context, so_far.clone());
                 return Ok(None);
             }
-            // While the lead has had all its time to answer, a refusal is the only answer there is.
+            // A fallback may lack what the lead's source has, so its refusal settles nothing.
             Err(refusal @ Fault::Attempt(AttemptError::Refused { .. }))
                 if self.has_lagged
+                    && source <= self.lead.source
                     && so_far.received == 0
                     && self.lead.meter.bytes() == 0
                     && !context.key.is_built_on_request() =>

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet, spawn_blocking};
+use tokio::time::Instant;
 
 use super::attempt::{check_range, part_of};
 use super::body::{Body, Meter, SLOW};
@@ -25,6 +26,8 @@ const LONGEST: u64 = 32 << 20;
 /// More connections pay only for a download that has this long to go.
 const SECONDS_TO_GO: u64 = 2;
 const MEASURING_TIME: Duration = Duration::from_millis(150);
+/// An answer that took longer was waiting for something else, such as a build behind a parent cache.
+const LONGEST_LATENCY: Duration = Duration::from_millis(1500);
 /// Each has a read buffer, so the whole process has only so many.
 static CONNECTIONS: Semaphore = Semaphore::const_new(96);
 
@@ -49,6 +52,11 @@ pub(super) struct Ranges {
     written: Arc<Notify>,
     /// The length of the next range. `None` while one connection will do.
     length: Option<u64>,
+    /// What a request is expected to take, and the bytes that one connection brings in that time.
+    latency: Duration,
+    bytes_in_latency: u64,
+    /// A range's `Retry-After`.
+    not_before: Option<Instant>,
     /// How many connections the source has refused.
     refused: usize,
     is_off: bool,
@@ -66,7 +74,19 @@ struct Claim {
 impl Ranges {
     pub(super) fn new(spool: Arc<dyn Spool>, is_off: bool) -> Self {
         let (build, written) = (spool.build(), Arc::default());
-        Self { spool, build, claims: Vec::new(), tasks: JoinSet::new(), written, length: None, refused: 0, is_off }
+        Self {
+            spool,
+            build,
+            claims: Vec::new(),
+            tasks: JoinSet::new(),
+            written,
+            length: None,
+            latency: Duration::ZERO,
+            bytes_in_latency: 0,
+            not_before: None,
+            refused: 0,
+            is_off,
+        }
     }
 
     pub(super) fn connections(&self) -> usize {
@@ -128,11 +148,14 @@ impl Ranges {
             if self.spool.gap(offset).start > offset {
                 return self.read(so_far).await;
             } else if lead.is_some() {
-                // The lead has caught up with a connection that has brought nothing.
+                // The lead has caught up with a connection that has brought nothing, so the next starts further ahead.
                 self.claims.swap_remove(claim?).cancel().await;
-                self.refused += 1;
+                self.refused += usize::from(self.latency == LONGEST_LATENCY);
+                (self.latency, self.length) = ((2 * self.latency).clamp(MEASURING_TIME, LONGEST_LATENCY), None);
+            } else if claim.is_none() {
+                tokio::time::sleep_until(self.not_before.take()?).await;
+                return None;
             } else {
-                claim?;
                 tokio::select! {
                     () = self.written.notified() => {}
                     Some(ended) = self.tasks.join_next_with_id() => self.on_end(ended, context).await,
@@ -159,8 +182,12 @@ impl Ranges {
         // A task that ends by a timeout may leave a write behind.
         claim.cancel().await;
         match result {
-            Ok(()) => self.length = self.length.map(|_| claim.meter.rate().clamp(SHORTEST, LONGEST)),
-            Err(AttemptError::Transient { reason, detail, .. }) => {
+            Ok(()) => {
+                self.length =
+                    self.length.map(|_| claim.meter.rate().max(4 * self.bytes_in_latency).clamp(SHORTEST, LONGEST));
+            }
+            Err(AttemptError::Transient { reason, detail, retry_after }) => {
+                self.not_before = retry_after.map(|pause| Instant::now() + pause.min(context.policy.stall_timeout));
                 let reached = self.spool.gap(claim.range.start).start;
                 context.progress.retrying(reason, reached, reached, &detail);
                 context.progress.failing(None);
@@ -189,13 +216,16 @@ impl Ranges {
         if self.length.is_none() {
             let rate = lead.filter(|lead| lead.waited() >= MEASURING_TIME)?.rate();
             let left = size.checked_sub(so_far.received)?;
+            self.latency = self.latency.max(so_far.latency).min(LONGEST_LATENCY);
+            self.bytes_in_latency = rate / 1000 * u64::try_from(self.latency.as_millis()).ok()?;
             // Until a range shows otherwise, the connections may have to share this rate.
             self.length = (rate >= 4 * SLOW && left >= (rate * SECONDS_TO_GO).max(4 * SHORTEST))
                 .then(|| (rate / allowed as u64).clamp(SHORTEST, LONGEST));
         }
-        // Ranges shrink toward the end, so that the connections finish together.
-        let (usual, share) = (self.length?, context.policy.connections as u64);
-        let length = |start: u64| usual.min((size.saturating_sub(start) / share).max(SHORTEST));
+        // Ranges shrink toward the end, so that the connections finish together, but stay worth a request.
+        let shortest = (2 * self.bytes_in_latency).clamp(SHORTEST, LONGEST);
+        let (usual, share) = (self.length?.max(shortest), context.policy.connections as u64);
+        let length = |start: u64| (size.saturating_sub(start) / share).clamp(shortest, usual);
         let mut start = so_far.received + if lead.is_some() { length(so_far.received) } else { 0 };
         while self.claims.len() + usize::from(lead.is_some()) < allowed {
             start = self.spool.gap(start).start;

@@ -21,6 +21,8 @@ pub(super) struct Retry {
     state: Option<RetryState>,
     /// Whether the current attempt has brought a new byte.
     gained: bool,
+    /// How many more tries a source gets for having sent the bytes that an earlier download kept.
+    favours: u32,
 }
 
 fn backoff() -> ExponentialBackoff {
@@ -30,7 +32,13 @@ fn backoff() -> ExponentialBackoff {
 
 impl Retry {
     pub(super) fn new() -> Self {
-        Self { source: 0, not_before: HashMap::new(), backoff: backoff(), state: None, gained: false }
+        Self { source: 0, not_before: HashMap::new(), backoff: backoff(), state: None, gained: false, favours: 2 }
+    }
+
+    /// Asks the current source again before any other, which could not go on from the kept bytes.
+    pub(super) fn favour_source(&mut self) {
+        self.gained |= self.favours > 0;
+        self.favours = self.favours.saturating_sub(1);
     }
 
     /// Notes that another source has taken the lead.

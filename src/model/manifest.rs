@@ -1,6 +1,6 @@
 //! What the cache needs to know of OCI manifests and indexes. Their bytes are always kept as they came.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -91,6 +91,10 @@ impl Manifest {
         Ok(manifest)
     }
 
+    pub(crate) fn states_its_type(&self) -> bool {
+        self.media_type.is_some()
+    }
+
     /// For a server that stated no usable type.
     pub(crate) fn media_type(&self) -> &str {
         self.media_type.as_deref().unwrap_or(if self.manifests.is_some() { INDEX } else { MANIFEST })
@@ -120,6 +124,16 @@ impl Manifest {
         };
         manifests.retain(|manifest| manifest.platform.as_deref().is_none_or(is_wanted));
         !manifests.is_empty()
+    }
+
+    /// The platforms of an index whose manifests pass `is_chosen`. Docker lists attestations as `unknown/unknown`.
+    pub(crate) fn platforms_where(&self, is_chosen: impl Fn(Digest) -> bool) -> BTreeSet<Platform> {
+        let chosen = self.manifests.iter().flatten().filter(|manifest| manifest.digest.parse().is_ok_and(&is_chosen));
+        let platforms = chosen.filter_map(|manifest| manifest.platform.as_deref()).filter(|own| own.os != "unknown");
+        let spell = |own: &DescriptorPlatform| {
+            [&own.os, &own.architecture].into_iter().chain(&own.variant).cloned().collect::<Vec<_>>().join("/")
+        };
+        platforms.filter_map(|own| spell(own).parse().ok()).collect()
     }
 
     /// Whether it is a cosign, Sigstore or Notary signature, rather than an SBOM or an attestation.

@@ -36,8 +36,11 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 /// The same for a file that a person typed, or pasted from a web page. Line numbers stay true.
 pub(crate) fn parse_loosely<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let text: String = text.split_inclusive('\n').map(without_web_spaces).collect();
-    let text = text.trim_end();
-    let lines = text.strip_suffix("\n---").unwrap_or(text).lines().map(|line| {
+    // A last document with nothing in it is none.
+    let is_empty =
+        |rest: &str| rest.lines().all(|line| line.trim_start().chars().next().is_none_or(|first| first == '#'));
+    let text = text.rsplit_once("\n---").filter(|(_, rest)| is_empty(rest)).map_or(&*text, |(before, _)| before);
+    let lines = text.trim_end().lines().map(|line| {
         let (indent, rest) = line.split_at(line.len() - line.trim_start_matches([' ', '\t']).len());
         [&indent.replace('\t', "  "), rest, "\n"].concat()
     });

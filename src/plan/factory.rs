@@ -108,7 +108,7 @@ impl Factory {
             key: key.clone(),
             page: None,
             policy: self.policy.clone(),
-            joined: tokio::sync::watch::channel(Joined { via: self.via.clone(), sources: Vec::new() }).1,
+            joined: tokio::sync::watch::channel(Joined { via: self.via.clone(), ..Joined::default() }).1,
             progress: Arc::new(Warnings),
         };
         let mut download = Download::new(context, Checkpoint::default());

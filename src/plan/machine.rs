@@ -32,9 +32,17 @@ pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), PlanError> {
         };
         return Err(input::refusal(path, format_args!("it is not a machine configuration; {advice}")));
     }
-    let mut reader = Reader { file: input::name(path), needs, machine: Machine::default() };
-    reader.configuration(&documents).map_err(|error| input::refusal(path, error))?;
-    reader.finish();
+    // Several nodes' files may have been joined into one.
+    let is_node = |document: &Field| document.at("machine.type").is_ok_and(|field| field.exists());
+    let first = documents.iter().position(is_node).unwrap_or(0);
+    let ends = (first + 1..documents.len()).filter(|at| is_node(&documents[*at])).chain([documents.len()]);
+    let mut start = 0;
+    for end in ends {
+        let mut reader = Reader { file: input::name(path), needs, machine: Machine::default() };
+        reader.configuration(&documents[start..end]).map_err(|error| input::refusal(path, error))?;
+        reader.finish();
+        start = end;
+    }
     Ok(())
 }
 
@@ -176,6 +184,9 @@ impl Reader<'_> {
         for document in yaml::documents(text) {
             match document {
                 Ok(object) if !object.children().is_empty() => {
+                    if object.at("spec.image").is_ok_and(|image| image.exists()) {
+                        self.gap(field, "a custom resource has a spec.image, which only its operator can interpret");
+                    }
                     self.pods(&object.named(format!("{} ", field.path())))?;
                 }
                 Ok(scalar) if scalar.scalar().is_none() => {}

@@ -30,9 +30,16 @@ pub(super) struct Aggregator {
     rows: usize,
     /// The latest progress of each transfer whose last line has not been read.
     running: HashMap<u64, OpenTransfer>,
-    /// The last `HEAD` that missed, for each client and path that has had no `GET` since.
-    missed_heads: HashMap<u64, (Request, Millis)>,
+    /// For each client and path that has had no whole download since.
+    missed_heads: HashMap<u64, MissedHead>,
     hasher: RandomState,
+}
+
+struct MissedHead {
+    request: Request,
+    /// The end of the `HEAD`, or of the latest transfer after it.
+    last_active: Millis,
+    is_counted: bool,
 }
 
 struct OpenTransfer {
@@ -44,6 +51,8 @@ struct OpenTransfer {
 
 impl Aggregator {
     /// Makes one miss of a `HEAD` that missed and the `GET` that follows it, which the server saw as a hit.
+    ///
+    /// CDI drops its first `GET` and reads small ranges, so the wait is also kept for the whole download that comes later.
     pub(super) fn join_to_head(&mut self, entry: &mut LogEntry, at: Millis) {
         let key = || self.hasher.hash_one((&entry.client, &entry.path));
         match &entry.event {
@@ -52,18 +61,27 @@ impl Aggregator {
                 if self.missed_heads.len() == MOST_RUNNING {
                     self.missed_heads.clear();
                 }
-                self.missed_heads.insert(key, (*head, at));
+                self.missed_heads.insert(key, MissedHead { request: *head, last_active: at, is_counted: false });
             }
             LogEvent::Transfer(transfer)
                 if transfer.status != Completion::Unfinished && !self.missed_heads.is_empty() =>
             {
-                let (key, start) = (key(), clock::before(at, transfer.duration));
-                if let Some((head, _)) =
-                    self.missed_heads.remove(&key).filter(|(_, end)| start - end <= LONGEST_AFTER_HEAD)
-                {
-                    let (cache, head_time) = (transfer.cache.max(head.cache), head.ttfb.unwrap_or_default());
-                    entry.event = LogEvent::Transfer(Transfer { cache, head_time, ..*transfer });
+                let (key, start, mut transfer) = (key(), clock::before(at, transfer.duration), *transfer);
+                let Some(head) =
+                    self.missed_heads.remove(&key).filter(|head| start - head.last_active <= LONGEST_AFTER_HEAD)
+                else {
+                    return;
+                };
+                if !head.is_counted {
+                    transfer.cache = transfer.cache.max(head.request.cache);
                 }
+                if !head.is_counted || transfer.is_whole_download() {
+                    transfer.head = Some((head.request.cache, head.request.ttfb.unwrap_or_default()));
+                }
+                if !transfer.is_whole_download() {
+                    self.missed_heads.insert(key, MissedHead { last_active: at, is_counted: true, ..head });
+                }
+                entry.event = LogEvent::Transfer(transfer);
             }
             _ => {}
         }
@@ -91,7 +109,7 @@ impl Aggregator {
         self.timelines[timeline].traffic.add_request(request);
         self.timelines[timeline].active.insert(start..at);
         if request.is_get && matches!(request.code, 200 | 206) && category.logs_transfers() {
-            // Its first progress line is 15 s away, and the log may end before that.
+            // Its first progress line is 5 s away, and the log may end before that.
             if entry.id.is_some() && request.upstream_wait.is_some() && self.running.len() < MOST_RUNNING {
                 self.record_progress(entry, &request.as_transfer(), at);
             }

@@ -48,8 +48,8 @@ pub(super) struct Transfer {
     pub(super) client_limit: ClientLimit,
     pub(super) rtt: Option<f64>,
     pub(super) retransmits: Option<u64>,
-    /// How long the `HEAD` took that missed just before it.
-    pub(super) head_time: Duration,
+    /// The `HEAD` that missed before this download: its outcome, and how long it took.
+    pub(super) head: Option<(CacheStatus, Duration)>,
 }
 
 impl Request {
@@ -71,7 +71,7 @@ impl Request {
             client_limit: ClientLimit::Unknown,
             rtt: None,
             retransmits: None,
-            head_time: Duration::ZERO,
+            head: None,
         }
     }
 }
@@ -79,6 +79,15 @@ impl Request {
 impl Transfer {
     pub(super) fn bottleneck(&self) -> Bottleneck {
         self.waits.map_or(Bottleneck::Unknown, |waits| Bottleneck::of(self.duration, waits.upstream, waits.client))
+    }
+
+    /// Whether the client got all of the object by this one transfer.
+    pub(super) fn is_whole_download(&self) -> bool {
+        self.has_arrived() && self.range.offset() == Some(0) && self.range.reaches_end()
+    }
+
+    pub(super) fn has_arrived(&self) -> bool {
+        self.status == Completion::Complete && self.delivered >= self.sent
     }
 
     pub(super) fn object_size(&self) -> Option<u64> {

@@ -61,12 +61,9 @@ impl Totals {
     pub(super) fn add_transfer(&mut self, category: Category, transfer: &Transfer) {
         self.traffic.add_transfer(transfer);
         *self.outcomes.entry(transfer.cache).or_default() += 1;
-        let is_whole = transfer.range.offset() == Some(0) && transfer.range.reaches_end();
-        if transfer.status == Completion::Complete
-            && transfer.delivered >= transfer.sent
-            && (is_whole || category == Category::Probe)
-        {
-            self.samples.entry((category, transfer.cache)).or_insert(Sample::EMPTY).add(transfer);
+        if transfer.is_whole_download() || (category == Category::Probe && transfer.has_arrived()) {
+            let cache = transfer.head.map_or(transfer.cache, |(missed, _)| transfer.cache.max(missed));
+            self.samples.entry((category, cache)).or_insert(Sample::EMPTY).add(transfer);
         }
     }
 }
@@ -78,7 +75,7 @@ impl Sample {
     fn add(&mut self, transfer: &Transfer) {
         self.count += 1;
         self.sent = self.sent.saturating_add(transfer.sent);
-        let time = transfer.duration.saturating_add(transfer.head_time);
+        let time = transfer.duration.saturating_add(transfer.head.unwrap_or_default().1);
         self.time = self.time.saturating_add(time);
         self.fastest = self.fastest.min(time);
         self.slowest = self.slowest.max(time);

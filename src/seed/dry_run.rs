@@ -25,7 +25,7 @@ impl Seeder {
                 continue;
             };
             for name in references {
-                let missing = self.missing(&name).await;
+                let missing = self.missing(&name, must_be_complete).await;
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {name}"));
                     absent_companions.extend(

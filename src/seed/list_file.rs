@@ -1,8 +1,10 @@
 //! The file of `seed -f`: a REF on each line, or YAML with a `seed` key.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{SeedEntry, SeedSpec, one_or_many};
 use crate::model::{Platform, parse_reference, text, yaml};
@@ -26,30 +28,60 @@ struct Document {
 pub(crate) struct SeedList {
     pub(crate) specs: Vec<SeedSpec>,
     pub(crate) registries: Vec<RegistrySpec>,
-    pub(crate) platforms: Vec<Platform>,
+    /// Empty is all. A bare list of names has `None`, and goes by the files beside it.
+    pub(crate) platforms: Option<Vec<Platform>>,
+}
+
+impl SeedList {
+    pub(crate) fn join(&mut self, other: Self) {
+        self.specs.extend(other.specs);
+        self.registries.extend(other.registries);
+        self.platforms = match (self.platforms.take(), other.platforms) {
+            (Some(own), Some(other)) if own.is_empty() || other.is_empty() => Some(Vec::new()),
+            (Some(own), Some(other)) => Some([own, other].concat()),
+            (own, other) => own.or(other),
+        };
+    }
 }
 
 /// `directory` is where schematics' paths start from.
 pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<SeedList, String> {
     let text = text::decode(bytes)?;
-    let first = significant_lines(&text).map(|(_, line)| line).find(|line| *line != "---").unwrap_or_default();
-    let Document { seed, registry, platform } = if first.starts_with("- ") || first.starts_with('[') {
-        let seed = yaml::parse_loosely::<Vec<Option<SeedEntry>>>(&text)?.into_iter().flatten().collect();
-        Document { seed, registry: Vec::new(), platform: Vec::new() }
-    } else if first.starts_with('{') || starts_with_key(first) {
-        yaml::parse_loosely(&text).map_err(|cause| advice_to_plan(&text).unwrap_or(cause))?
+    // Those files hold secrets, which another error could quote.
+    parse_text(&text, directory).map_err(|cause| advice_to_plan(&text).unwrap_or(cause))
+}
+
+fn parse_text(text: &str, directory: &Path) -> Result<SeedList, String> {
+    let mut lines = significant_lines(text).map(|(_, line)| line);
+    let first = lines.find(|line| *line != "---" && !line.starts_with("%YAML")).unwrap_or_default();
+    if first.starts_with('{') || starts_with_key(first) {
+        let Document { seed, registry, platform } = yaml::parse_loosely(text)?;
+        return Ok(SeedList {
+            specs: SeedEntry::into_specs(seed, directory)?,
+            registries: registry,
+            platforms: Some(platform),
+        });
+    }
+    let specs = if first.starts_with("- ") || first.starts_with('[') {
+        SeedEntry::into_specs(
+            yaml::parse_loosely::<Vec<Option<SeedEntry>>>(text)?.into_iter().flatten().collect(),
+            directory,
+        )?
     } else {
-        return Ok(SeedList { specs: parse_plain(&text)?, ..SeedList::default() });
+        parse_plain(text)?
     };
-    Ok(SeedList { specs: SeedEntry::into_specs(seed, directory)?, registries: registry, platforms: platform })
+    Ok(SeedList { specs, ..SeedList::default() })
 }
 
 /// Recognises the files that `plan` takes by their top-level keys.
 fn advice_to_plan(text: &str) -> Option<String> {
-    let has = |keys: &[&str]| text.lines().any(|line| line.split_once(':').is_some_and(|(key, _)| keys.contains(&key)));
+    let json: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+    let top_level =
+        || text.lines().filter_map(|line| Some(line.split_once(':')?.0)).chain(json.keys().map(String::as_str));
+    let has = |keys: &[&str]| top_level().any(|key| keys.contains(&key));
     let (what, flag) = if has(&["clusterName", "talosVersion", "nodes"]) {
         ("a talconfig.yaml", "--talconfig")
-    } else if has(&["machine", "cluster"]) {
+    } else if has(&["machine", "cluster"]) || text.lines().any(|line| line.trim_end() == "apiVersion: v1alpha1") {
         ("a machine configuration", "--machine-config")
     } else if has(&["customization", "overlay"]) {
         ("a schematic", "--schematic")
@@ -62,7 +94,8 @@ fn advice_to_plan(text: &str) -> Option<String> {
 /// No REF has a space, a bracket or nothing after a colon.
 fn starts_with_key(line: &str) -> bool {
     line.split_once(':').is_some_and(|(key, value)| {
-        let is_word = key.trim_end().trim_matches(['"', '\'']).chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        let is_word =
+            key.trim_end().trim_matches(['"', '\'']).chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         is_word && value.chars().next().is_none_or(|next| next.is_whitespace() || next == '[')
     })
 }
@@ -79,7 +112,7 @@ fn parse_plain(text: &str) -> Result<Vec<SeedSpec>, String> {
     let (mut specs, mut errors) = (Vec::new(), Vec::new());
     for (number, line) in significant_lines(text) {
         match parse_reference(line) {
-            Ok(key) => specs.push(SeedSpec::of(key)),
+            Ok(key) => specs.push(SeedSpec::Name(key)),
             Err(error) => errors.push(format!("line {number}: {error}")),
         }
     }

@@ -89,17 +89,20 @@ impl Seeder {
     }
 
     /// What the store lacks of it. A tag that answers with another digest than the one asked for is lacking too.
-    async fn missing(&self, Reference { key, tag }: &Reference) -> Vec<Part> {
+    ///
+    /// Without `--platform`, it needs them all, or with `as_brought` those that it was seeded or imported for.
+    async fn missing(&self, Reference { key, tag }: &Reference, as_brought: bool) -> Vec<Part> {
         let store = &self.cache.store;
+        let platforms = Some(&self.platforms[..]).filter(|given| !(given.is_empty() && as_brought));
         let mut missing =
-            survey(store, key, &self.platforms).await.map_or_else(|_| vec![key.clone().into()], |found| found.1);
+            survey(store, key, platforms).await.map_or_else(|_| vec![key.clone().into()], |found| found.1);
         missing
             .extend(tag.clone().filter(|tag| store.get(tag).map(|entry| entry.digest) != key.digest()).map(Part::from));
         missing
     }
 
     async fn seed_one(&self, reference: &Reference) -> Result<(), CommandError> {
-        let was_complete = self.missing(reference).await.is_empty();
+        let was_complete = self.missing(reference, false).await.is_empty();
         let digest = || self.cache.store.get(reference.root()).map(|entry| entry.digest);
         let before = digest();
         let size = ByteSize(self.pull_and_pin(reference, &self.caller).await?);

@@ -32,13 +32,15 @@ pub(super) async fn parts_of(document: &Complete, platforms: &[Platform]) -> Res
 
 /// Walks what `key` needs, with the signatures that are stored, and returns the stored names and the missing parts.
 ///
-/// Without `platforms`, an index is judged by those that it was brought for. Fails only for lack of memory.
+/// With `None` for `platforms`, an index is judged by those that it was brought for. Fails for lack of memory, or if an
+/// image has none of them.
 pub(crate) async fn survey(
     store: &Arc<Store>,
     key: &Key,
-    platforms: &[Platform],
+    platforms: Option<&[Platform]>,
 ) -> Result<(HashSet<Key>, Vec<Part>), CacheError> {
-    let mut pending = vec![(Part::from(key.clone()), platforms.to_vec())];
+    let (as_brought, mut pending) =
+        (platforms.is_none(), vec![(Part::from(key.clone()), platforms.unwrap_or_default().to_vec())]);
     let (mut seen, mut missing) = (HashSet::new(), Vec::new());
     while let Some((part, mut platforms)) = pending.pop() {
         if !seen.insert(part.key.clone()) {
@@ -48,14 +50,14 @@ pub(crate) async fn survey(
             missing.extend(part.required.then_some(part));
             continue;
         };
-        if platforms.is_empty() {
+        if as_brought && platforms.is_empty() {
             platforms.extend(entry.platforms.iter().cloned());
         }
         let signatures = entry.children.iter().filter(|child| child.is_signature() && store.get(child).is_some());
         pending.extend(signatures.map(|signature| (signature.clone().into(), Vec::new())));
         let parts = match Complete::open(store, entry).await {
             Ok(Some(object)) => match parts_of(&object, &platforms).await {
-                Err(busy @ CacheError::Fetch(FetchError::Busy(_))) => return Err(busy),
+                Err(error @ CacheError::Fetch(_)) => return Err(error),
                 parts => parts.ok(),
             },
             _ => None,

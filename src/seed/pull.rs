@@ -75,7 +75,7 @@ impl Seeder {
         let (store, owner, platforms) = (Arc::clone(store), self.owner, self.platforms.clone());
         let pin = move || {
             for index in found.indexes.iter().filter(|index| !(platforms.is_empty() && index.platforms.is_empty())) {
-                store.update(index, |record| record.add_platforms(&platforms))?;
+                store.add_platforms(&index.name, &platforms)?;
             }
             // A tag goes to the manifest that was just pulled, which moves it if it was pinned elsewhere.
             let is_stored = match manifest {
@@ -121,7 +121,6 @@ impl Seeder {
             };
             let store = Arc::clone(&self.cache.store);
             // Another seed may have just reclaimed enough for both.
-
             if !blocking(move || store.reclaim(needed, what)).await?? && self.cache.store.evictions() == evictions {
                 return result;
             }

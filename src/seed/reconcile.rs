@@ -158,11 +158,21 @@ impl Reconciler {
             })
             .await;
         }
-        let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name))).await;
-        let outcome = outcomes.into_iter().collect::<Result<(), _>>();
-        // The release before stays current until the new one is whole, unless the new one needs its room.
+        let seed_all = || async {
+            let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name))).await;
+            outcomes.into_iter().collect::<Result<(), _>>()
+        };
+        let mut outcome = seed_all().await;
+        // The release before stays current until the new one is whole, unless giving up its room lets the new one in.
         if is_news && outcome.as_ref().err().is_none_or(CommandError::is_lack_of_room) {
-            self.want(|all| all[number].clone_from(&names)).await;
+            let mut both = names.clone();
+            self.want(|all| std::mem::swap(&mut all[number], &mut both)).await;
+            if outcome.is_err() {
+                outcome = seed_all().await;
+            }
+            if outcome.is_err() {
+                self.want(|all| all[number] = both).await;
+            }
         }
         outcome?;
         seeder.seed_companions(&names).await;
@@ -175,7 +185,7 @@ impl Reconciler {
         let description = format!("A seed for which nothing is stored: {spec}");
         store.note_nameless_miss(Digest::of(description.as_bytes()), names.is_none().then_some(&description));
         for name in names.unwrap_or_default() {
-            self.seeder.missing(name).await.iter().for_each(|part| store.note_miss(&part.key));
+            self.seeder.missing(name, true).await.iter().for_each(|part| store.note_miss(&part.key));
         }
     }
 
@@ -183,7 +193,7 @@ impl Reconciler {
         let Seeder { cache, caller, .. } = &self.seeder;
         for name in names {
             let pinned = cache.store.get(name.root()).is_some_and(|entry| entry.pinned);
-            if !pinned || cache.admit(&name.key, caller).is_err() || !self.seeder.missing(name).await.is_empty() {
+            if !pinned || cache.admit(&name.key, caller).is_err() || !self.seeder.missing(name, true).await.is_empty() {
                 return false;
             }
         }

@@ -7,7 +7,7 @@ use semver::Version;
 use super::spec::{Matrix, Schematic, SeedSpec};
 use crate::cache::{Cache, Caller, Complete, Need};
 use crate::command::{CommandError, Context, refuse};
-use crate::model::{Key, Reference, VersionRange, parse_version};
+use crate::model::{Key, NameError, Reference, VersionRange, parse_version};
 
 /// Asks upstream, or offline the store.
 pub(super) async fn resolve(cache: &Cache, spec: &SeedSpec, caller: &Caller) -> Result<Vec<Reference>, CommandError> {
@@ -29,7 +29,7 @@ pub(super) async fn resolve(cache: &Cache, spec: &SeedSpec, caller: &Caller) -> 
         listed_versions(matrix, list.as_complete()?).await?
     };
     match versions {
-        Ok(versions) => Ok(matrix.keys(&id, &versions)?),
+        Ok(versions) => Ok(names(cache, matrix, &id, &versions)?),
         Err(range) if offline => {
             refuse(format_args!("no release of {range} is stored; seed it where there is a network"))
         }
@@ -54,12 +54,15 @@ pub(crate) async fn from_store(
 ) -> Result<Option<Vec<Reference>>, CommandError> {
     let (schematic, matrix) = match spec {
         SeedSpec::Name(reference) => {
-            return Ok(Some(vec![cache.upstreams.settings().canonical_reference(reference.clone())]));
+            return Ok(Some(vec![stored_form(cache, reference.clone())]));
         }
         SeedSpec::Matrix { schematic, matrix } => (schematic, matrix),
     };
     let Some(id) = known_id(cache, schematic).await? else { return Ok(None) };
-    Ok(stored_versions(cache, matrix, &id, newest).ok().map(|versions| matrix.keys(&id, &versions)).transpose()?)
+    Ok(stored_versions(cache, matrix, &id, newest)
+        .ok()
+        .map(|versions| names(cache, matrix, &id, &versions))
+        .transpose()?)
 }
 
 /// What an online seed would name, going by the stored list of versions. `None` if that cannot be told.
@@ -71,7 +74,15 @@ pub(super) async fn from_stored_list(cache: &Cache, spec: &SeedSpec) -> Result<O
         return Ok(None);
     };
     let Some(list) = Complete::open(&cache.store, list).await? else { return Ok(None) };
-    Ok(listed_versions(matrix, &list).await?.ok().map(|versions| matrix.keys(&id, &versions)).transpose()?)
+    Ok(listed_versions(matrix, &list).await?.ok().map(|versions| names(cache, matrix, &id, &versions)).transpose()?)
+}
+
+fn names(cache: &Cache, matrix: &Matrix, id: &str, versions: &[Version]) -> Result<Vec<Reference>, NameError> {
+    Ok(matrix.keys(id, versions)?.into_iter().map(|reference| stored_form(cache, reference)).collect())
+}
+
+fn stored_form(cache: &Cache, Reference { key, tag }: Reference) -> Reference {
+    cache.upstreams.settings().canonical_reference(Reference { key: cache.source_of(key), tag })
 }
 
 async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {
@@ -101,12 +112,17 @@ fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> 
         .store
         .entries(|entry| entry.name.talos_version().is_some() && entry.name.schematic_ids().any(|other| other == id));
     let is_stored = |reference: &Reference| cache.store.get(&reference.key).is_some();
-    let keys = |version: &Version| matrix.keys(id, std::slice::from_ref(version)).unwrap_or_default();
+    let keys = |version: &Version| names(cache, matrix, id, std::slice::from_ref(version)).unwrap_or_default();
     let mut stored: BTreeSet<Version> =
         own.iter().filter_map(|entry| parse_version(entry.name.talos_version()?)).collect();
     stored.retain(|version| keys(version).iter().any(is_stored));
-    // A client's pull stores a tag without its layers, so only a pin shows that a document is whole.
-    let is_whole = |key: &Key| cache.store.get(key).is_some_and(|entry| entry.pinned || !key.kind().is_document());
+    // A client's pull stores a tag without its layers, and `import` or `pin` may have pinned it like that.
+    let is_whole = |key: &Key| {
+        cache
+            .store
+            .get(key)
+            .is_some_and(|entry| !key.kind().is_document() || (entry.pinned && cache.store.is_complete(key)))
+    };
     pick(matrix, &stored, |any| {
         let whole = any.iter().filter(|version| keys(version).iter().all(|reference| is_whole(&reference.key)));
         let whole: Vec<Version> = whole.take(matrix.keep()).cloned().collect();

@@ -40,14 +40,6 @@ impl SeedSpec {
     pub(super) fn follows_releases(&self) -> bool {
         matches!(self, Self::Matrix { matrix, .. } if matrix.follows_releases())
     }
-    /// A plain disk is a view, so what gets seeded is its source.
-    pub(crate) fn of(reference: Reference) -> Self {
-        Self::Name(Reference { key: source_of(reference.key), ..reference })
-    }
-}
-
-fn source_of(key: Key) -> Key {
-    key.disk_source().unwrap_or(key)
 }
 
 /// The schematic's body and the version's lists that go with something built from them.
@@ -115,7 +107,7 @@ impl Matrix {
         let mut keys = Vec::new();
         for version in versions.iter().map(|version| format!("v{version}")) {
             for name in words(&self.assets) {
-                keys.push(source_of(Key::asset(id, &version, name)?));
+                keys.push(Key::asset(id, &version, name)?);
             }
             for name in words(&self.installers) {
                 keys.push(parse_reference(&format!("{FACTORY_HOST}/{name}/{id}:{version}"))?.key);
@@ -193,7 +185,7 @@ impl SeedEntry {
         let mut specs = Vec::new();
         for item in items {
             match item {
-                Self::Name(reference) => specs.push(SeedSpec::of(reference)),
+                Self::Name(reference) => specs.push(SeedSpec::Name(reference)),
                 Self::Matrix(matrix) => {
                     for schematic in &matrix.schematic {
                         specs.extend(matrix.specs(schematic, directory)?);

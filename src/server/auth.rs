@@ -1,6 +1,8 @@
 //! Basic authentication against an htpasswd file. A password costs one bcrypt, not one for each request.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +17,9 @@ use crate::model::{Digest, Hasher, text};
 
 /// Anyone can make up wrong passwords, so only this many are remembered.
 const MOST_REMEMBERED: usize = 4_096;
+
+/// bcrypt ignores any more, so a longer password would pass with a wrong end.
+const LONGEST_PASSWORD: usize = 72;
 
 /// A file is briefly empty or absent while some tools rewrite it.
 const EMPTY_FILE_GRACE: Duration = Duration::from_secs(2);
@@ -55,9 +60,15 @@ pub(super) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((pair[..colon].to_vec(), pair[colon + 1..].to_vec()))
 }
 
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let mut content = Vec::new();
+    let read = File::open(path).and_then(|file| text::without_bom(file).read_to_end(&mut content));
+    read.map(|_| content).map_err(|error| error.to_string())
+}
+
 impl Passwords {
     pub(super) fn load(path: &Path) -> Result<Self, PasswordFileError> {
-        let content = text::read_secrets(path).map_err(|error| error.to_string());
+        let content = read(path);
         let (users, faults) = Users::parse(&content);
         if users.hashes.is_empty() || !faults.is_empty() {
             let fault = faults.into_iter().next().unwrap_or_else(|| "it has no user".to_owned());
@@ -74,7 +85,7 @@ impl Passwords {
     /// Usable lines take effect whatever else the file holds, so that a deleted user is always refused.
     pub(super) fn reload(&self) {
         let (mut last, path) = (self.last_read.lock(), self.path.display());
-        let content = text::read_secrets(&self.path).map_err(|error| error.to_string());
+        let content = read(&self.path);
         if content != last.content {
             let (users, faults) = Users::parse(&content);
             for fault in faults {
@@ -122,11 +133,18 @@ impl Users {
     fn parse(content: &Result<Vec<u8>, String>) -> (Self, Vec<String>) {
         let (mut hashes, mut faults) = (HashMap::new(), Vec::from_iter(content.clone().err()));
         for (number, line) in (1..).zip(content.as_deref().unwrap_or_default().split(|byte| *byte == b'\n')) {
+            // Files joined with `cat` have byte order marks in the middle too.
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             let entries = line.split(|byte| *byte == b'\r').map(<[u8]>::trim_ascii);
             for entry in entries.filter(|entry| !entry.is_empty() && !entry.starts_with(b"#")) {
                 let mut fields = entry.splitn(2, |byte| *byte == b':');
                 match (fields.next(), fields.next().map(str::from_utf8)) {
-                    (Some(user), Some(Ok(hash))) if hash.parse::<bcrypt::HashParts>().is_ok() => {
+                    _ if entry.contains(&0) => {
+                        faults.push(format!("line {number} is not text; save the file as UTF-8"));
+                    }
+                    (Some(user), Some(Ok(hash)))
+                        if hash.parse().is_ok_and(|parts: bcrypt::HashParts| (4..=31).contains(&parts.get_cost())) =>
+                    {
                         hashes.insert(user.to_vec(), hash.to_owned());
                     }
                     _ => faults.push(format!("line {number} is not a user and a bcrypt hash")),
@@ -145,7 +163,7 @@ impl Users {
         // An unknown user takes as long as a known one.
         let matches =
             known.or(self.hashes.values().next()).is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false));
-        let valid = matches && known.is_some();
+        let valid = matches && known.is_some() && password.len() <= LONGEST_PASSWORD;
         let mut results = self.results.write();
         if results.len() >= MOST_REMEMBERED {
             *results = results.drain().filter(|(_, valid)| *valid).take(MOST_REMEMBERED / 2).collect();

@@ -17,7 +17,7 @@ use super::error::HttpError;
 use super::parsed_path::ParsedPath;
 use crate::cache::{Cache, Caller};
 use crate::fetch::Via;
-use crate::model::Target;
+use crate::model::{Key, Target};
 use crate::telemetry::{RequestId, RequestInfo};
 use crate::upstream::{LOOP_HEADER, REGISTRY_HEADER};
 
@@ -64,14 +64,18 @@ impl RequestContext {
 
     /// Boxes `work` and runs it in the request's span, so that a hit pays neither for its size nor for a span.
     pub(super) fn slow_path<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
-        let key = match &self.path.target {
-            Ok(Target::Asset(asset)) => Some(asset.key.clone()),
-            Ok(Target::Object(key)) => Some(key.clone()),
-            _ => None,
-        };
-        let waiting = self.path.label.map(|_| self.cache().telemetry.start_waiting(Arc::clone(&self.info), key));
+        let waiting =
+            self.path.label.map(|_| self.cache().telemetry.start_waiting(Arc::clone(&self.info), self.key().cloned()));
         let work = Box::pin(work.instrument(self.span()));
         work.map(|output| (output, waiting).0)
+    }
+
+    pub(super) fn key(&self) -> Option<&Key> {
+        match &self.path.target {
+            Ok(Target::Asset(asset)) => Some(&asset.key),
+            Ok(Target::Object(key)) => Some(key),
+            _ => None,
+        }
     }
 
     pub(super) fn server(&self) -> &Arc<Server> {

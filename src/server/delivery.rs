@@ -38,6 +38,10 @@ impl Follower {
         (state.transfer, state.written) = (transfer, None);
     }
 
+    pub(super) fn is_following(&self) -> bool {
+        self.0.lock().transfer.is_some()
+    }
+
     /// Ready when there is nothing left to follow. `is_shut` says that the queue holds a FIN too.
     pub(super) fn poll(&self, stream: &TcpStream, is_shut: bool, context: &mut Context<'_>) -> Poll<()> {
         let state = &mut *self.0.lock();
@@ -86,6 +90,7 @@ impl State {
                 retransmits: since(|info| info.retransmits.into()),
                 busy_micros: since(|info| info.busy_micros),
                 window_limited_micros: since(|info| info.window_limited_micros),
+                is_cut: info.is_closed && queued > 0,
             },
         );
         if is_last || info.is_closed || (queued == 0 && (is_shut || transfer.is_written())) {

@@ -12,7 +12,7 @@ use crate::model::{NameError, text};
 pub(super) struct HttpError {
     pub(super) status: StatusCode,
     pub(super) message: String,
-    /// Upstream refused, or is failing.
+    /// Upstream refused, is failing, or sent something damaged.
     pub(super) is_upstreams: bool,
     /// The OCI error code, where the status alone does not decide it.
     code: Option<&'static str>,
@@ -86,7 +86,10 @@ impl From<NameError> for HttpError {
 
 impl From<CacheError> for HttpError {
     fn from(error: CacheError) -> Self {
-        let is_upstreams = matches!(&error, CacheError::Fetch(cause) if !matches!(cause, FetchError::Busy(_)));
+        let is_upstreams = match &error {
+            CacheError::Fetch(cause) => !matches!(cause, FetchError::Busy(_)),
+            other => matches!(other, CacheError::Damaged(_)),
+        };
         let with_status = |status| Self { is_upstreams, ..Self::new(status, error.to_string()) };
         let retry_after = |status, seconds| with_status(status).with_header(header::RETRY_AFTER, seconds);
         match &error {

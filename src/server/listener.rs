@@ -1,12 +1,14 @@
 //! Accepting connections, and running HTTP on each.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
@@ -157,7 +159,7 @@ async fn serve(
         local,
         activity,
         refusal,
-        follower,
+        follower: Arc::clone(&follower),
         slot: Arc::clone(&socket.slot),
         last_path: LastValue::default(),
         last_disposition: LastValue::default(),
@@ -165,23 +167,28 @@ async fn serve(
     });
 
     let service = service_fn(move |request| service::handle(Arc::clone(&connection), request));
-    let mut http = std::pin::pin!(
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(head_timeout)
-            .max_header_size(LARGEST_HEAD)
-            .max_buf_size(LARGEST_READ_BUFFER)
-            .keep_alive(!is_brief)
-            .title_case_headers(true)
-            // Without this hyper may copy a body's bytes, and the socket could not recognise them.
-            .writev(true)
-            .serve_connection(TokioIo::new(socket), service)
-    );
+    let mut http = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(head_timeout)
+        .max_header_size(LARGEST_HEAD)
+        .max_buf_size(LARGEST_READ_BUFFER)
+        .keep_alive(!is_brief)
+        .title_case_headers(true)
+        // Without this hyper may copy a body's bytes, and the socket could not recognise them.
+        .writev(true)
+        .serve_connection(TokioIo::new(socket), service);
     // An error here is the client's own doing, or a cut that the transfer's log line reports.
-    tokio::select! {
+    let ended = tokio::select! {
         biased;
-        _ = http.as_mut() => return,
-        _ = draining.changed() => http.as_mut().graceful_shutdown(),
+        ended = &mut http => Some(ended),
+        _ = draining.changed() => None,
+    };
+    if ended.is_none() {
+        Pin::new(&mut http).graceful_shutdown();
+        let _ = (&mut http).await;
+    } else if matches!(ended, Some(Err(error)) if error.is_timeout()) && follower.is_following() {
+        // hyper has given up on a next request, but a slow client may still be reading the last answer.
+        let mut socket = Box::new(http.into_parts().io.into_inner());
+        let _ = socket.shutdown().await;
     }
-    let _ = http.await;
 }

@@ -30,7 +30,10 @@ pub(super) async fn handle(
     connection.follower.follow(None);
     let request = Arc::new(RequestContext::new(connection, head));
     let format = request.path.error_format;
-    let mut response = match routes::dispatch(&request, body).await {
+    let unanswered = Unanswered(&request);
+    let answer = routes::dispatch(&request, body).await;
+    std::mem::forget(unanswered);
+    let mut response = match answer {
         Ok(response) => response,
         Err(error) => {
             note_failure(&request, &error);
@@ -63,6 +66,19 @@ pub(super) async fn handle(
         request.cache().telemetry.log_request(&request.info, label, status.as_u16(), outcome, upstream_wait);
     }
     Ok(response)
+}
+
+/// Is dropped only if the client leaves before its headers, as containerd does after 30 s of a build.
+struct Unanswered<'a>(&'a RequestContext);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let (request, cache) = (self.0, self.0.cache());
+        if let Some(key) = request.key() {
+            let was_fetching = cache.store.get(&cache.source_of(key.clone())).is_none();
+            cache.telemetry.log_unanswered(&request.info, was_fetching);
+        }
+    }
 }
 
 fn note_failure(request: &RequestContext, error: &HttpError) {

@@ -3,7 +3,7 @@
 //! A blob is durable before the journal names it, and is deleted only after the journal has let go of it. So a crash
 //! leaves at worst a blob without a name, which a marker tells the next start to sweep away.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::error::is_disk_full;
 use super::graph::{Graph, addressed_digest};
 use super::journal::Change;
 use super::{Entry, Record, Sealed, Store, StoreError, layout};
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, Platform};
 
 /// Keeps other edits out until it is committed or dropped. Dropping it undoes it.
 pub(crate) struct Edit<'a> {
@@ -94,6 +94,19 @@ impl Edit<'_> {
             self.put(record);
         }
         true
+    }
+
+    /// Notes that these platforms of an index have been brought too. None means all.
+    pub(crate) fn add_platforms(&mut self, key: &Key, platforms: &BTreeSet<Platform>) {
+        let has_all =
+            self.graph.get(key).is_some_and(|index| index.platforms.is_empty()) && self.graph.is_complete(key);
+        self.update(key, |record| {
+            if has_all || platforms.is_empty() {
+                record.platforms.clear();
+            } else {
+                record.platforms.extend(platforms.iter().cloned());
+            }
+        });
     }
 
     /// Removes a name, and whatever under it is neither pinned nor needed by another.

@@ -108,12 +108,10 @@ impl Graph {
     /// Whether all that is listed under `key` is stored, but for signatures, views and platforms that were left out.
     pub(super) fn is_complete(&self, key: &Key) -> bool {
         self.closure([key]).iter().all(|entry| {
-            let is_optional = |child: &Key| {
-                child.is_signature()
-                    || child.kind().is_derived()
-                    || (child.kind() == crate::model::Kind::Manifest && !entry.platforms.is_empty())
-            };
-            entry.children.iter().all(|child| is_optional(child) || self.get(child).is_some())
+            let needed = || entry.children.iter().filter(|child| !child.is_signature() && !child.kind().is_derived());
+            let is_stored = |child| self.get(child).is_some();
+            // The graph does not know which of an index's manifests are for the platforms that it was brought for.
+            needed().all(is_stored) || (!entry.platforms.is_empty() && needed().any(is_stored))
         })
     }
 

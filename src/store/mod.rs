@@ -131,6 +131,10 @@ impl Store {
         self.graph.lock().closure(keys).into_iter().cloned().collect()
     }
 
+    pub(crate) fn is_complete(&self, key: &Key) -> bool {
+        self.graph.lock().is_complete(key)
+    }
+
     pub(crate) fn total_size(&self, key: &Key) -> u64 {
         self.graph.lock().total_size(key)
     }

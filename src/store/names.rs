@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Entry, PinOwner, Record, Store, StoreError};
-use crate::model::Key;
+use crate::model::{Key, Platform};
 
 pub(crate) struct Removal {
     pub(crate) name: Key,
@@ -18,6 +18,12 @@ impl Store {
         if edit.get(&entry.name).is_some_and(|now| now.digest == entry.digest) {
             edit.update(&entry.name, change);
         }
+        edit.commit()
+    }
+
+    pub(crate) fn add_platforms(&self, index: &Key, platforms: &[Platform]) -> Result<(), StoreError> {
+        let mut edit = self.edit();
+        edit.add_platforms(index, &platforms.iter().cloned().collect());
         edit.commit()
     }
 

@@ -2,7 +2,7 @@
 //!
 //! `partial/ID.data` holds the bytes. `partial/ID.state` is a CRC-32 and JSON: the extents, and the download's own note.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,9 +24,12 @@ const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const MOST_KEPT: usize = 4_096;
 const READ_STEP: u64 = 256 << 10;
 
-/// The partial files that no download has open: their bytes, and when they were last saved.
 #[derive(Default)]
-pub(super) struct Partials(HashMap<Digest, (u64, SystemTime)>);
+pub(super) struct Partials {
+    /// The files that no download has open: their bytes, and when they were last saved.
+    kept: HashMap<Digest, (u64, SystemTime)>,
+    open: HashSet<Digest>,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct State {
@@ -63,18 +66,19 @@ impl Partials {
                 std::fs::metadata(data).and(std::fs::metadata(state)).and_then(|state| state.modified()).ok()?;
             Some((id, (State::load(layout, id)?.extents.bytes(), saved_at)))
         };
-        let mut partials = Self(paths.iter().filter_map(|path| id(path)).filter_map(describe).collect());
-        layout::remove_files(paths.iter().filter(|path| id(path).is_none_or(|id| !partials.0.contains_key(&id))));
+        let kept = paths.iter().filter_map(|path| id(path)).filter_map(describe).collect();
+        let mut partials = Self { kept, open: HashSet::new() };
+        layout::remove_files(paths.iter().filter(|path| id(path).is_none_or(|id| !partials.kept.contains_key(&id))));
         partials.expire(layout);
         partials
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.0.values().map(|(bytes, _)| bytes).sum()
+        self.kept.values().map(|(bytes, _)| bytes).sum()
     }
 
     pub(super) fn expire(&mut self, layout: &Layout) {
-        for (id, _) in self.0.extract_if(|_, (_, saved_at)| saved_at.elapsed().is_ok_and(|age| age > LIFETIME)) {
+        for (id, _) in self.kept.extract_if(|_, (_, saved_at)| saved_at.elapsed().is_ok_and(|age| age > LIFETIME)) {
             layout::remove_files(layout.partial(id));
         }
     }
@@ -83,9 +87,9 @@ impl Partials {
     pub(super) fn evict(&mut self, layout: &Layout, bytes: u64) -> u64 {
         let mut freed = 0;
         while freed < bytes
-            && let Some(oldest) = self.0.iter().min_by_key(|(_, (_, saved_at))| saved_at).map(|(id, _)| *id)
+            && let Some(oldest) = self.kept.iter().min_by_key(|(_, (_, saved_at))| saved_at).map(|(id, _)| *id)
         {
-            freed += self.0.remove(&oldest).map_or(0, |(bytes, _)| bytes);
+            freed += self.kept.remove(&oldest).map_or(0, |(bytes, _)| bytes);
             layout::remove_files(layout.partial(oldest));
         }
         freed
@@ -100,13 +104,19 @@ impl State {
     }
 }
 
+/// A layer's is its digest, so that it resumes under any repository's name.
 fn id_of(key: &Key) -> Digest {
-    Digest::of(key.to_string().as_bytes())
+    key.digest().unwrap_or_else(|| Digest::of(key.to_string().as_bytes()))
 }
 
 impl Store {
     pub(crate) fn new_partial(self: &Arc<Self>, key: &Key, size: u64) -> Result<Arc<Partial>, StoreError> {
-        Ok(Partial::new(self, id_of(key), self.stage(size, Eviction::Now)?, State::default()))
+        let (staged, mut partials, mut id) = (self.stage(size, Eviction::Now)?, self.partials.lock(), id_of(key));
+        // Two downloads must never share a file.
+        while partials.kept.contains_key(&id) || !partials.open.insert(id) {
+            id = Digest::of(id.hex().as_bytes());
+        }
+        Ok(Partial::new(self, id, staged, State::default()))
     }
 
     /// Opens what an earlier download of `key` left, without the extents that are damaged. `size` reads its note.
@@ -116,7 +126,11 @@ impl Store {
         size: impl FnOnce(&str) -> Option<u64>,
     ) -> Option<Arc<Partial>> {
         let id = id_of(key);
-        self.partials.lock().0.remove(&id)?;
+        {
+            let mut partials = self.partials.lock();
+            partials.kept.remove(&id)?;
+            partials.open.insert(id);
+        }
         let resume = || {
             let (mut state, [data, _]) = (State::load(&self.layout, id)?, self.layout.partial(id));
             state.extents.check(&Blob::new(std::fs::File::open(&data).ok()?));
@@ -125,6 +139,7 @@ impl Store {
         };
         resume().or_else(|| {
             layout::remove_files(self.layout.partial(id));
+            self.partials.lock().open.remove(&id);
             None
         })
     }
@@ -230,17 +245,19 @@ impl Partial {
 /// Keeps the bytes for the next download, if it could go on from them.
 impl Drop for Partial {
     fn drop(&mut self) {
-        let mut file = self.file.lock();
+        let (mut file, mut kept) = (self.file.lock(), None);
         if let Some(open) = file.as_mut()
-            && self.store.partials.lock().0.len() < MOST_KEPT
+            && self.store.partials.lock().kept.len() < MOST_KEPT
             && self.save(open).unwrap_or(false)
         {
             // With no path, the reservation has nothing to delete.
             open.staged.reservation.path.clear();
-            *file = None;
-            self.store.partials.lock().0.insert(self.id, (self.bytes(), SystemTime::now()));
+            (*file, kept) = (None, Some((self.id, (self.bytes(), SystemTime::now()))));
         }
         drop(file);
         self.close();
+        let mut partials = self.store.partials.lock();
+        partials.open.remove(&self.id);
+        partials.kept.extend(kept);
     }
 }

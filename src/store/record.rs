@@ -113,15 +113,6 @@ impl Record {
         self.pin_owner == PinOwner::Retired
     }
 
-    /// Notes that these platforms have been brought too. None means all.
-    pub(crate) fn add_platforms<'a>(&mut self, platforms: impl IntoIterator<Item = &'a Platform>) {
-        let mut platforms = platforms.into_iter().peekable();
-        if platforms.peek().is_none() {
-            self.platforms.clear();
-        }
-        self.platforms.extend(platforms.cloned());
-    }
-
     pub(crate) fn stored_at(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_micros(self.stored)
     }

@@ -140,6 +140,10 @@ impl Telemetry {
         self.metrics.render(usage, ready, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
     }
 
+    fn is_legacy(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.format == LogFormat::Legacy)
+    }
+
     fn emit(&self, event: &line::Event<'_>) {
         if let Some(log) = &self.log {
             log.event(event);

@@ -9,6 +9,9 @@ use serde::Serialize;
 use super::line::{Event, Value};
 use super::{Bottleneck, ClientLimit, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
 
+/// One line comes early, so that `report` knows something of a pull that has just begun to drag.
+const FIRST_PROGRESS: Duration = Duration::from_secs(5);
+
 /// Part of an object, as `Content-Range` states it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ByteRange {
@@ -39,6 +42,8 @@ pub(crate) struct Delivery {
     pub(crate) retransmits: u64,
     pub(crate) busy_micros: u64,
     pub(crate) window_limited_micros: u64,
+    /// The connection has ended with bytes that the client never acknowledged.
+    pub(crate) is_cut: bool,
 }
 
 /// Logs `transfer-finished` when both the body and the socket have dropped it.
@@ -63,9 +68,11 @@ pub(super) struct Progress {
     delivery: Option<(u64, Delivery)>,
     duration: Duration,
     upstream_wait: Duration,
+    /// The part of that before the headers.
+    header_wait: Duration,
     client_wait: Duration,
     waiting: Option<(Side, Instant)>,
-    lines_logged: u32,
+    lines_logged: u64,
     registered: bool,
 }
 
@@ -104,7 +111,12 @@ impl Telemetry {
         Arc::new(Transfer {
             telemetry: Arc::clone(self),
             request: Request { info, outcome, range },
-            progress: Mutex::new(Progress { requested, upstream_wait, ..Progress::default() }),
+            progress: Mutex::new(Progress {
+                requested,
+                upstream_wait,
+                header_wait: upstream_wait,
+                ..Progress::default()
+            }),
         })
     }
 }
@@ -128,7 +140,7 @@ impl Transfer {
     }
 
     pub(crate) fn is_written(&self) -> bool {
-        self.progress.lock().is_complete()
+        self.progress.lock().is_written()
     }
 
     /// `queued` bytes are written and not yet acknowledged.
@@ -157,6 +169,13 @@ impl Transfer {
         let mut progress = *self.progress.lock();
         progress.stop_waiting();
         progress.duration = self.request.info.arrived.elapsed();
+        // While a client's window is full, the next bytes from upstream could not have reached it either.
+        let window_full = Duration::from_micros(progress.delivery.map_or(0, |(_, tcp)| tcp.window_limited_micros));
+        let overlap = window_full
+            .saturating_sub(progress.client_wait)
+            .min(progress.upstream_wait.saturating_sub(progress.header_wait));
+        progress.upstream_wait -= overlap;
+        progress.client_wait += overlap;
         progress
     }
 
@@ -168,7 +187,8 @@ impl Transfer {
 
     pub(super) fn log_progress_if_due(&self) {
         let progress = self.current_progress();
-        let due = u32::try_from(progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs()).unwrap_or(u32::MAX);
+        let due =
+            progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs() + u64::from(progress.duration >= FIRST_PROGRESS);
         if due > progress.lines_logged {
             self.progress.lock().lines_logged = due;
             self.log("transfer-progress", &progress, None);
@@ -203,7 +223,10 @@ impl Drop for Transfer {
         let progress = self.current_progress();
         let Progress { duration, upstream_wait, client_wait, .. } = progress;
         self.telemetry.metrics.count_transfer(progress.is_complete(), duration, upstream_wait, client_wait);
-        self.log("transfer-finished", &progress, Some(progress.final_status()));
+        // The previous server knew only what it had written.
+        let status =
+            if self.telemetry.is_legacy() { status_word(progress.is_written()) } else { progress.final_status() };
+        self.log("transfer-finished", &progress, Some(status));
         self.telemetry.activity.finish_transfer(progress.registered.then_some(self), self.request.clone(), progress);
     }
 }
@@ -232,13 +255,21 @@ impl Progress {
         }
     }
 
-    fn is_complete(&self) -> bool {
+    fn is_written(&self) -> bool {
         self.requested == Some(self.sent)
     }
 
-    pub(super) fn final_status(&self) -> &'static str {
-        if self.is_complete() { "complete" } else { "interrupted" }
+    fn is_complete(&self) -> bool {
+        self.is_written() && self.delivery.is_none_or(|(_, tcp)| !tcp.is_cut)
     }
+
+    pub(super) fn final_status(&self) -> &'static str {
+        status_word(self.is_complete())
+    }
+}
+
+fn status_word(is_complete: bool) -> &'static str {
+    if is_complete { "complete" } else { "interrupted" }
 }
 
 impl Request {

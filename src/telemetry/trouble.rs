@@ -1,6 +1,7 @@
 //! Requests that have no answer yet, and what has failed lately.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -41,6 +42,21 @@ impl Telemetry {
         let waiting = Arc::new(Waiting { telemetry: Arc::clone(self), info, key });
         self.activity.waiting.add(&waiting);
         waiting
+    }
+
+    /// Logs a request whose client left before the headers, with nginx's status for that.
+    pub(crate) fn log_unanswered(&self, info: &RequestInfo, waited_for_upstream: bool) {
+        let waited = info.arrived.elapsed();
+        if let Some(log) = self.log.as_ref().filter(|_| !self.is_legacy()) {
+            log.request(info, 499, "NONE", waited, if waited_for_upstream { waited } else { Duration::ZERO });
+        }
+        // What it was waiting for is the better cause, if that has failed too.
+        if self.activity.failures.lock().iter().all(|earlier| earlier.path != *info.path) {
+            self.note_failure(
+                &info.path,
+                &format!("the client left after {:.1}s, before there was an answer", waited.as_secs_f64()),
+            );
+        }
     }
 
     /// Keeps only the latest for each path, so that one client's retries push out nothing.

@@ -13,6 +13,7 @@ use crate::model::{Digest, Key, Kind, text};
 use crate::telemetry::{ByteRange, RetryReason};
 
 const CHECK_LOGIN: &str = "check --upstream-auth-file or --registry-auth-file";
+const IN_HELPER: &str = "leaves the login to a helper, which is never run; put the login under \"auths\"";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum AttemptError {
@@ -37,6 +38,10 @@ impl AttemptError {
         Self::Transient { reason, detail: detail.into(), retry_after: None }
     }
 
+    pub(crate) fn is_rate_limit(&self) -> bool {
+        matches!(self, Self::Transient { reason: RetryReason::Status, detail, .. } if detail.ends_with("429 Too Many Requests"))
+    }
+
     pub(super) fn from_network(host: &str, error: reqwest::Error) -> Self {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
@@ -48,6 +53,9 @@ impl AttemptError {
             ["UnknownIssuer", "CaUsedAsEndEntity", "BadSignature"].iter().any(|word| cause.contains(word));
         let hint = match (is_untrusted, cause.contains("certificate")) {
             (true, _) => "; --upstream-ca-file must hold that certificate or its CA",
+            _ if cause.contains("UnsupportedCertVersion") => {
+                "; an X.509 v1 certificate works only by TLS 1.3, and if --upstream-ca-file holds it"
+            }
             (_, true) => "; check the certificate's names and dates",
             _ => "",
         };
@@ -61,11 +69,17 @@ impl AttemptError {
             (Self::Refused { detail, .. }, _) if key.kind() == Kind::Referrers => {
                 Self::Refused { status: StatusCode::NOT_FOUND, detail }
             }
-            (Self::Fatal(cause), Some(field)) if cause.ends_with(CHECK_LOGIN) => Self::Fatal(format!(
-                "{cause}: its {field} leaves the login to a helper, which is never run; put the login under \"auths\""
-            )),
+            (Self::Fatal(cause), Some(field)) if cause.ends_with(CHECK_LOGIN) => {
+                Self::Fatal(format!("{cause}: its {field} {IN_HELPER}"))
+            }
+            // Some registries hide a private repository this way.
+            (Self::Refused { status, detail }, Some(field)) if key.kind() == Kind::Tag && !key.is_signature() => {
+                Self::Refused { status, detail: format!("{detail}; if it is private, {field} {IN_HELPER}") }
+            }
             (Self::Transient { reason, detail, retry_after }, _)
-                if is_factory && key.is_built_on_request() && detail.ends_with("500 Internal Server Error") =>
+                if is_factory
+                    && (key.is_built_on_request() || key.kind() == Kind::Talosctl)
+                    && detail.ends_with("500 Internal Server Error") =>
             {
                 let detail = format!("{detail}, as the factory also does for a misspelt name; check the name");
                 Self::Transient { reason, detail, retry_after }
@@ -127,6 +141,8 @@ pub(crate) struct Answer {
     pub(crate) range: Option<ByteRange>,
     /// Where a redirect led, which further ranges can be asked of directly.
     pub(crate) link: Option<super::Link>,
+    /// How long the last server took to send its headers.
+    pub(crate) latency: Duration,
     /// A strong `ETag`, or a parent cache's name for the build.
     pub(crate) validator: Option<String>,
     /// The digest that upstream states.
@@ -158,6 +174,7 @@ impl Answer {
             size: range.map(|range| range.size).or(length),
             range,
             link: None,
+            latency: Duration::ZERO,
             validator: get(super::BUILD_HEADER).or(get("etag")).filter(|tag| tag.starts_with('"')).map(str::to_owned),
             digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
             media_type: get("content-type").map(str::to_owned),

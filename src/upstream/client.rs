@@ -1,6 +1,6 @@
 //! One HTTP request to an origin, through its redirects and challenges.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
@@ -129,12 +129,14 @@ impl Client {
         let mut hop = outgoing.link.cloned().unwrap_or(Hop { url, public: false });
         for redirects in usize::from(outgoing.link.is_some())..=MOST_REDIRECTS {
             let login = Some(&outgoing.login).filter(|_| hop.url.origin() == home);
+            let asked = Instant::now();
             let response = self.send_authorized(outgoing, &hop, login).await?;
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
                 200 | 206 => {
                     return Ok(Answer {
                         link: (redirects > 0).then_some(hop),
+                        latency: asked.elapsed(),
                         ..Answer::from_response(response, outgoing.has_digest)?
                     });
                 }
@@ -163,9 +165,11 @@ impl Client {
         login: Option<&Login>,
     ) -> Result<reqwest::Response, AttemptError> {
         let (base, credentials) = (outgoing.origin.base.clone(), login.and_then(|login| login.credentials.as_ref()));
-        let scope = Scope { base, server: hop.url.origin(), repository: outgoing.repository.clone() };
+        let scope =
+            Scope { base, server: hop.url.origin(), repository: outgoing.repository.clone(), login: login.cloned() };
         // A registry may refuse a password where it wants a token, so it is left to ask.
-        let unasked = credentials.filter(|_| outgoing.origin.registry.is_none());
+        let password = credentials.filter(|_| outgoing.origin.registry.is_none());
+        let unasked = login.and_then(|login| login.registry_token.as_ref()).or(password);
         let known = self.tokens.get(&scope).or_else(|| unasked.cloned());
         let response = self.send(hop, Some(outgoing), known.as_ref()).await?;
         if response.status() != StatusCode::UNAUTHORIZED {

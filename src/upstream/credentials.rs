@@ -5,9 +5,11 @@ use base64::engine::general_purpose::STANDARD;
 use http::HeaderValue;
 
 /// All that is known about logging in to one origin.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Login {
     pub(super) credentials: Option<Credentials>,
+    /// A bearer token for the registry itself.
+    pub(super) registry_token: Option<Credentials>,
     /// An OAuth refresh token, which the token server takes in place of a password.
     pub(super) identity_token: Option<String>,
     /// The field of `config.json` that says that a helper has the login.
@@ -16,7 +18,7 @@ pub(super) struct Login {
 
 impl Login {
     pub(super) fn is_usable(&self) -> bool {
-        self.credentials.is_some() || self.identity_token.is_some()
+        self.credentials.is_some() || self.registry_token.is_some() || self.identity_token.is_some()
     }
 }
 
@@ -27,7 +29,7 @@ impl From<Credentials> for Login {
 }
 
 /// The value of an `Authorization` header.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Credentials(String);
 
 impl Credentials {
@@ -70,6 +72,6 @@ impl Credentials {
 }
 
 /// Those that are not blank.
-pub(super) fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty())
 }

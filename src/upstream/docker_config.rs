@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::{Map, Value};
 
-use super::credentials::{Credentials, Login, lines};
+use super::credentials::{Credentials, Login};
 use crate::model::{canonical_registry, text};
 
 /// By `HOST[/PREFIX]`.
@@ -47,9 +47,17 @@ impl DockerConfig {
             let shown = text::quoted(address.rsplit('@').next().unwrap_or_default());
             let login = login_of(entry).map_err(|cause| format!("in the login for {shown}, {cause}"))?;
             // An empty key stands for every registry here, so it must never hold a secret.
-            if login.is_usable() && !scope_of(address).is_empty() {
-                logins.insert(scope_of(address), login);
+            let scope = scope_of(address);
+            if !login.is_usable() || scope.is_empty() {
+                continue;
             }
+            // Kubernetes reads a URL's path as a prefix. Docker ignores it, which holds if the host has no other login.
+            if let Some((host, _)) = scope.split_once('/').filter(|_| address.contains("://"))
+                && !logins.get(host).is_some_and(Login::is_usable)
+            {
+                logins.insert(host.to_owned(), login.clone());
+            }
+            logins.insert(scope, login);
         }
         Ok(Self(logins))
     }
@@ -82,24 +90,27 @@ fn login_of(entry: &Value) -> Result<Login, String> {
         // `echo user:password | base64` wraps its lines, and leaves a line end that no password has.
         let encoded: String = field("auth")?.split_whitespace().collect();
         let pair = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
-        let credentials = match lines(&pair).collect::<Vec<_>>()[..] {
-            [line] => Credentials::from_pair(line),
-            _ => None,
-        };
-        Some(credentials.ok_or("\"auth\" is not user:password in base64")?)
+        // Other line ends stay: Google's password is a JSON key file.
+        let end = pair.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+        Some(Credentials::from_pair(&pair[..end]).ok_or("\"auth\" is not user:password in base64")?)
     } else if !field("username")?.is_empty() {
         Some(Credentials::basic(field("username")?.as_bytes(), field("password")?.as_bytes()))
     } else {
-        Credentials::bearer(field("registrytoken")?)
+        None
     };
+    let registry_token = Credentials::bearer(field("registrytoken")?);
     let identity_token = Some(field("identitytoken")?.to_owned()).filter(|token| !token.is_empty());
-    Ok(Login { credentials, identity_token, kept_in: None })
+    Ok(Login { credentials, registry_token, identity_token, kept_in: None })
 }
 
-/// `docker login` writes whole URLs, such as `https://index.docker.io/v1/`, whose paths mean nothing.
+/// `HOST[/PREFIX]`. `docker login` writes whole URLs, such as `https://index.docker.io/v1/`.
 fn scope_of(address: &str) -> String {
-    let (is_url, rest) = address.split_once("://").map_or((false, address), |(_, rest)| (true, rest));
-    let (host, prefix) = rest.trim_end_matches('/').split_once('/').unwrap_or((rest.trim_end_matches('/'), ""));
+    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
     let host = canonical_registry(host).unwrap_or_else(|_| host.to_owned());
-    if is_url || prefix.is_empty() || ["v1", "v2"].contains(&prefix) { host } else { format!("{host}/{prefix}") }
+    let prefix = match path.split_once('/').unwrap_or((path, "")) {
+        ("v1" | "v2", prefix) => prefix,
+        _ => path,
+    };
+    format!("{host}/{prefix}").trim_end_matches('/').to_owned()
 }

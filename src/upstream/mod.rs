@@ -26,7 +26,7 @@ pub(crate) use origin::{BaseUrl, RegistrySpec};
 pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl};
 pub(crate) use source::{Part, Request, Source};
 
-use crate::model::{FACTORY_HOST, Key, Reference};
+use crate::model::{FACTORY_HOST, Key, Reference, parse_reference};
 use credentials::Credentials;
 use docker_config::DockerConfig;
 use origin::Origin;
@@ -82,7 +82,13 @@ impl Settings {
     }
 
     pub(crate) fn canonical_reference(&self, Reference { key, tag }: Reference) -> Reference {
-        Reference { key: self.canonical(key), tag: tag.map(|tag| self.canonical(tag)) }
+        // Parsing it again under the factory's usual name also gives a version its `v`.
+        let respell = |key: Key| {
+            let canonical = self.canonical(key.clone());
+            let image = canonical.image_reference().filter(|_| canonical != key);
+            image.and_then(|image| parse_reference(&image).ok()).map_or(canonical, |parsed| parsed.key)
+        };
+        Reference { key: respell(key), tag: tag.map(respell) }
     }
 
     /// These settings, with what a command gave on top.
@@ -194,6 +200,6 @@ impl Upstreams {
     }
 
     fn source(&self, origin: &Arc<Origin>) -> Option<Source> {
-        Some(Source::Origin(source::Server(Arc::clone(origin), self.client.clone()?)))
+        Some(Source::Origin(source::Server { origin: Arc::clone(origin), client: self.client.clone()?, alias: None }))
     }
 }

@@ -177,6 +177,7 @@ impl SharedStore {
             size: Some(name.size),
             range,
             link: None,
+            latency: Duration::ZERO,
             validator: Some(validator),
             digest: Some(name.digest),
             media_type: name.media_type,
@@ -185,6 +186,11 @@ impl SharedStore {
             next_page: None,
             body: found.into_stream().map(move |chunk| chunk.map_err(broken)).boxed(),
         }))
+    }
+
+    /// A bucket that is failing or silent has nothing.
+    pub(crate) async fn has(&self, key: &Key) -> bool {
+        matches!(tokio::time::timeout(LOOKUP_TIMEOUT, self.name(key)).await, Ok(Ok(Some(_))))
     }
 
     /// A name that does not parse counts as none.

@@ -15,10 +15,16 @@ pub(crate) enum Source {
     Shared(Arc<SharedStore>),
 }
 
-/// An origin, with the client that trusts its certificate.
 #[derive(Clone)]
-pub(crate) struct Server(pub(super) Arc<Origin>, pub(super) Arc<Client>);
+pub(crate) struct Server {
+    pub(super) origin: Arc<Origin>,
+    /// The one that trusts its certificate.
+    pub(super) client: Arc<Client>,
+    /// What to ask it for, in place of the request's own key.
+    pub(super) alias: Option<Key>,
+}
 
+#[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub(crate) key: &'a Key,
     pub(crate) part: Option<Part<'a>>,
@@ -43,21 +49,31 @@ impl Source {
     /// Stays the same across restarts, and holds no secret.
     pub(crate) fn id(&self) -> &str {
         match self {
-            Self::Origin(Server(origin, _)) => &origin.base,
+            Self::Origin(server) => &server.origin.base,
             Self::Shared(_) => "shared store",
+        }
+    }
+
+    /// The same source, for a download of these bytes under another name.
+    pub(crate) fn asked_for(self, key: &Key) -> Self {
+        match self {
+            Self::Origin(server) => Self::Origin(Server { alias: Some(key.clone()), ..server }),
+            shared @ Self::Shared(_) => shared,
         }
     }
 
     pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, AttemptError> {
         match self {
-            Self::Origin(Server(origin, client)) => client.get(origin, request).await,
+            Self::Origin(Server { origin, client, alias }) => {
+                client.get(origin, &Request { key: alias.as_ref().unwrap_or(request.key), ..*request }).await
+            }
             Self::Shared(shared) => shared.fetch(request).await,
         }
     }
 
     pub(crate) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         match self {
-            Self::Origin(Server(factory, client)) => client.post(factory, body, via).await,
+            Self::Origin(Server { origin, client, .. }) => client.post(origin, body, via).await,
             Self::Shared(_) => Err(AttemptError::Absent),
         }
     }

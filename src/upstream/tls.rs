@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use x509_cert::der::Decode;
+use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::SubjectAltName;
 
 /// The ciphers for both directions.
@@ -46,10 +46,8 @@ fn config_with(verifier: Verifier) -> Result<ClientConfig, String> {
 
 fn add_roots(Verifier { roots, given, .. }: &mut Verifier, path: &Path) -> Result<(), String> {
     let pem = std::fs::read(path).map_err(|error| error.to_string())?;
-    // Editors on Windows put a BOM in front of the first `BEGIN` line, which would hide that certificate.
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-    let before = roots.len();
-    for (number, certificate) in (1..).zip(CertificateDer::pem_slice_iter(pem)) {
+    let (pem, before) = (crate::model::text::decode(&pem)?, roots.len());
+    for (number, certificate) in (1..).zip(CertificateDer::pem_slice_iter(pem.as_bytes())) {
         let certificate = certificate.map_err(|_| format!("certificate {number} is not valid PEM"))?;
         given.push(certificate.clone());
         roots.add(certificate).map_err(|error| format!("certificate {number} is malformed ({error})"))?;
@@ -89,8 +87,8 @@ impl ServerCertVerifier for Verifier {
         if self.takes_any {
             return Ok(ServerCertVerified::assertion());
         }
-        let parsed = ParsedCertificate::try_from(presented)?;
         if !self.given.contains(presented) {
+            let parsed = ParsedCertificate::try_from(presented)?;
             verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
             return verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion());
         }
@@ -109,7 +107,7 @@ impl ServerCertVerifier for Verifier {
                 .ok()
                 .flatten()
                 .is_some_and(|common| common.value().eq_ignore_ascii_case(&name.to_str()));
-        if is_common_name { Ok(()) } else { verify_server_name(&parsed, name) }
+        if is_common_name { Ok(()) } else { verify_server_name(&ParsedCertificate::try_from(presented)?, name) }
             .map(|()| ServerCertVerified::assertion())
     }
 
@@ -128,7 +126,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+        // By the key alone, since webpki cannot parse the X.509 v1 that `openssl x509 -req -signkey` writes.
+        let fields = x509_cert::Certificate::from_der(certificate).ok().filter(|_| self.given.contains(certificate));
+        match fields.and_then(|fields| fields.tbs_certificate().subject_public_key_info().to_der().ok()) {
+            Some(key) => crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms),
+            None => crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

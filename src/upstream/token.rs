@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::Credentials;
+use super::credentials::{Credentials, Login};
 
 /// Clients choose the repositories, so the table must not grow with them.
 const MOST: usize = 1_000;
@@ -20,6 +20,8 @@ pub(super) struct Scope {
     pub(super) base: String,
     pub(super) server: url::Origin,
     pub(super) repository: Option<String>,
+    /// A new login must not wait for a challenge: ECR answers an expired password with 403.
+    pub(super) login: Option<Login>,
 }
 
 #[derive(Default)]

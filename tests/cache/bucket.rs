@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::content::{digest, kernel, sha256};
-use crate::support::{Answer, Authority, KERNEL, MIB, Origin, Program, Server, Site, Tunnel, eventually};
+use crate::support::{
+    Answer, Authority, Gate, KERNEL, MIB, Origin, Program, Server, Site, Tunnel, eventually, numbered,
+};
 
 fn replica(site: &Site, bucket: &Origin) -> Program {
     let serve = site.program(&["serve", "--shared-store", "s3://bucket/talos"]).env("AWS_ENDPOINT_URL", &bucket.url);
@@ -76,4 +78,17 @@ fn a_bucket_that_trickles_is_overtaken_by_upstream() {
     cache.await_whole(KERNEL, &kernel(1));
     assert!(bucket.seen().iter().any(|seen| seen.path().contains("/blobs/")));
     assert!(site.factory.fetches(KERNEL) > 0);
+}
+
+#[test]
+fn a_build_does_not_hold_up_what_the_bucket_has() {
+    let (site, bucket, gate) = (Site::new(), Origin::new(), Gate::new());
+    hold(&bucket, &kernel(1), Answer::ok(kernel(1)));
+    site.factory.on(&numbered(1), Answer::status(404).after(&gate));
+    let cache = Server::start(replica(&site, &bucket).args(&["--max-fills", "1"]));
+    let _build = cache.start(&numbered(1));
+    gate.await_arrivals(1);
+    cache.get(KERNEL).assert_whole(kernel(1));
+    eventually("only the build to be left", || cache.metric("fills_in_flight", &[]) == 1);
+    gate.open();
 }

@@ -2,15 +2,16 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::support::content::{kernel, large};
-use crate::support::lines::{count, fits};
+use crate::support::lines::{count, fits, seconds};
 use crate::support::{Answer, Gate, KERNEL, KIB, MIB, PATIENCE, Site, side_by_side};
 
 #[test]
 fn fixed_deadlines_hold() {
-    let cases: [(_, fn()); 4] = [
+    let cases: [(_, fn()); 5] = [
+        ("a reader that takes over 30 s", a_transfer_is_followed_past_the_wait_for_the_next_head),
         ("502 after 15 s", a_client_is_told_after_15_s_of_failures_while_the_fill_goes_on),
         ("progress after 15 s", long_transfers_log_their_progress),
         ("drain for 25 s", the_drain_ends_after_25_s),
@@ -36,7 +37,8 @@ fn long_transfers_log_their_progress() {
     let cache = site.serve(&["--stall-timeout", "5m"]);
     let mut download = cache.start(KERNEL);
     download.receive(&kernel(1), MIB / 2);
-    assert_eq!(count(&cache.line(&["transfer-progress"]), "sent"), MIB / 2);
+    let first = cache.line(&["transfer-progress"]);
+    assert!(count(&first, "sent") == MIB / 2 && seconds(&first, "duration") < 15.0, "{first}");
     let line = cache.line(&["fill-progress"]);
     let pattern = format!("* 127.0.0.1 fill-progress path={KERNEL} received=524288 size={MIB} duration=##.###s id=*");
     assert!(fits(&line, &pattern), "{line}");
@@ -67,4 +69,15 @@ fn a_request_head_must_come_within_30_s() {
         socket.read_to_end(&mut Vec::new()).unwrap();
         assert!(began.elapsed().as_secs() >= 29);
     }
+}
+
+fn a_transfer_is_followed_past_the_wait_for_the_next_head() {
+    let site = Site::new();
+    site.seed(KERNEL, &kernel(1));
+    let cache = site.serve(&[]);
+    let mut download = cache.start(KERNEL);
+    download.receive(&kernel(1), KIB);
+    std::thread::sleep(Duration::from_secs(32));
+    download.finish().assert_whole(kernel(1));
+    assert_eq!(count(&cache.line(&["transfer-finished", "status=complete"]), "delivered"), MIB);
 }

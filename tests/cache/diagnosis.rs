@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::support::content::{kernel, starting_with};
-use crate::support::{Answer, Gate, KERNEL, KIB, MIB, Program, Server, Site, eventually, numbered};
+use crate::support::lines::seconds;
+use crate::support::{
+    Answer, Gate, KERNEL, KIB, MIB, Program, SCHEMATIC, Server, Site, eventually, numbered, pxe_script,
+};
 
 fn column(cache: &Server, query: &str, list: &str, field: &str) -> Value {
     let status = cache.get(&format!("/status.json?q={query}")).json();
@@ -73,5 +76,102 @@ fn the_filter_takes_a_version_whole_and_knows_pins() {
     eventually("both", || column(&cache, "", "objects", "complete") == json!([true, true]));
     for query in ["v1.12.1", "pinned"] {
         assert_eq!(column(&cache, query, "objects", "name"), json!([numbered(1)]), "{query}");
+    }
+}
+
+#[test]
+fn a_client_that_leaves_a_written_body_unread_has_interrupted_it() {
+    for (format, status) in [("text", "status=interrupted"), ("legacy", "status=complete")] {
+        let site = Site::new();
+        site.seed(KERNEL, &kernel(1));
+        let cache = site.serve(&["--log-format", format]);
+        let mut download = cache.start(KERNEL);
+        download.receive(&kernel(1), KIB);
+        cache.await_metric("sent_bytes_total", &[], MIB);
+        drop(download);
+        assert!(cache.line(&["transfer-finished"]).contains(status));
+    }
+}
+
+#[test]
+fn a_client_that_leaves_before_its_headers_is_logged_and_shown() {
+    let (site, gate, path) = (Site::new(), Gate::new(), "/v2/acme/app/manifests/v1");
+    site.factory.on(path, Answer::status(404).after(&gate));
+    let cache = site.serve(&["--registry", &format!("ghcr.io={}", site.factory.url)]);
+    let waiting = cache.start(&format!("{path}?ns=ghcr.io"));
+    eventually("the wait", || column(&cache, "ghcr.io/acme/app:v1", "waiting", "duration")[0].as_f64() > Some(0.1));
+    drop(waiting);
+    let line = cache.line(&[path, " 499 "]);
+    assert_eq!(report(&site, &line, &[])["clients"][0]["bottleneck"], "upstream");
+    eventually("the failure", || column(&cache, "left", "failures", "path") == json!([path]));
+    gate.open();
+}
+
+#[test]
+fn an_answer_that_is_made_from_another_has_its_wait() {
+    let site = Site::new();
+    let (script, tags) = (format!("/pxe/{SCHEMATIC}/v1.13.6/metal-amd64"), "/v2/app/tags/list");
+    let cache = site.serve(&[]);
+    for (source, answer, path) in [
+        (KERNEL, Answer::ok(kernel(1)), format!("{KERNEL}.sha256")),
+        (&script, Answer::ok(pxe_script(&site.factory.url)), script.clone()),
+        (tags, Answer::json(&json!({"tags": ["a", "b"]})), format!("{tags}?n=1")),
+    ] {
+        let gate = Gate::new();
+        site.factory.on(source, answer.after(&gate));
+        let download = cache.start(&path);
+        eventually("a long wait", || column(&cache, "", "fills", "duration")[0].as_f64() > Some(0.1));
+        gate.open();
+        download.finish().assert_status(200);
+        assert!(seconds(&cache.line(&[source, "HTTP/1.1"]), "upstream_wait") >= 0.1, "{path}");
+    }
+}
+
+#[test]
+fn a_full_window_is_the_clients_time_even_while_upstream_is_silent() {
+    let (site, gate) = (Site::new(), Gate::new());
+    site.factory.on(KERNEL, Answer::ok(kernel(1)).held_at(MIB / 2, &gate));
+    let cache = site.serve(&[]);
+    let mut download = cache.start(KERNEL);
+    download.receive(&kernel(1), KIB);
+    eventually("the client to be named", || {
+        column(&cache, "", "transfers", "client_wait")[0].as_f64() > Some(1.0)
+            && column(&cache, "", "transfers", "bottleneck") == json!(["client"])
+    });
+    gate.open();
+}
+
+#[test]
+fn the_download_after_an_importers_false_start_has_the_heads_wait() {
+    let transfer = |second, status, range, sent| {
+        format!(
+            "08:00:{second} 10.0.0.7 transfer-finished status={status} path={KERNEL} range={range} requested=9 sent={sent} \
+             duration=1.000s cache=HIT upstream_wait=0.000s client_wait=1.000s id={second}\n"
+        )
+    };
+    let log = [
+        format!(
+            "08:00:20 10.0.0.7 \"HEAD {KERNEL} HTTP/1.1\" 200 cache=MISS ttfb=20.000s id=1 upstream_wait=19.000s\n"
+        ),
+        transfer(21, "interrupted", "full", 2),
+        transfer(22, "complete", "2-3/9", 2),
+        transfer(23, "complete", "full", 9),
+    ];
+    let summary = &report(&Site::new(), &log.concat(), &[])["summary"];
+    assert_eq!(summary["cache"], json!({"HIT": 2, "MISS": 1}));
+    assert_eq!([&summary["samples"][0]["cache"], &summary["samples"][0]["mean"]], [&json!("MISS"), &json!(21.0)]);
+}
+
+#[test]
+fn clients_are_named_from_files_as_people_keep_them() {
+    let (site, log) =
+        (Site::new(), format!("08:00:20 10.0.0.7 \"HEAD {KERNEL} HTTP/1.1\" 200 cache=HIT ttfb=0.000s id=1\n"));
+    for (file, name) in [
+        ("old 0/1 Completed 10.0.0.7\nnew 1/1 Running 10.0.0.7\nnew 1/1 Running 10.0.0.7\n", "new"),
+        ("a 1/1 Running 10.0.0.7\nb 1/1 Running 10.0.0.7\n", "a or others"),
+        ("address,name\n10.0.0.7,\"Worker 1\"\n", "Worker 1"),
+        ("| IP | Name |\n|---|---|\n| 10.0.0.7 | edge |\n", "edge"),
+    ] {
+        assert_eq!(report(&site, &log, &["--names", &site.write("names", file)])["clients"][0]["name"], name);
     }
 }

@@ -8,8 +8,8 @@ use rcgen::{KeyPair, SigningKey};
 use serde_json::{Value, json};
 
 use crate::bundles::{Members, blob_name, bundle_of, export, members, packed};
-use crate::support::content::{assert_same, digest, flipped, kernel, sha256};
-use crate::support::{INDEX_TYPE, INSTALLER, Image, KERNEL, KIB, MIB, Program, Site, numbered};
+use crate::support::content::{assert_same, digest, disk_xz, flipped, kernel, sha256};
+use crate::support::{INDEX_TYPE, INSTALLER, Image, KERNEL, KIB, MIB, Program, Site, asset, numbered};
 
 fn tag(version: &str) -> String {
     format!("/v2/{INSTALLER}/manifests/{version}")
@@ -185,6 +185,7 @@ fn parts_join_to_the_same_bytes_and_a_missing_or_swapped_one_is_named() {
         }
         edge.assert_holds_nothing();
         edge.run(&["import", &part(0), "--sha256", &sha256(parts.concat())]).succeeds();
+        edge.run(&["inspect", &site.path("site.tar")]).succeeds();
         assert!(export(&site, &["--since", &part(0)]).len() < 32 * KIB);
         site.run(&["export", "-o", "-", "--split", "1MiB"]).fails(2);
         site.run(&["export", "-o", "out.tar", "--split", "0"]).fails(2);
@@ -348,4 +349,69 @@ fn a_server_does_not_start_with_a_key_that_it_cannot_use() {
     let site = Site::new();
     let key = site.write("cosign.key", p256().serialize_pem());
     site.run(&["serve", "--bundle-key", &key]).fails(2).says("it is a private key");
+}
+
+#[test]
+fn partial_is_not_refused_for_a_thing_that_it_leaves_out() {
+    let (site, edge) = (Site::new(), Site::new());
+    let (_, delta) = base_and_delta(&site);
+    edge.seed(&numbered(1), &kernel(9));
+    edge.run(&["import", &delta, "--partial", "--dry-run", "--max-size", "1500KiB"]).fails(1).says("--max-size");
+    edge.run(&["import", &delta, "--partial"]).succeeds();
+    assert_eq!(edge.entries()[&numbered(1)]["digest"], digest(kernel(9)));
+}
+
+#[test]
+fn a_scripts_kernel_that_gets_other_bytes_is_named() {
+    let (site, edge) = (Site::new(), Site::new());
+    let script = site.factory.offer_pxe(&site.factory.url);
+    site.factory.offer(KERNEL, kernel(1));
+    site.factory.offer(&asset("initramfs-amd64.xz"), disk_xz(1));
+    site.run(&["seed", &script]).succeeds();
+    edge.seed(KERNEL, &kernel(99));
+    let bundle = edge.write("site.tar", export(&site, &[]));
+    edge.run(&["import", &bundle, "--dry-run"]).succeeds().says(&format!("would replace {KERNEL}"));
+    edge.run(&["import", &bundle, "--replace"]).succeeds().says(&digest(kernel(99)));
+}
+
+#[test]
+fn inspect_names_an_image_without_its_layers_and_a_blob_without_a_name() {
+    let (site, image) = (Site::new(), Image::new(2));
+    seed_image(&site, "v1.13.5", &Image::new(1));
+    site.seed(KERNEL, &kernel(1));
+    let inspect = |bundle: Vec<u8>| Program::new(&["inspect", "-", "--json"]).input(&bundle).run().json();
+    let whole = inspect(export(&site, &[]));
+    assert_eq!([&whole["incomplete"], &whole["unnamed"]], [&json!([]), &json!({})]);
+
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
+    site.serve(&[]).get(&tag("v1.13.6")).assert_status(200);
+    let mut files = members(&export(&site, &[]));
+    files.push((blob_name(b"extra"), b"extra".to_vec()));
+    let found = inspect(packed(&files, None));
+    assert_eq!([&found["incomplete"], &found["unnamed"]], [&json!([tag(&image.digest)]), &json!({digest("extra"): 5})]);
+}
+
+#[test]
+fn an_archive_of_one_platform_is_whole_and_one_of_none_is_refused() {
+    const NAME: &str = "ghcr.io/acme/app:v1";
+    let (edge, image) = (Site::new(), Image::new(1));
+    let (mut files, mut manifests) = (image_archive(&[("v1", &image)]), image.manifests.values());
+    let mut without_another = || {
+        let lost = blob_name(manifests.next().unwrap());
+        files.retain(|(name, _)| *name != lost);
+        edge.run(&["add", &edge.write("app.tar", packed(&files, None)), "--as", NAME])
+    };
+    assert!(!without_another().succeeds().stderr.contains("lacks"));
+    edge.run(&["seed", NAME, "--dry-run", "--offline"]).succeeds();
+    without_another().fails(1).says("none of its platforms");
+}
+
+#[test]
+fn a_key_whose_lines_were_joined_still_counts() {
+    let (site, key) = (Site::new(), p256());
+    site.seed(KERNEL, &kernel(1));
+    let bundle = export(&site, &[]);
+    site.write("site.tar.sig", key.sign(&bundle).unwrap());
+    let joined = site.write("key.pub", key.public_key_pem().replace('\n', " "));
+    site.run(&["inspect", &site.write("site.tar", bundle), "--bundle-key", &joined]).succeeds();
 }

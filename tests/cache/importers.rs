@@ -74,6 +74,7 @@ fn without_room_importers_get_the_xz_and_a_range_reader_keeps_getting_it() {
     site.seed(KERNEL, &kernel(1));
     site.factory.offer(DISK, &body);
     let cache = site.serve(&["--max-size", "2560KiB"]);
+    assert_eq!(cache.head(&format!("/zstd{DISK}")).outcome(), "MISS");
     for prefix in ["/qcow2", "/zstd"] {
         assert_eq!(
             cache.get(&format!("{prefix}{DISK}")).assert_whole(&body).header("Content-Type"),
@@ -87,7 +88,15 @@ fn without_room_importers_get_the_xz_and_a_range_reader_keeps_getting_it() {
 
     site.run(&["remove", KERNEL]).succeeds();
     cache.range(&format!("/zstd{DISK}"), 9..99).assert_part(&body, 9..99);
-    assert_same(&unzstd(&cache.get(&format!("/zstd{DISK}")).body), &kernel(2));
+    let zstd = cache.get(&format!("/zstd{DISK}")).body;
+    assert_same(&unzstd(&zstd), &kernel(2));
+    cache.range(&format!("/zstd{DISK}"), 9..99).assert_part(&zstd, 9..99);
+
+    // The seed takes the view's room.
+    site.run(&["pin", DISK]).succeeds();
+    site.seed(KERNEL, &kernel(1));
+    cache.range(&format!("/zstd{DISK}"), 9..99).assert_status(507);
+    cache.get(&format!("/zstd{DISK}")).assert_whole(&body);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::Resource;
 
-use crate::support::content::{LOGIN_PAGE, flipped, kernel, starting_with};
+use crate::support::content::{LOGIN_PAGE, digest, flipped, kernel, starting_with};
 use crate::support::{
-    Answer, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, Program, Server, Site, eventually, numbered,
+    Answer, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, Origin, Program, Server, Site, eventually, numbered,
     side_by_side,
 };
 
@@ -223,4 +223,55 @@ fn an_edge_resumes_from_a_parent_that_is_still_filling() {
     download.finish().assert_whole(&body);
     assert_finishes(&edge, &child, &body, BREAK);
     assert_eq!(central.factory.fetches(KERNEL), 1);
+}
+
+#[test]
+fn one_error_does_not_send_kept_bytes_to_a_fallback_that_cannot_use_them() {
+    let (body, fallback) = (build(1), Origin::new());
+    let site = site_that_kept(&body);
+    site.factory.script(KERNEL, [Answer::status(503), Answer::cdn(&body, TAG)]);
+    fallback.offer(KERNEL, &body);
+    assert_finishes(&site, &site.serve(&["--upstream", &site.factory.url, "--upstream", &fallback.url]), &body, BREAK);
+    fallback.assert_never_dialled();
+}
+
+#[test]
+fn a_seed_brings_its_own_upstream_to_a_fill_that_has_only_kept_bytes() {
+    let (body, own) = (build(1), Origin::new());
+    let site = site_that_kept(&body);
+    site.factory.go_down();
+    own.offer(KERNEL, &body);
+    let cache = site.serve(&[]);
+    let _waiting = cache.start(KERNEL);
+    cache.line(&["fill-retry"]);
+    site.run(&["seed", KERNEL, "--upstream", &own.url]).succeeds();
+    cache.get(KERNEL).assert_whole(&body);
+}
+
+#[test]
+fn a_layer_goes_on_under_another_repositorys_name() {
+    let (site, body) = (Site::new(), build(1));
+    let [first, second] = ["a", "b"].map(|name| format!("/v2/{name}/blobs/{}", digest(&body)));
+    site.factory.script(&first, [Answer::cdn(&body, TAG).cut_at(BREAK), Answer::status(503)]);
+    site.factory.on(&second, Answer::cdn(&body, TAG));
+    let cache = site.serve(IMPATIENT);
+    cache.get(&first).assert_failed();
+    cache.await_metric("store_partial_bytes", &[], BREAK);
+    cache.get(&second).assert_whole(&body);
+    assert_eq!(site.factory.gets(&second)[0].resumes_from(), Some(BREAK - OVERLAP));
+}
+
+#[test]
+fn two_downloads_of_one_digest_do_not_share_a_file() {
+    let (site, body, gate) = (Site::new(), build(1), Gate::new());
+    let [first, second] = ["a", "b"].map(|name| format!("/v2/{name}/blobs/{}", digest(&body)));
+    site.factory.on(&first, Answer::cdn(&body, TAG).held_at(BREAK, &gate));
+    site.factory.on(&second, Answer::cdn(build(2), TAG).stalled_at(BREAK));
+    let cache = site.serve(&["--fill-connections", "1"]);
+    let (mut right, mut wrong) = (cache.start(&first), None);
+    right.receive(&body, BREAK);
+    wrong.insert(cache.start(&second)).receive(&build(2), BREAK);
+    gate.open();
+    right.finish().assert_whole(&body);
+    assert!(fs::read(site.blob(&body)).unwrap() == body);
 }

@@ -1,6 +1,7 @@
 //! One fill on several connections, against sources that are bad at ranges.
 
 use std::fs;
+use std::time::Duration;
 
 use crate::support::content::{digest, flipped, starting_with};
 use crate::support::{Answer, INSTALLER, KERNEL, KIB, MIB, Seen, Server, Site, side_by_side};
@@ -86,6 +87,23 @@ fn a_429_returns_the_fill_to_one_connection() {
     let cache = site.serve(&[]);
     cache.get(KERNEL).assert_whole(build(1));
     assert!((1..=3).contains(&bounded_ranges(&site)), "{:?}", site.factory.seen());
+}
+
+#[test]
+fn so_does_a_429_to_its_first_request() {
+    let site = Site::new();
+    site.factory.script(KERNEL, [Answer::status(429), paced(&build(1), TAG)]);
+    site.serve(&[]).get(KERNEL).assert_whole(build(1));
+    assert_eq!(site.factory.fetches(KERNEL), 2);
+}
+
+#[test]
+fn a_source_that_is_slow_to_answer_is_still_read_as_ranges() {
+    let (site, body) = (Site::new(), starting_with(b"MZ", 1, 2 * SIZE));
+    site.factory.on(KERNEL, paced(&body, TAG).delayed(Duration::from_millis(700)));
+    let cache = site.serve(&[]);
+    cache.get(KERNEL).assert_whole(&body);
+    assert!(cache.metric("upstream_beside_bytes_total", &[]) >= SIZE / 2);
 }
 
 #[test]

@@ -66,3 +66,19 @@ fn a_registry_password_is_sent_byte_for_byte_or_refused() {
     assert_eq!(tokens.realm.seen()[0].header("Authorization").unwrap(), format!("Basic {pair}"));
     seed(b"{\"auths\": {\"ghcr.io\": {\"username\": \"me\", \"password\": \"caf\xe9\"}}}").fails(2).says("line 1");
 }
+
+#[test]
+fn a_line_that_could_admit_nobody_is_named_and_a_long_password_must_match_to_its_end() {
+    let (site, long) = (Site::new(), "p".repeat(72));
+    let lines =
+        [line("first"), format!("\u{feff}{}", line("joined")), format!("long:{}\n", bcrypt::hash(&long, 4).unwrap())];
+    let cache = site.serve(&["--auth-file", &site.write("htpasswd", lines.concat())]);
+    let status = |pair: &str| cache.get_with("/v2/", &[("Authorization", &basic(pair))]).status;
+    assert_eq!(["joined:secret", &format!("long:{long}"), &format!("long:{long}x")].map(status), [200, 200, 401]);
+
+    site.write("htpasswd", ["\0\0\n", &line("dear").replace("$04$", "$99$"), &line("new")].concat());
+    eventually("the usable line", || status("new:secret") == 200);
+    eventually("both warnings", || {
+        ["line 1 is not text", "line 2 is not"].iter().all(|it| cache.process.stderr().contains(it))
+    });
+}

@@ -294,3 +294,17 @@ fn bad_input_is_named_by_line_or_field_and_never_quoted() {
     }
     site.factory.assert_never_dialled();
 }
+
+#[test]
+fn nodes_that_share_a_file_keep_their_own_images() {
+    let worker = "machine:\n  type: worker\n  kubelet: {image: 'ghcr.io/siderolabs/kubelet:v1.34.1'}\n\
+        cluster: {inlineManifests: [{contents: '{kind: Prometheus, spec: {image: prometheus}}'}]}\n";
+    let site = site();
+    site.write("both.yaml", format!("{}---\n{worker}", control_plane()));
+    let printed = plan(&site, &["--machine-config", "both.yaml"]).run().succeeds().text();
+    assert_names(
+        &printed,
+        &["kubelet:v1.34.1-slim\n", "kubelet:v1.34.1\n", "any images in cluster.inlineManifests[0]"],
+        &[],
+    );
+}

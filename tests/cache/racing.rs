@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::support::content::{digest, kernel, noise};
 use crate::support::{
-    Answer, Gate, INDEX_TYPE, INSTALLER, Image, KERNEL, KIB, MIB, Origin, Site, eventually, numbered, side_by_side,
+    Answer, GUEST_AGENT, Gate, INDEX_TYPE, INSTALLER, Image, KERNEL, KIB, MIB, Origin, Site, eventually, numbered,
+    side_by_side,
 };
 
 const QUICK: &[&str] = &["--stall-timeout", "300ms"];
@@ -164,4 +165,76 @@ fn builds_hold_up_no_manifest_list_or_layer() {
     for build in builds {
         assert_eq!(build.finish().assert_whole(kernel(1)).body.len(), MIB);
     }
+}
+
+#[test]
+fn a_fallbacks_refusal_does_not_end_a_request_that_is_only_slow() {
+    let (site, fallback, image, gate) = (Site::new(), Origin::new(), Image::new(1), Gate::new());
+    let (path, layer) = image.layer(INSTALLER);
+    site.factory.on(&path, Answer::ok(layer).after(&gate));
+    let cache = site.serve(&[QUICK, &["--upstream", &site.factory.url, "--upstream", &fallback.url]].concat());
+    let download = cache.start(&path);
+    gate.await_arrivals(2);
+    assert!(fallback.fetches(&path) > 0);
+    gate.open();
+    download.finish().assert_whole(layer);
+}
+
+#[test]
+fn a_bad_registry_does_not_hold_a_layer_that_another_has() {
+    side_by_side([("silent", true), ("trickling", false)], |is_silent| {
+        let (site, good, image, gate) = (Site::new(), Origin::new(), Image::new(1), Gate::new());
+        let (path, layer) = image.layer(INSTALLER);
+        site.factory.on(&path, if is_silent { Answer::ok(layer).after(&gate) } else { trickle(Answer::ok(layer)) });
+        good.publish("app", "v1", &image);
+        let cache = site.serve(&[QUICK, &["--registry", &format!("ghcr.io={}", good.url)]].concat());
+        for manifest in image.manifests.keys() {
+            cache.get(&format!("/v2/ghcr.io/app/manifests/{manifest}")).assert_status(200);
+        }
+        let first = cache.start(&path);
+        eventually("the fill", || site.factory.fetches(&path) > 0);
+        cache.get(&image.layer("ghcr.io/app").0).assert_whole(layer);
+        first.finish().assert_whole(layer);
+        gate.open();
+    });
+}
+
+#[test]
+fn a_manifest_that_two_indexes_name_crosses_once() {
+    let (site, image, repositories) =
+        (Site::new(), Image::new(1), [INSTALLER.to_owned(), format!("metal-{INSTALLER}")]);
+    let cache = site.serve(&[]);
+    for repository in &repositories {
+        site.factory.publish(repository, "v1.13.6", &image);
+        image.pull(&cache, repository, "v1.13.6");
+    }
+    let asked: Vec<_> = site.factory.seen().into_iter().filter(|seen| seen.path().contains("metal-")).collect();
+    assert_eq!(asked.len(), 1, "only the tag is needed: {asked:?}");
+}
+
+#[test]
+fn installers_that_are_being_built_hold_up_no_other_nor_a_seeds_own_upstream() {
+    let (site, own, image, gate) = (Site::new(), Origin::new(), Image::new(1), Gate::new());
+    site.factory.publish(INSTALLER, "v1.13.6", &image);
+    own.offer(KERNEL, kernel(1));
+    let cache = site.serve(&["--max-fills", "1"]);
+    let _builds = [numbered(1), format!("/v2/{INSTALLER}/manifests/v1.13.7")].map(|path| {
+        site.factory.on(&path, Answer::status(404).after(&gate));
+        cache.start(&path)
+    });
+    gate.await_arrivals(2);
+    image.pull(&cache, INSTALLER, "v1.13.6");
+    site.run(&["seed", KERNEL, "--upstream", &own.url]).succeeds();
+    assert_eq!(cache.metric("fills_in_flight", &[]), 2);
+    gate.open();
+}
+
+#[test]
+fn a_silent_factory_does_not_hide_the_fallback_from_a_posted_schematic() {
+    let (site, fallback, gate) = (Site::new(), Origin::new(), Gate::new());
+    site.factory.on("/schematics", Answer::status(503).after(&gate));
+    let id = fallback.accept_schematic(GUEST_AGENT);
+    let cache = site.serve(&["--upstream", &site.factory.url, "--upstream", &fallback.url]);
+    assert_eq!(cache.post("/schematics", GUEST_AGENT).assert_status(201).json()["id"], id);
+    gate.open();
 }

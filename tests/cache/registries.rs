@@ -81,7 +81,7 @@ fn a_self_hosted_factory_is_known_by_its_own_names() {
     let (site, image) = (Site::new(), small_image(1));
     site.factory.publish(INSTALLER, "v1.13.6", &image);
     let host = site.factory.address();
-    site.run(&["seed", &format!("{host}/{INSTALLER}:v1.13.6")]).succeeds();
+    site.run(&["seed", &format!("{host}/{INSTALLER}:1.13.6")]).succeeds();
     site.assert_stores(&[&manifest(INSTALLER, "v1.13.6")]);
     let cache = site.serve(&[]);
     cache.get(&manifest(INSTALLER, &format!("v1.13.6?ns={host}"))).assert_whole(&image.index);
@@ -116,6 +116,15 @@ fn logins_are_read_as_docker_podman_and_kubernetes_write_them() {
         ("a Kubernetes secret", json!({"auths": {"registry.invalid": spelt_out}})),
         ("a Kubernetes wildcard", json!({"auths": {"*.invalid": right, "*.registry.invalid": wrong}})),
         (".dockercfg", json!({"registry.invalid": right})),
+        (
+            "Docker's login by browser",
+            json!({"auths": {"https://registry.invalid/v1/": right, "https://registry.invalid/v1/refresh-token": wrong}}),
+        ),
+        (
+            "URLs of organisations",
+            json!({"auths": {"https://registry.invalid/siderolabs": right, "https://registry.invalid/x": wrong}}),
+        ),
+        ("a URL whose path Docker ignores", json!({"auths": {"https://registry.invalid/artifactory/": right}})),
         ("echo | base64", json!({"auths": {"registry.invalid": auth("robot:right-secret\n")}})),
         (
             "podman login HOST/ORG",
@@ -153,6 +162,7 @@ fn a_login_that_a_helper_keeps_is_named_as_the_cause() {
         registry.publish(KUBELET, "public", &image);
         let cache = serve_with_logins(&site, &registry, &logins);
         cache.get(&manifest(MIRRORED, "public")).assert_whole(&image.index);
+        assert!(cache.get(&manifest(MIRRORED, "hidden")).assert_status(404).text().contains(field));
         demand_password(&registry, "robot:registry-secret");
         let reply = cache.get(&manifest(MIRRORED, "private"));
         assert!(reply.assert_status(502).text().contains(field), "{reply:?}");
@@ -207,6 +217,59 @@ fn a_rotated_login_is_picked_up_and_a_broken_file_leaves_the_last() {
     std::fs::remove_file(file).unwrap();
     await_warnings(2);
     cache.assert_keeps_quiet_about("-secret");
+}
+
+#[test]
+fn a_new_password_is_sent_to_a_registry_that_answers_the_old_one_with_403() {
+    let (site, registry, image) = (Site::new(), Origin::new(), small_image(1));
+    let logins = |pair| json!({"auths": {"registry.invalid": auth(pair)}});
+    registry.publish(KUBELET, "v1", &image);
+    demand_password(&registry, "AWS:old-secret");
+    let cache = serve_with_logins(&site, &registry, &logins("AWS:old-secret"));
+    cache.get(&manifest(MIRRORED, "v1")).assert_status(200);
+    registry.intercept(|seen| match seen.header("Authorization") {
+        None => Some(Answer::status(401).header("WWW-Authenticate", r#"Basic realm="ecr""#)),
+        Some(given) => (given != basic("AWS:new-secret")).then(|| Answer::status(403)),
+    });
+    site.write("config.json", logins("AWS:new-secret").to_string());
+    eventually("the new password", || cache.get(&image.layer(MIRRORED).0).succeeded());
+}
+
+#[test]
+fn a_key_file_as_password_and_a_registry_token_reach_the_registry() {
+    let pair = "_json_key:{\n  \"type\": \"service_account\"\n}";
+    for (login, header) in [(auth(pair), basic(pair)), (json!({"registrytoken": "t0ken"}), "Bearer t0ken".to_owned())] {
+        let (site, registry, image) = (Site::new(), Origin::new(), small_image(1));
+        registry.publish(KUBELET, "v1", &image);
+        let scheme = if header.starts_with("Basic") {
+            r#"Basic realm="a""#.to_owned()
+        } else {
+            format!(r#"Bearer realm="{}""#, registry.url)
+        };
+        registry.intercept(move |seen| {
+            (seen.header("Authorization") != Some(&header) || seen.path() == "/")
+                .then(|| Answer::status(401).header("WWW-Authenticate", &scheme))
+        });
+        let cache = serve_with_logins(&site, &registry, &json!({"auths": {"registry.invalid": login}}));
+        cache.get(&manifest(MIRRORED, "v1")).assert_whole(&image.index);
+    }
+}
+
+#[test]
+fn every_certificate_of_joined_windows_files_is_trusted() {
+    let (site, [other, own]) = (Site::new(), [(); 2].map(|()| Authority::new()));
+    let factory = own.origin();
+    factory.offer(KERNEL, kernel(1));
+    let joined = site.write("roots.pem", format!("\u{feff}{}\u{feff}{}", other.root, own.root));
+    site.run(&[&["seed", KERNEL, "--upstream", &factory.url, "--upstream-ca-file", &joined], IMPATIENT].concat())
+        .succeeds();
+}
+
+#[test]
+fn a_500_for_a_talosctl_suggests_checking_the_name() {
+    let (site, path) = (Site::new(), "/talosctl/v1.13.6/talosctl-linux-amd46");
+    site.factory.on(path, Answer::status(500));
+    site.serve(IMPATIENT).get(path).assert_error(502, "check the name");
 }
 
 #[test]

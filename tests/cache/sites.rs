@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::support::content::{kernel, starting_with};
 use crate::support::{
-    Answer, GUEST_AGENT, Gate, Image, KERNEL, KIB, Origin, SCHEMATIC, Site, VANILLA_ID, eventually, numbered,
+    Answer, GUEST_AGENT, Gate, INSTALLER, Image, KERNEL, KIB, MIB, Origin, SCHEMATIC, Site, VANILLA_ID, eventually,
+    numbered,
 };
 
 const APP: &str = "ghcr.io/acme/app:v1";
@@ -182,9 +183,76 @@ fn a_file_for_plan_is_not_taken_for_a_list() {
     for (content, flag) in [
         ("version: v1alpha1\nmachine:\n  token: a-secret\n---\nkind: HostnameConfig\n", "--machine-config"),
         ("clusterName: site\nnodes: []\n", "--talconfig"),
+        ("x-auth: &auth\n  password: a-secret\nclusterName: site\n", "--talconfig"),
+        ("%YAML 1.2\n---\nmachine:\n  token: a-secret\n", "--machine-config"),
+        ("apiVersion: v1alpha1\nkind: RegistryAuthConfig\npassword: a-secret\n", "--machine-config"),
+        (r#"{"customization": {"extraKernelArgs": ["a-secret"]}}"#, "--schematic"),
         (GUEST_AGENT, "--schematic"),
     ] {
         let refused = site.run(&["seed", "-f", &site.write("file.yaml", content)]);
         assert!(!refused.fails(2).says(&format!("plan {flag}")).stderr.contains("a-secret"));
     }
+}
+
+#[test]
+fn a_release_that_cannot_fit_does_not_retire_the_last() {
+    let (site, [old, new]) = (Site::new(), ["v1.13.5", "v1.13.6"].map(kernel_of));
+    site.factory.on("/versions", Answer::json(&json!(["v1.13.5"])));
+    offer(&site, &[&old]);
+    site.factory.offer(&new, starting_with(b"MZ", 1, 3 * MIB));
+    let cache =
+        site.serve(&["--config", &following(&site, "versions: v1.13"), "--tag-ttl", "1s", "--max-size", "2MiB"]);
+    cache.await_ready();
+    site.factory.on("/versions", Answer::json(&json!(["v1.13.5", "v1.13.6"])));
+    eventually("the failure", || cache.process.stderr().contains("cannot seed"));
+    eventually("the old release to be current", || site.entries()[&old]["retired"] == false);
+}
+
+#[test]
+fn prune_keeps_the_whole_release_beside_a_newer_one_that_lacks_its_layers() {
+    let (site, tags) =
+        (Site::new(), ["v1.13.6", "v1.13.7"].map(|version| format!("/v2/{INSTALLER}/manifests/{version}")));
+    site.factory.publish(INSTALLER, "v1.13.6", &Image::with_layers_of(1, KIB));
+    site.factory.publish(INSTALLER, "v1.13.7", &Image::with_layers_of(2, KIB));
+    site.run(&["seed", &tags[0]]).succeeds();
+    site.serve(&[]).get(&tags[1]).assert_status(200);
+    site.run(&["pin", &tags[1]]).succeeds();
+    // An empty document at the end is none.
+    let list = format!("seed: [{{schematic: {SCHEMATIC}, versions: v1.13, installers: installer}}]\n---\n# more\n");
+    site.run(&["prune", "-f", &site.write("site.yaml", list)]).succeeds();
+    site.assert_stores(&[&tags[0], &tags[1]]);
+}
+
+#[test]
+fn a_list_that_names_a_stored_plain_disk_means_that_file() {
+    let (site, raw) = (Site::new(), format!("/image/{SCHEMATIC}/v1.13.6/metal-amd64.raw"));
+    site.run(&["add", &site.write("disk", kernel(1)), "--as", &raw]).succeeds();
+    let list = site.write("list", &raw);
+    site.run(&["prune", "-f", &list]).succeeds();
+    site.run(&["seed", "-f", &list, "--dry-run", "--offline"]).succeeds().says(&format!("present {raw}\n"));
+}
+
+#[test]
+fn platforms_only_ever_widen() {
+    let (site, (_registry, image, mirror)) = (Site::new(), registry());
+    let seed = |flags: &[&str]| site.run(&[&["seed", "--registry", &mirror], flags].concat());
+    let amd64 = site.write("amd64.yaml", format!("platform: [linux/amd64]\nseed: [{APP}]\n"));
+    seed(&["-f", &amd64, "-f", &site.write("plain", APP)]).succeeds();
+    seed(&[APP, "--dry-run"]).succeeds().says("would fetch");
+    site.run(&["export", "-o", "-", "--platform", "linux/s390x"]).fails(1).says("no linux/s390x");
+    seed(&["-f", &amd64, "-f", &site.write("all.yaml", format!("platform: []\nseed: [{APP}]\n"))])
+        .succeeds()
+        .says("seeded");
+    seed(&["-f", &amd64]).succeeds();
+    std::fs::remove_file(site.blob(image.layer("").1)).unwrap();
+    seed(&[APP, "--dry-run", "--offline"]).fails(1);
+}
+
+#[test]
+fn an_image_that_has_lost_its_one_platform_is_not_complete() {
+    let (site, (_registry, image, mirror)) = (Site::new(), registry());
+    site.run(&["seed", APP, "--registry", &mirror, "--platform", "linux/amd64"]).succeeds();
+    assert_eq!(site.entries()[APP_TAG]["complete"], true);
+    image.manifests.values().for_each(|manifest| drop(std::fs::remove_file(site.blob(manifest))));
+    assert_eq!(site.entries()[APP_TAG]["complete"], false);
 }

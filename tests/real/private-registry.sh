@@ -60,3 +60,13 @@ eventually "a warning" grep -q 'keeping the last logins' "$work/cache.log"
 if grep -q -e -secret "$work/cache.log"; then fail "the log shows a password"; fi
 stop_cache
 passed "a broken file leaves the last password in force"
+
+# Before OpenSSL 3.2, this recipe writes X.509 v1.
+openssl req -new -key "$work/tls.key" -subj /CN=localhost | openssl x509 -req -signkey "$work/tls.key" -out "$work/tls.crt" 2>"$work/openssl.log"
+guard_registry new-secret
+rm "$work/config.json"
+log_in new-secret
+serve fresh "${flags[@]}" --upstream-ca-file "$work/tls.crt"
+check_copy "$(image 1)" v1
+stop_cache
+passed "a certificate from openssl x509 -req is trusted too"

@@ -56,12 +56,12 @@ fn older_talos_gets_the_map() {
 }
 
 #[test]
-fn the_caches_own_name_gets_one_mirror_where_nodes_would_dial_https_in_vain() {
+fn the_caches_own_name_gets_one_mirror_if_it_can_be_a_registrys() {
     for (url, flags, own) in [
         ("http://cache.lan:80/", &[][..], Some("cache.lan")),
         ("http://10.0.0.2:8080", &["--fallback"], Some("10.0.0.2:8080")),
         ("http://cache.lan", &["--registry=cache.lan"], Some("cache.lan")),
-        ("https://cache.lan", &[], None),
+        ("https://cache.lan", &[], Some("cache.lan")),
         ("http://cache.lan/talos", &[], None),
         ("http://cache", &[], None),
     ] {

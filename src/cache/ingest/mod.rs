@@ -286,10 +286,12 @@ impl Ingest {
                     kept.provided |= record.provided;
                     kept.decoded |= record.decoded;
                     if matches!(self.route, Route::Command(_)) {
-                        kept.add_platforms(&record.platforms);
                         kept.server = record.server.clone().or(kept.server.take());
                     }
                 });
+                if matches!(self.route, Route::Command(_)) {
+                    edit.add_platforms(&record.name, &record.platforms);
+                }
             }
             Some(stored) if replaces(&stored) => {
                 (record.pinned, record.pin_owner) = (stored.pinned, stored.pin_owner);

@@ -38,7 +38,7 @@ impl MirrorConfig {
     /// Nodes dial a registry by HTTPS unless a mirror says otherwise.
     pub(super) fn with_own_name(&self) -> Vec<Mirror> {
         let is_new = |name: &&str| self.mirrors.iter().all(|mirror| mirror.registry != *name);
-        let own_name = self.url.as_registry().filter(|_| !self.url.is_https()).filter(is_new);
+        let own_name = self.url.as_registry().filter(is_new);
         let own = own_name.map(|name| Mirror { registry: name.to_owned(), fallback: false });
         self.mirrors.iter().cloned().chain(own).collect()
     }
@@ -107,10 +107,6 @@ impl CacheUrl {
             ["/v2", "/zstd", "/qcow2"].into_iter().find(|route| url.path().trim_end_matches('/').ends_with(route));
         let base = route.and_then(|route| base.strip_suffix(route)).unwrap_or(base).to_owned();
         Ok(Self { url, base })
-    }
-
-    fn is_https(&self) -> bool {
-        self.url.scheme() == "https"
     }
 
     /// The cache's name in an image reference. `None` if it has a path prefix or IPv6 address, as no reference can.

@@ -128,7 +128,7 @@ impl<'a> Fields<'a> {
             client_limit: self.client_limit.as_deref().and_then(|name| name.parse().ok()).unwrap_or_default(),
             rtt: self.rtt,
             retransmits: self.retransmits,
-            head_time: Duration::ZERO,
+            head: None,
             duration: duration(self.duration)?,
             cache: self.outcome(),
             waits: waits.map(|(upstream, client)| Waits { upstream, client }),

@@ -6,12 +6,13 @@ use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::cache::{CacheError, Complete, Need, Served};
+use crate::cache::{CacheError, Complete, Format, Need, Served};
 use crate::model::{Algorithm, AssetRequest, Key, View, asset};
 use crate::server::conditions::asks_for_range;
 use crate::server::context::RequestContext;
 use crate::server::error::HttpError;
 use crate::server::respond::{new_headers, set};
+use crate::telemetry::Outcome;
 
 const LONGEST_FILE_NAME: usize = 255;
 
@@ -25,14 +26,10 @@ pub(super) async fn get(request: &RequestContext, asset: &AssetRequest) -> Resul
         return Err(HttpError::new(StatusCode::NOT_FOUND, message));
     }
     let served = match cache.view_for(asset) {
-        Some((source, view)) => {
-            let Some(served) = get_view(request, &source, view, asset).await? else {
-                // The clients of a prefix detect the format, so for them the xz is only slower.
-                let served = request.get(key, &caller).await?;
-                return request.send_file(served, file_headers(request, &key.last_segment())).await;
-            };
-            served
-        }
+        Some((source, view)) => match get_view(request, &source, view, asset).await? {
+            (served, Format::View) => served,
+            (served, Format::Xz) => return request.send_file(served, file_headers(request, &key.last_segment())).await,
+        },
         None if asset.checksum.is_some() => request.slow_path(cache.get(key, &caller, Need::Stored)).await?,
         None => request.get(key, &caller).await?,
     };
@@ -47,35 +44,53 @@ pub(super) async fn get(request: &RequestContext, asset: &AssetRequest) -> Resul
     request.send_file(served, headers).await
 }
 
-/// Returns `None` if the xz is to be sent in the view's place.
+/// The clients of a prefix detect the format, so without room for the view they get the xz, which is only slower.
 async fn get_view(
     request: &RequestContext,
     source: &Key,
     view: View,
     asset: &AssetRequest,
-) -> Result<Option<Served>, CacheError> {
+) -> Result<(Served, Format), CacheError> {
     let (cache, caller) = (request.cache(), request.caller());
-    let can_fall_back = asset.prefixed_view().is_some() && asset.checksum.is_none();
-    // A client that is reading the xz in ranges must not get another format's bytes in between.
-    if can_fall_back && cache.views.continues_fallback(source, &caller, asks_for_range(&request.head.headers)) {
-        return Ok(None);
-    }
-    // A view that is already derived is ready at once, and needs no span.
-    let mut pending = Box::pin(cache.view(source, view, &caller));
-    let served = match pending.as_mut().now_or_never() {
-        Some(served) => served,
-        None => request.slow_path(pending).await,
-    };
-    match served {
-        Err(CacheError::NoRoom(cause)) if can_fall_back => {
-            if cache.views.note_fallback(source, &caller) {
-                request.span().in_scope(|| {
-                    tracing::warn!("no room for the views of {source}, so importers get the slower xz: {cause}");
-                });
+    let (formats, can_fall_back) = (&cache.views.formats, asset.prefixed_view().is_some() && asset.checksum.is_none());
+    // A range goes on with a download. Any other request starts afresh.
+    let earlier =
+        (can_fall_back && asks_for_range(&request.head.headers)).then(|| formats.last(source, &caller)).flatten();
+    let mut disk = None;
+    if earlier != Some(Format::Xz) {
+        // A view that is already derived is ready at once, and needs no span.
+        let mut pending = Box::pin(async {
+            let disk = disk.insert(cache.get(source, &caller, Need::Stored).await?);
+            let (complete, derived) = cache.view(disk.as_complete()?, view, &caller).await?;
+            let outcome = if disk.outcome == Outcome::Hit { derived } else { disk.outcome };
+            Ok(Served { outcome, ..disk.turned_into(complete) })
+        });
+        let served = match pending.as_mut().now_or_never() {
+            Some(served) => served,
+            None => request.slow_path(&mut pending).await,
+        };
+        drop(pending);
+        match served {
+            Err(CacheError::NoRoom(cause)) if can_fall_back && earlier.is_none() => {
+                if !formats.sent_as_xz().contains(source) {
+                    request.span().in_scope(|| {
+                        tracing::warn!("no room for the views of {source}, so importers get the slower xz: {cause}");
+                    });
+                }
             }
-            Ok(None)
+            served => {
+                let served = served?;
+                if can_fall_back {
+                    formats.note(source, &caller, Format::View);
+                }
+                return Ok((served, Format::View));
+            }
         }
-        served => served.map(Some),
+    }
+    formats.note(source, &caller, Format::Xz);
+    match disk {
+        Some(disk) => Ok((disk, Format::Xz)),
+        None => Ok((request.get(source, &caller).await?, Format::Xz)),
     }
 }
 
@@ -91,7 +106,7 @@ async fn checksum(
     let suffix = if algorithm == Algorithm::Sha256 { "sha256" } else { "sha512" };
     let mut headers = new_headers();
     set(&mut headers, header::CONTENT_DISPOSITION, disposition(&format!("{name}.{suffix}")));
-    request.send_document(Served::complete(line, served.outcome), headers).await
+    request.send_document(served.turned_into(line), headers).await
 }
 
 pub(super) fn file_headers(request: &RequestContext, name: &str) -> HeaderMap {

@@ -47,7 +47,7 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
         let stored = served.as_complete()?;
         let rebased = links::rebased(key.kind(), &stored.bytes().await?, &base);
-        served = Served::complete(Complete::in_memory(rebased, stored.media_type.clone())?, served.outcome);
+        served = served.turned_into(Complete::in_memory(rebased, stored.media_type.clone())?);
     }
     request.send_document(served, headers).await
 }

@@ -32,7 +32,7 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
         let (index, wanted) = (whole.bytes().await?, wanted.into_owned());
         if let Some(filtered) = blocking(move || referrers_of_type(&index, &wanted)).await? {
             headers.insert("oci-filters-applied", HeaderValue::from_static("artifactType"));
-            served = Served::complete(Complete::in_memory(filtered, whole.media_type.clone())?, served.outcome);
+            served = served.turned_into(Complete::in_memory(filtered, whole.media_type.clone())?);
         }
     }
     if key.kind() == Kind::Blob {
@@ -69,7 +69,7 @@ async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError
         }
     }
     drop(body);
-    request.send_document(Served::complete(tag_list(key, tags)?, whole.outcome), headers).await
+    request.send_document(whole.turned_into(tag_list(key, tags)?), headers).await
 }
 
 fn referrers_of_type(index: &[u8], wanted: &str) -> Option<Vec<u8>> {

@@ -37,6 +37,7 @@ pub(crate) struct Answer {
     takes_ranges: bool,
     heeds_if_range: bool,
     build: Option<Gate>,
+    latency: Duration,
     hold: Option<(usize, Gate)>,
     fault: Option<(usize, Ending)>,
     pace: Option<(usize, Duration)>,
@@ -70,6 +71,7 @@ impl Answer {
             takes_ranges: false,
             heeds_if_range: true,
             build: None,
+            latency: Duration::ZERO,
             hold: None,
             fault: None,
             pace: None,
@@ -106,6 +108,11 @@ impl Answer {
         Self { build: Some(gate.clone()), ..self }
     }
 
+    /// Sends the headers this late, as over a long path.
+    pub(crate) fn delayed(self, latency: Duration) -> Self {
+        Self { latency, ..self }
+    }
+
     pub(crate) fn held_at(self, offset: usize, gate: &Gate) -> Self {
         Self { hold: Some((offset, gate.clone())), ..self }
     }
@@ -134,6 +141,7 @@ impl Answer {
     }
 
     pub(super) fn send(&self, request: &Seen, out: &mut impl Write) -> io::Result<Ending> {
+        std::thread::sleep(self.latency);
         if self.build.as_ref().is_some_and(|gate| !gate.pass()) {
             return Ok(Ending::Reset);
         }

@@ -89,7 +89,10 @@ impl Status {
         let store = cache.store.usage();
         let (roots, extensions) = Inventory::current(inventory, cache, &store);
         let Snapshot { mut fills, mut transfers, mut recent, mut waiting, mut failures } = cache.telemetry.snapshot();
-        waiting.retain(|request| filter.matches_request(&request.path, &request.client, &request.id));
+        waiting.retain(|request| {
+            filter.matches_request(&request.path, &request.client, &request.id)
+                || request.key.as_ref().is_some_and(|key| filter.matches(key))
+        });
         for request in &mut waiting {
             request.waiting_for = request.key.as_ref().map_or("upstream", |key| awaited(key, cache, &fills));
         }
@@ -122,7 +125,7 @@ impl Status {
 
 /// What a request for `key` that has no headers yet is waiting for.
 fn awaited(key: &Key, cache: &Cache, fills: &[FillView]) -> &'static str {
-    let source = key.disk_source().filter(|_| cache.store.get(key).is_none()).unwrap_or_else(|| key.clone());
+    let source = cache.source_of(key.clone());
     match fills.iter().find(|fill| fill.path == source) {
         Some(fill) if fill.last_failure.is_some() => "retry",
         Some(fill) if fill.received > 0 => "download",
