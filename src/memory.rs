@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 /// A server's limit where neither a container nor a setting gives one.
 pub(crate) const DEFAULT_LIMIT: u64 = 128 << 20;
 /// What draws on nothing: code, stacks, logs, refused connections and two decoded frames.
-const FIXED: usize = 24 << 20;
+const FIXED: usize = 28 << 20;
 const SMALLEST: usize = 24 << 20;
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -19,7 +19,6 @@ const POLL: Duration = Duration::from_millis(10);
 const TRIFLE: usize = 4 << 10;
 /// Freed memory stays resident, and is of no use to large buffers. Past this much it goes back to the kernel.
 const MOST_RETURNED: usize = 2 << 20;
-const LARGE: usize = 1 << 20;
 
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 static INDEX: AtomicUsize = AtomicUsize::new(0);
@@ -77,15 +76,15 @@ fn add_within(counter: &AtomicUsize, bytes: usize, most: usize) -> bool {
 }
 
 fn take_within(bytes: usize, most: usize) -> Result<Lease, Exhausted> {
+    // What a crowd has just given back is still resident, and another thread cannot use it.
+    if LEASED.load(Relaxed).saturating_add(RETURNED.load(Relaxed)).saturating_add(bytes) > budget() {
+        tidy();
+    }
     add_within(&LEASED, bytes, most).then(|| Lease { bytes, is_spare: false }).ok_or(Exhausted)
 }
 
 pub(crate) fn try_take(bytes: usize) -> Result<Lease, Exhausted> {
-    let lease = take_within(bytes, budget())?;
-    if bytes >= LARGE {
-        tidy();
-    }
-    Ok(lease)
+    take_within(bytes, budget())
 }
 
 /// Makes what has returned to the budget free for any use.
@@ -97,7 +96,7 @@ pub(crate) fn tidy() {
 
 /// For what a client may hold as long as it likes. It leaves room for the work that clients wait for.
 pub(crate) fn take_for_client(bytes: usize) -> Result<Lease, Exhausted> {
-    take_within(bytes, budget() / 5 * 4)
+    take_within(bytes, budget() / 6 * 5)
 }
 
 /// For a larger buffer than the work needs. All of these together get little.

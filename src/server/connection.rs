@@ -35,6 +35,7 @@ pub(super) struct Connection {
     pub(super) follower: Arc<super::delivery::Follower>,
     pub(super) slot: Arc<ChunkSlot>,
     pub(super) last_path: LastValue<String, Arc<ParsedPath>>,
-    pub(super) last_disposition: LastValue<String, Option<HeaderValue>>,
+    /// `Content-Type` and `Content-Disposition`.
+    pub(super) last_file_headers: LastValue<String, (HeaderValue, Option<HeaderValue>)>,
     pub(super) last_validators: LastValue<(Identity, Option<SystemTime>), Validators>,
 }

@@ -18,7 +18,7 @@ use super::parsed_path::ParsedPath;
 use crate::cache::{Cache, Caller};
 use crate::fetch::Via;
 use crate::model::{Key, Target};
-use crate::telemetry::{RequestId, RequestInfo};
+use crate::telemetry::{Outcome, RequestId, RequestInfo};
 use crate::upstream::{LOOP_HEADER, REGISTRY_HEADER};
 
 /// Longer than any key.
@@ -32,8 +32,8 @@ pub(super) struct RequestContext {
     pub(super) head: Parts,
     pub(super) path: Arc<ParsedPath>,
     pub(super) info: Arc<RequestInfo>,
-    /// Set once there is an object to answer with.
-    pub(super) upstream_wait: OnceLock<Duration>,
+    /// For the log, once there is an answer: its outcome, and its wait for upstream.
+    pub(super) answered: OnceLock<(Option<Outcome>, Duration)>,
 }
 
 impl RequestContext {
@@ -54,7 +54,7 @@ impl RequestContext {
             id: RequestId::random(),
             arrived,
         });
-        Self { connection, head, path, info, upstream_wait: OnceLock::new() }
+        Self { connection, head, path, info, answered: OnceLock::new() }
     }
 
     /// Makes a span that names this request in warnings. It has the level `ERROR` so that no `--log-level` drops it.

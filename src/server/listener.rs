@@ -162,7 +162,7 @@ async fn serve(
         follower: Arc::clone(&follower),
         slot: Arc::clone(&socket.slot),
         last_path: LastValue::default(),
-        last_disposition: LastValue::default(),
+        last_file_headers: LastValue::default(),
         last_validators: LastValue::default(),
     });
 

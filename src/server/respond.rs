@@ -57,7 +57,7 @@ impl RequestContext {
 
     async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Response, HttpError> {
         let Served { mut object, outcome, mut upstream_wait } = served;
-        let _ = self.upstream_wait.set(upstream_wait);
+        let _ = self.answered.set((Some(outcome), upstream_wait));
         let (size, is_get) = (object.size(), self.head.method == Method::GET);
         let modified = self.add_validators(&mut headers, &object);
         let build = object.build().filter(|_| self.head.headers.contains_key(LOOP_HEADER));

@@ -4,7 +4,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::response::Response;
 use http::header::{CACHE_CONTROL, HeaderName, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS};
@@ -13,10 +12,8 @@ use hyper::body::Incoming;
 use super::connection::Connection;
 use super::context::RequestContext;
 use super::error::{ErrorFormat, HttpError};
-use super::respond::X_CACHE;
 use super::routes;
 use crate::model::Target;
-use crate::telemetry::Outcome;
 use crate::upstream::REGISTRY_HEADER;
 
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -57,12 +54,8 @@ pub(super) async fn handle(
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     }
     if let Some(label) = request.path.label {
-        let outcome = headers.get(X_CACHE).and_then(|value| Outcome::ALL.into_iter().find(|it| value == it.as_str()));
-        // A posted schematic is no object, and waits only for the factory.
-        let posted = || {
-            if outcome.is_some_and(|it| it != Outcome::Hit) { request.info.arrived.elapsed() } else { Duration::ZERO }
-        };
-        let upstream_wait = *request.upstream_wait.get_or_init(posted);
+        let (outcome, upstream_wait) = request.answered.get().copied().unwrap_or_default();
+        let outcome = outcome.filter(|_| status.as_u16() < 400);
         request.cache().telemetry.log_request(&request.info, label, status.as_u16(), outcome, upstream_wait);
     }
     Ok(response)
@@ -83,7 +76,7 @@ impl Drop for Unanswered<'_> {
 
 fn note_failure(request: &RequestContext, error: &HttpError) {
     if error.is_upstreams {
-        let _ = request.upstream_wait.set(request.info.arrived.elapsed());
+        let _ = request.answered.set((None, request.info.arrived.elapsed()));
     }
     // Clients expect these: a challenge, a failed condition, and the places where no signature is.
     let is_routine = match (&request.path.target, error.status.as_u16()) {

@@ -3,7 +3,7 @@
 //! `partial/ID.data` holds the bytes. `partial/ID.state` is a CRC-32 and JSON: the extents, and the download's own note.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -19,6 +19,8 @@ use crate::model::{Digest, Key, clamp};
 /// A crash loses what has come since the state was last saved.
 const SAVE_STEP: u64 = 4 << 20;
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
+/// A save queues behind the download's own writes, so a very fast one takes longer steps after its first.
+const FAST_STEP: (u64, Duration) = (12 << 20, Duration::from_millis(50));
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Each costs two files and some memory, whatever its size.
 const MOST_KEPT: usize = 4_096;
@@ -102,6 +104,13 @@ impl State {
         let (crc, json) = text.split_once(' ')?;
         serde_json::from_str(json).ok().filter(|_| u32::from_str_radix(crc, 16) == Ok(crc32fast::hash(json.as_bytes())))
     }
+}
+
+/// ext4 flushes a file that is renamed over another unless it already has its blocks, and the download would wait.
+fn write_allocated(path: &std::path::Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = std::fs::File::create(path)?;
+    let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes.len() as u64);
+    file.write_all(bytes)
 }
 
 /// A layer's is its digest, so that it resumes under any repository's name.
@@ -193,7 +202,9 @@ impl Partial {
             file.staged.write_at(offset, bytes)?;
             self.state.lock().extents.add(offset, bytes, overlap.map(crc32fast::hash));
             file.unsaved += bytes.len() as u64;
-            if file.unsaved >= SAVE_STEP || file.saved_at.elapsed() >= SAVE_INTERVAL {
+            let (is_first, since) = (file.unsaved == file.staged.written(), file.saved_at.elapsed());
+            let step = if is_first || since >= FAST_STEP.1 { SAVE_STEP } else { FAST_STEP.0 };
+            if file.unsaved >= step || since >= SAVE_INTERVAL {
                 // A failure costs only what a crash would then lose.
                 let _ = self.save(file);
             }
@@ -215,7 +226,7 @@ impl Partial {
             *path = data;
         }
         let (json, temporary) = (serde_json::to_string(&state)?, state_path.with_extension("new"));
-        std::fs::write(&temporary, format!("{:08x} {json}", crc32fast::hash(json.as_bytes())))
+        write_allocated(&temporary, format!("{:08x} {json}", crc32fast::hash(json.as_bytes())).as_bytes())
             .and_then(|()| layout.give_to_owner(&temporary, 0o666))
             .and_then(|()| std::fs::rename(&temporary, state_path))
             .inspect_err(|_| layout::remove_files([&temporary]))

@@ -81,7 +81,11 @@ impl Log {
         }
         self.write(|line| {
             self.start_plain(line, client);
-            line.extend(["\"", method, " ", &info.path, " ", version, "\" "]);
+            for (before, word) in [('"', method), (' ', &info.path), (' ', version)] {
+                line.push(before);
+                line.push_str(word);
+            }
+            line.push_str("\" ");
             push_number(line, status.into());
             if self.format == LogFormat::Legacy { line.push_str(" -") } else { push_plain(line, &fields[3..]) }
         });
@@ -117,16 +121,19 @@ impl Log {
             return;
         }
         let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        for (part, after) in [(seconds / 3600 % 24, ':'), (seconds / 60 % 60, ':'), (seconds % 60, ' ')] {
-            line.extend([digit(part / 10), digit(part), after]);
-        }
-        line.extend([client, " "]);
+        let [hour, minute, second] =
+            [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60].map(|part| [digit(part / 10), digit(part)]);
+        push_ascii(line, [hour[0], hour[1], b':', minute[0], minute[1], b':', second[0], second[1], b' ']);
+        line.push_str(client);
+        line.push(' ');
     }
 }
 
 fn push_plain(line: &mut String, fields: &[(&'static str, Value<'_>)]) {
     for (name, value) in fields {
-        line.extend([" ", name, "="]);
+        line.push(' ');
+        line.push_str(name);
+        line.push('=');
         push_bare(line, *value, "-");
         if matches!(value, Value::Seconds(_) | Value::Micros(Some(_))) {
             line.push('s');
@@ -155,22 +162,27 @@ fn push_bare(line: &mut String, value: Value<'_>, unknown: &str) {
         Value::Count(Some(count)) => push_number(line, count),
         Value::Count(None) | Value::Micros(None) => line.push_str(unknown),
         Value::Micros(Some(duration)) => drop(write!(line, "{}.{:06}", duration.as_secs(), duration.subsec_micros())),
+        Value::Seconds(duration) if duration < Duration::from_millis(1) => line.push_str("0.000"),
         Value::Seconds(duration) => {
             let millis = u64::from(duration.subsec_millis());
             push_number(line, duration.as_secs());
-            line.extend(['.', digit(millis / 100), digit(millis / 10), digit(millis)]);
+            push_ascii(line, [b'.', digit(millis / 100), digit(millis / 10), digit(millis)]);
         }
         Value::Range(None) => line.push_str("full"),
         Value::Range(Some(range)) => range.push_to(line),
-        Value::Id(id) => line.extend(id.digits().map(char::from)),
+        Value::Id(id) => push_ascii(line, id.digits()),
     }
 }
 
 fn push_number(line: &mut String, number: u64) {
-    line.push_str(itoa::Buffer::new().format(number));
+    if number < 10 { line.push(char::from(digit(number))) } else { line.push_str(itoa::Buffer::new().format(number)) }
+}
+
+fn push_ascii<const N: usize>(line: &mut String, ascii: [u8; N]) {
+    line.push_str(str::from_utf8(&ascii).unwrap_or_default());
 }
 
 /// The last decimal digit.
-fn digit(number: u64) -> char {
-    char::from(b'0' + (number % 10) as u8)
+fn digit(number: u64) -> u8 {
+    b'0' + (number % 10) as u8
 }

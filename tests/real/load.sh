@@ -5,8 +5,8 @@ source "$(dirname "$0")/support/lib.sh"
 prepare openssl zstd
 
 limit=$((128 << 20))
-# A release build maps under 10 MiB of code, which makes 112. A debug build maps over twice that, so code is left out.
-most_resident_mib=102
+# A release build maps 14 MiB of code, which makes 112. A debug build maps 24, so code is left out.
+most_resident_mib=98
 
 # Under cgroup v1, stay within this process's own memory limit. In v2 a group with processes cannot have limited children.
 own_cgroup=$(sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup)

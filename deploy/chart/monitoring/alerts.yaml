@@ -58,11 +58,11 @@ groups:
           summary: "A write to the disk of {{ $labels.instance }} has hung for {{ $value | humanizeDuration }}."
           description: Downloads that are being stored wait for it. Check the volume and its node.
 
-      # Leases share 7/8 of the limit less 24 MiB (src/memory.rs), and clients are refused at 80% of that.
+      # Leases share 7/8 of the limit less 28 MiB (src/memory.rs), and clients are refused at 83% of that.
       - alert: TalosImageCacheMemoryTight
         expr: |
           talos_image_cache_memory_leased_bytes{job="talos-image-cache"}
-            / clamp_min(talos_image_cache_memory_limit_bytes{job="talos-image-cache"} * 7 / 8 - 24 * 2^20, 24 * 2^20) > 0.7
+            / clamp_min(talos_image_cache_memory_limit_bytes{job="talos-image-cache"} * 7 / 8 - 28 * 2^20, 24 * 2^20) > 0.7
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -111,12 +111,10 @@ async fn checksum(
 
 pub(super) fn file_headers(request: &RequestContext, name: &str) -> HeaderMap {
     let mut headers = new_headers();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(asset::content_type(name)));
-    let disposition = match request.query("filename") {
-        Some(chosen) => disposition(&chosen).try_into().ok(),
-        None => request.connection.last_disposition.get(name, || disposition(name).try_into().ok()),
-    };
-    if let Some(disposition) = disposition {
+    let usual = || (HeaderValue::from_static(asset::content_type(name)), disposition(name).try_into().ok());
+    let (content_type, usual) = request.connection.last_file_headers.get(name, usual);
+    headers.insert(header::CONTENT_TYPE, content_type);
+    if let Some(disposition) = request.query("filename").map_or(usual, |chosen| disposition(&chosen).try_into().ok()) {
         headers.insert(header::CONTENT_DISPOSITION, disposition);
     }
     headers

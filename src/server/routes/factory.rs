@@ -85,6 +85,8 @@ pub(super) async fn post_schematic(request: Routed, body: Body) -> Result<Respon
     let (created, outcome) = request.cache().schematics.post(body, &request.caller()).await?;
     let json = memory::hold(serde_json::to_vec(&created).unwrap_or_default()).map_err(CacheError::from)?;
     let mut response = response(StatusCode::CREATED, "application/json", json);
+    let waited = if outcome == Outcome::Hit { Duration::ZERO } else { request.info.arrived.elapsed() };
+    let _ = request.answered.set((Some(outcome), waited));
     response.headers_mut().insert(X_CACHE, HeaderValue::from_static(outcome.as_str()));
     Ok(response)
 }
