@@ -110,7 +110,7 @@ impl Aggregator {
         self.timelines[timeline].active.insert(start..at);
         if request.is_get && matches!(request.code, 200 | 206) && category.logs_transfers() {
             // Its first progress line is 5 s away, and the log may end before that.
-            if entry.id.is_some() && request.upstream_wait.is_some() && self.running.len() < MOST_RUNNING {
+            if entry.id.is_some() && self.running.len() < MOST_RUNNING {
                 self.record_progress(entry, &request.as_transfer(), at);
             }
             return;

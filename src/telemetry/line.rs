@@ -63,7 +63,7 @@ impl Log {
         status: u16,
         cache: &'static str,
         first_byte: Duration,
-        upstream_wait: Duration,
+        upstream_wait: Option<Duration>,
     ) {
         let version = if info.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
         let (client, method) = (&*info.client.0, info.method.as_str());
@@ -74,10 +74,11 @@ impl Log {
             ("cache", Value::Word(cache)),
             ("ttfb", Value::Seconds(first_byte)),
             ("id", Value::Id(info.id)),
-            ("upstream_wait", Value::Seconds(upstream_wait)),
+            ("upstream_wait", Value::Seconds(upstream_wait.unwrap_or_default())),
         ];
+        let fields = &fields[..fields.len() - usize::from(upstream_wait.is_none())];
         if self.format == LogFormat::Json {
-            return self.event(&Event { name: "request", client, method, fields: &fields });
+            return self.event(&Event { name: "request", client, method, fields });
         }
         self.write(|line| {
             self.start_plain(line, client);

@@ -110,7 +110,12 @@ impl Telemetry {
         let first_byte = info.arrived.elapsed();
         self.metrics.count_request(route, &info.method, status, cache, first_byte);
         if let Some(log) = &self.log {
-            log.request(info, status, cache, first_byte, upstream_wait);
+            // Scripts match the whole of a usual `text` line, so it has the wait only if no transfer's line will.
+            let has_transfer =
+                info.method == http::Method::GET && matches!((route, status), ("asset" | "view" | "blob", 200 | 206));
+            let has_waited = outcome.is_some_and(|outcome| outcome != Outcome::Hit) || !upstream_wait.is_zero();
+            let is_shown = log.format == LogFormat::Json || (has_waited && !has_transfer);
+            log.request(info, status, cache, first_byte, is_shown.then_some(upstream_wait));
         }
     }
 
@@ -140,8 +145,8 @@ impl Telemetry {
         self.metrics.render(usage, ready, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
     }
 
-    fn is_legacy(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.format == LogFormat::Legacy)
+    fn has_format(&self, format: LogFormat) -> bool {
+        self.log.as_ref().is_some_and(|log| log.format == format)
     }
 
     fn emit(&self, event: &line::Event<'_>) {

@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::line::{Event, Value};
-use super::{Bottleneck, ClientLimit, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
+use super::{Bottleneck, ClientLimit, LogFormat, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
 
+/// A line's last fields.
+const DELIVERY_FIELDS: usize = 4;
 /// One line comes early, so that `report` knows something of a pull that has just begun to drag.
 const FIRST_PROGRESS: Duration = Duration::from_secs(5);
 
@@ -68,8 +70,6 @@ pub(super) struct Progress {
     delivery: Option<(u64, Delivery)>,
     duration: Duration,
     upstream_wait: Duration,
-    /// The part of that before the headers.
-    header_wait: Duration,
     client_wait: Duration,
     waiting: Option<(Side, Instant)>,
     lines_logged: u64,
@@ -111,12 +111,7 @@ impl Telemetry {
         Arc::new(Transfer {
             telemetry: Arc::clone(self),
             request: Request { info, outcome, range },
-            progress: Mutex::new(Progress {
-                requested,
-                upstream_wait,
-                header_wait: upstream_wait,
-                ..Progress::default()
-            }),
+            progress: Mutex::new(Progress { requested, upstream_wait, ..Progress::default() }),
         })
     }
 }
@@ -169,13 +164,6 @@ impl Transfer {
         let mut progress = *self.progress.lock();
         progress.stop_waiting();
         progress.duration = self.request.info.arrived.elapsed();
-        // While a client's window is full, the next bytes from upstream could not have reached it either.
-        let window_full = Duration::from_micros(progress.delivery.map_or(0, |(_, tcp)| tcp.window_limited_micros));
-        let overlap = window_full
-            .saturating_sub(progress.client_wait)
-            .min(progress.upstream_wait.saturating_sub(progress.header_wait));
-        progress.upstream_wait -= overlap;
-        progress.client_wait += overlap;
         progress
     }
 
@@ -213,7 +201,9 @@ impl Transfer {
             ("rtt", Value::Micros(progress.delivery.map(|(_, tcp)| tcp.rtt))),
             ("retransmits", Value::Count(progress.delivery.map(|(_, tcp)| tcp.retransmits))),
         ];
-        let fields = &fields[usize::from(status.is_none())..];
+        // Scripts match the whole of a usual `text` line, so it has the delivery only where that can explain something.
+        let is_brief = self.telemetry.has_format(LogFormat::Text) && !progress.was_troubled();
+        let fields = &fields[usize::from(status.is_none())..fields.len() - if is_brief { DELIVERY_FIELDS } else { 0 }];
         self.telemetry.emit(&Event { name, client: &info.client.0, method: info.method.as_str(), fields });
     }
 }
@@ -224,8 +214,11 @@ impl Drop for Transfer {
         let Progress { duration, upstream_wait, client_wait, .. } = progress;
         self.telemetry.metrics.count_transfer(progress.is_complete(), duration, upstream_wait, client_wait);
         // The previous server knew only what it had written.
-        let status =
-            if self.telemetry.is_legacy() { status_word(progress.is_written()) } else { progress.final_status() };
+        let status = if self.telemetry.has_format(LogFormat::Legacy) {
+            status_word(progress.is_written())
+        } else {
+            progress.final_status()
+        };
         self.log("transfer-finished", &progress, Some(status));
         self.telemetry.activity.finish_transfer(progress.registered.then_some(self), self.request.clone(), progress);
     }
@@ -253,6 +246,12 @@ impl Progress {
             }
             _ => ClientLimit::Unknown,
         }
+    }
+
+    fn was_troubled(&self) -> bool {
+        self.delivered() < self.sent
+            || self.client_wait >= Duration::from_millis(250)
+            || self.duration >= Duration::from_secs(2)
     }
 
     fn is_written(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{RequestInfo, Telemetry};
+use super::{LogFormat, RequestInfo, Telemetry};
 use crate::model::{Key, text};
 
 const MOST_FAILURES: usize = 50;
@@ -47,8 +47,8 @@ impl Telemetry {
     /// Logs a request whose client left before the headers, with nginx's status for that.
     pub(crate) fn log_unanswered(&self, info: &RequestInfo, waited_for_upstream: bool) {
         let waited = info.arrived.elapsed();
-        if let Some(log) = self.log.as_ref().filter(|_| !self.is_legacy()) {
-            log.request(info, 499, "NONE", waited, if waited_for_upstream { waited } else { Duration::ZERO });
+        if let Some(log) = self.log.as_ref().filter(|_| !self.has_format(LogFormat::Legacy)) {
+            log.request(info, 499, "NONE", waited, Some(if waited_for_upstream { waited } else { Duration::ZERO }));
         }
         // What it was waiting for is the better cause, if that has failed too.
         if self.activity.failures.lock().iter().all(|earlier| earlier.path != *info.path) {

@@ -128,17 +128,15 @@ fn an_answer_that_is_made_from_another_has_its_wait() {
 }
 
 #[test]
-fn a_full_window_is_the_clients_time_even_while_upstream_is_silent() {
-    let (site, gate) = (Site::new(), Gate::new());
-    site.factory.on(KERNEL, Answer::ok(kernel(1)).held_at(MIB / 2, &gate));
-    let cache = site.serve(&[]);
-    let mut download = cache.start(KERNEL);
-    download.receive(&kernel(1), KIB);
-    eventually("the client to be named", || {
-        column(&cache, "", "transfers", "client_wait")[0].as_f64() > Some(1.0)
-            && column(&cache, "", "transfers", "bottleneck") == json!(["client"])
-    });
-    gate.open();
+fn json_has_the_delivery_of_every_transfer_and_the_wait_of_every_request() {
+    let site = Site::new();
+    site.seed(KERNEL, &kernel(1));
+    let cache = site.serve(&["--log-format", "json"]);
+    cache.get(KERNEL).assert_whole(kernel(1));
+    let [request, transfer] =
+        ["\"request\"", "transfer-finished"].map(|event| serde_json::from_str::<Value>(&cache.line(&[event])).unwrap());
+    assert_eq!([&request["upstream_wait"], &transfer["delivered"]], [&json!(0.0), &json!(MIB)]);
+    assert!(transfer["rtt"].is_number() && transfer["retransmits"].is_number(), "{transfer}");
 }
 
 #[test]

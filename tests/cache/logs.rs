@@ -34,14 +34,12 @@ fn text_lines_are_as_documented() {
     let (start, s) = ("##:##:## 127.0.0.1", "*.###s");
     let transfer = format!("{start} transfer-finished status=complete path={KERNEL}");
     let waits = format!("upstream_wait={s} client_wait={s} id=*");
-    let followed = format!("delivered={MIB} client_limit=* rtt=*.######s retransmits=*");
-    let unfollowed = "delivered=1 client_limit=unknown rtt=- retransmits=-";
     let patterns = [
-        format!(r#"{start} "GET {KERNEL} HTTP/1.1" 200 cache=MISS ttfb={s} id=* upstream_wait={s}"#),
-        format!(r#"{start} "GET {KERNEL} HTTP/1.1" 206 cache=HIT ttfb={s} id=* upstream_wait={s}"#),
-        format!(r#"{start} "HEAD {KERNEL} HTTP/1.1" 200 cache=HIT ttfb={s} id=* upstream_wait={s}"#),
-        format!("{transfer} range=full requested={MIB} sent={MIB} duration={s} cache=MISS {waits} {followed}"),
-        format!("{transfer} range=0-0/{MIB} requested=1 sent=1 duration={s} cache=HIT {waits} {unfollowed}"),
+        format!(r#"{start} "GET {KERNEL} HTTP/1.1" 200 cache=MISS ttfb={s} id=*"#),
+        format!(r#"{start} "GET {KERNEL} HTTP/1.1" 206 cache=HIT ttfb={s} id=*"#),
+        format!(r#"{start} "HEAD {KERNEL} HTTP/1.1" 200 cache=HIT ttfb={s} id=*"#),
+        format!("{transfer} range=full requested={MIB} sent={MIB} duration={s} cache=MISS {waits}"),
+        format!("{transfer} range=0-0/{MIB} requested=1 sent=1 duration={s} cache=HIT {waits}"),
         format!("{start} fill-started path={KERNEL} id=*"),
         format!("{start} fill-finished path={KERNEL} result=stored received={MIB} duration={s} id=*"),
     ];
