@@ -21,6 +21,8 @@ use crate::telemetry::{Side, Transfer};
 
 /// Up to this length, copying the bytes in with the headers is cheaper than a second system call.
 const SMALL: usize = 16 << 10;
+/// What is read from the disk at once. A container is charged for it, and its client waits for all of it.
+const COLD_CHUNK: usize = 2 << 20;
 
 pub(super) struct ObjectBody {
     slot: Arc<ChunkSlot>,
@@ -97,14 +99,21 @@ impl ObjectBody {
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
     fn next_file_chunk(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
         let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
-        let length = left.min(SENDFILE_CHUNK);
+        let longest = left.min(SENDFILE_CHUNK);
+        // If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
+        let is_ready = |length: usize| {
+            is_cached(&blob, offset + length as u64 - 1) && (self.handed_over > 0 || is_cached(&blob, offset))
+        };
+        let (length, is_ready) = match left > SMALL && is_ready(longest) {
+            false if longest > COLD_CHUNK => (COLD_CHUNK, is_ready(COLD_CHUNK)),
+            is_ready => (longest, is_ready),
+        };
         if length < left {
             self.current = Some(Segment::File(Arc::clone(&blob), offset + length as u64..range.end));
         }
         let last = offset + length as u64 - 1;
         let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if left > SMALL {
-            // If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
-            if is_cached(&blob, last) && (self.handed_over > 0 || is_cached(&blob, offset)) {
+            if is_ready {
                 return Some(Chunk::File { blob, offset, length });
             }
             Box::new(move || {

@@ -28,7 +28,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(600);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 const LONGEST_LINGER: Duration = Duration::from_secs(5);
 /// The most that one connection sends before the others on its worker get a turn.
-pub(super) const SENDFILE_CHUNK: usize = 2 << 20;
+pub(super) const SENDFILE_CHUNK: usize = 8 << 20;
 
 /// Stands for a file's bytes inside hyper. Only its addresses are used, so its pages never become resident.
 static PLACEHOLDER: LazyLock<&[u8]> = LazyLock::new(|| vec![0; SENDFILE_CHUNK].leak());
