@@ -99,8 +99,8 @@ fn so_does_a_429_to_its_first_request() {
 
 #[test]
 fn a_source_that_is_slow_to_answer_is_still_read_as_ranges() {
-    let (site, body) = (Site::new(), starting_with(b"MZ", 1, 3 * SIZE));
-    site.factory.on(KERNEL, paced(&body, TAG).delayed(Duration::from_millis(1200)));
+    let (site, body) = (Site::new(), starting_with(b"MZ", 1, 8 * SIZE));
+    site.factory.on(KERNEL, Answer::cdn(&body, TAG).at_rate(8 * MIB).delayed(Duration::from_secs(1)));
     let cache = site.serve(&[]);
     cache.get(KERNEL).assert_whole(&body);
     assert!(cache.metric("upstream_beside_bytes_total", &[]) >= SIZE);
