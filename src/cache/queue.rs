@@ -42,6 +42,12 @@ struct State {
     lines: VecDeque<(Requester, VecDeque<oneshot::Sender<Permit>>)>,
 }
 
+impl State {
+    fn total_running(&self) -> usize {
+        self.running.values().sum()
+    }
+}
+
 /// The right to run one fill. Dropping it passes it to the next in line.
 pub(super) struct Permit {
     queue: Arc<Queue>,
@@ -54,7 +60,7 @@ impl Queue {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.state.lock().running.values().sum::<usize>() >= self.most_running
+        self.state.lock().total_running() >= self.most_running
     }
 
     pub(super) async fn acquire(self: &Arc<Self>, owner: &Requester) -> Result<Permit, FetchError> {
@@ -65,7 +71,7 @@ impl Queue {
     fn enter(self: &Arc<Self>, owner: &Requester) -> Result<oneshot::Receiver<Permit>, FetchError> {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.state.lock();
-        if state.running.values().sum::<usize>() < self.most_running {
+        if state.total_running() < self.most_running {
             *state.running.entry(owner.clone()).or_default() += 1;
             drop(state);
             let _ = sender.send(Permit { queue: Arc::clone(self), owner: owner.clone() });

@@ -47,7 +47,7 @@ impl SeedList {
 /// `directory` is where schematics' paths start from.
 pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<SeedList, String> {
     let text = text::decode(bytes)?;
-    // Those files hold secrets, which another error could quote.
+    // A file meant for `plan` may hold secrets, which the parser's own error could quote.
     parse_text(&text, directory).map_err(|cause| advice_to_plan(&text).unwrap_or(cause))
 }
 

@@ -98,10 +98,10 @@ impl Edit<'_> {
 
     /// Notes that these platforms of an index have been brought too. None means all.
     pub(crate) fn add_platforms(&mut self, key: &Key, platforms: &BTreeSet<Platform>) {
-        let has_all =
-            self.graph.get(key).is_some_and(|index| index.platforms.is_empty()) && self.graph.is_complete(key);
+        let has_all = platforms.is_empty()
+            || (self.graph.get(key).is_some_and(|index| index.platforms.is_empty()) && self.graph.is_complete(key));
         self.update(key, |record| {
-            if has_all || platforms.is_empty() {
+            if has_all {
                 record.platforms.clear();
             } else {
                 record.platforms.extend(platforms.iter().cloned());

@@ -113,7 +113,7 @@ fn write_allocated(path: &std::path::Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)
 }
 
-/// A layer's is its digest, so that it resumes under any repository's name.
+/// A layer's partial is named by the layer's digest, so that it resumes from any repository.
 fn id_of(key: &Key) -> Digest {
     key.digest().unwrap_or_else(|| Digest::of(key.to_string().as_bytes()))
 }

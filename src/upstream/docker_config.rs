@@ -46,8 +46,8 @@ impl DockerConfig {
         for (address, entry) in &auths {
             let shown = text::quoted(address.rsplit('@').next().unwrap_or_default());
             let login = login_of(entry).map_err(|cause| format!("in the login for {shown}, {cause}"))?;
-            // An empty key stands for every registry here, so it must never hold a secret.
             let scope = scope_of(address);
+            // An empty scope would match every registry, so it must never hold a secret.
             if !login.is_usable() || scope.is_empty() {
                 continue;
             }
