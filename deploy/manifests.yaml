@@ -3,9 +3,9 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: talos-image-cache
+  name: "talos-image-cache"
   labels:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
     app.kubernetes.io/version: "0.1.0"
 data:
   config.yaml: |
@@ -14,9 +14,9 @@ data:
 apiVersion: v1
 kind: Service
 metadata:
-  name: talos-image-cache
+  name: "talos-image-cache"
   labels:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
     app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: cache
 spec:
@@ -25,7 +25,7 @@ spec:
   # and a client that reads by ranges must not mix them.
   sessionAffinity: ClientIP
   selector:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
   ports:
     - name: http
       port: 80
@@ -36,14 +36,14 @@ kind: Service
 metadata:
   name: talos-image-cache-ops
   labels:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
     app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: ops
 spec:
   # The status page is most wanted while the seeds are still arriving.
   publishNotReadyAddresses: true
   selector:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
   ports:
     - name: ops
       port: 8081
@@ -52,15 +52,15 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: talos-image-cache
+  name: "talos-image-cache"
   labels:
-    app.kubernetes.io/name: talos-image-cache
+    app.kubernetes.io/name: "talos-image-cache"
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: talos-image-cache
+      app.kubernetes.io/name: "talos-image-cache"
   # The factory can take 20 minutes to build one seed.
   progressDeadlineSeconds: 3600
   strategy:
@@ -75,12 +75,12 @@ spec:
         app.kubernetes.io/name: talos-image-cache
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: 1e74a19c2b494258fc97ea4536e4f9b8821b748c6c4b7d5e00c04d194d655c20
+        checksum/config: "6a5cc2613022eaacd267e97c86ae58afaeb1af8214e7c454d4529504912e0022"
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # 5 s of preStop, then up to 25 s of draining.
-      terminationGracePeriodSeconds: 35
+      # Covers preStop, TALOS_IMAGE_CACHE_DRAIN_TIMEOUT and 5 s to exit.
+      terminationGracePeriodSeconds: 610
       securityContext:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
@@ -103,6 +103,13 @@ spec:
               value: /config/config.yaml
             - name: TALOS_IMAGE_CACHE_DATA_DIR
               value: /data
+            - name: TALOS_IMAGE_CACHE_DRAIN_TIMEOUT
+              value: "10m"
+            - name: CACHE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: TALOS_IMAGE_CACHE_STATUS_BASE_URL
+              value: "http://talos-image-cache.$(CACHE_NAMESPACE).svc"
           resources:
             limits:
               memory: 128Mi
@@ -127,18 +134,24 @@ spec:
               containerPort: 8080
             - name: ops
               containerPort: 8081
-          # Only readiness waits for the seeds, so a long seed restarts nothing.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 150
+            failureThreshold: 300
+            httpGet:
+              path: /healthz
+              port: http
+            periodSeconds: 1
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
             failureThreshold: 6
+            httpGet:
+              path: /healthz
+              port: http
+            timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
+            failureThreshold: 5
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 2
             timeoutSeconds: 5
           lifecycle:
             # Connections keep arriving until every node has dropped the endpoint.
@@ -151,4 +164,4 @@ spec:
             sizeLimit: 10Gi
         - name: config
           configMap:
-            name: talos-image-cache
+            name: "talos-image-cache"

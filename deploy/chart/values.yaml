@@ -39,7 +39,7 @@ offline: false
 
 # Bundles from `talos-image-cache export`, imported in order before the server starts.
 bundle:
-  volume: {}  # any volume source, such as {persistentVolumeClaim: {claimName: talos-bundles}}
+  volume: {}  # any volume source, such as {persistentVolumeClaim: {claimName: talos-bundles, readOnly: true}}
   files: []   # [{path: site.tar, sha256: HEX, signature: site.tar.sig}]; only path is needed, and may be a first part
   key: ""     # public keys in PEM, one of which must have signed each bundle: --set-file bundle.key=cosign.pub
   replace: false  # let a bundle give a stored name different bytes
@@ -53,6 +53,22 @@ storage:
   existingClaim: ""  # with type claim; set size to the claim's
 
 replicas: 1
+
+# How long a pod that is stopping lets downloads go on, such as 90s or 1h30m. The pod's grace period follows it.
+# When empty it is 10m, or 25s with storage.type claim, where the next pod must wait for it.
+drainTimeout: ""
+
+# There is a budget when there is more than one replica. It lets one pod be evicted at a time, and any that is not Ready.
+disruptionBudget: {}
+#  enabled: false
+#  maxUnavailable: 1  # or minAvailable; a number or a percentage
+#  unhealthyPodEvictionPolicy: AlwaysAllow
+
+# Each takes initialDelaySeconds, periodSeconds, timeoutSeconds, successThreshold and failureThreshold.
+probes:
+  startup: {}    # /healthz every second, for 5 minutes beyond any wait for the previous pod
+  liveness: {}   # /healthz every 10 s; 6 failures restart the container
+  readiness: {}  # /readyz every 2 s; 5 failures make the pod unready
 
 # Lets replicas warm from each other and settle on one build of each URL.
 sharedStore:
@@ -81,6 +97,14 @@ service:
 # Moves the status page and /metrics to port 8081 and the Service NAME-ops, out of tenants' sight.
 ops:
   enabled: true
+
+# An ingress policy for the cache's pods. Pods in the cache's own namespace can always reach every port.
+# Each list holds a NetworkPolicy's `from` entries.
+networkPolicy:
+  enabled: false
+  clients: []  # who else may download; everyone when empty
+  ops: []      # who else may reach port 8081; nobody when empty
+#   - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 
 # Lets CDI's importer pods in these namespaces reach the cache.
 # List only namespaces that already deny egress: a NetworkPolicy shuts the pods it selects off from all else.

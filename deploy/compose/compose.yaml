@@ -11,6 +11,7 @@ services:
     environment:
       TALOS_IMAGE_CACHE_OPS_LISTEN: 0.0.0.0:8081
       TALOS_IMAGE_CACHE_MAX_SIZE: 20GiB
+      TALOS_IMAGE_CACHE_DRAIN_TIMEOUT: 25s
       # Passed on from your shell or an .env file, when set there. Each is a comma-separated list.
       TALOS_IMAGE_CACHE_SEED:
       TALOS_IMAGE_CACHE_REGISTRY:
@@ -21,7 +22,7 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     mem_limit: 128m
-    stop_grace_period: 35s  # transfers get 25 s to finish
+    stop_grace_period: 35s  # keep it 10 s longer than TALOS_IMAGE_CACHE_DRAIN_TIMEOUT
     healthcheck:  # healthy means seeded, so `up --wait` waits for the seeds
       test: [CMD, curl, --silent, --fail, "http://127.0.0.1:8080/readyz"]
       interval: 5s

@@ -9,6 +9,15 @@ groups:
           summary: No replica of the cache answers Prometheus.
           description: Machines that boot from it cannot get images. Read its log for why it stopped.
 
+      # For a Service or load balancer that sends clients only to ready replicas. Leave it out if clients reach unready ones too.
+      - alert: TalosImageCacheServiceEmpty
+        expr: max without (instance, pod) (talos_image_cache_ready{job="talos-image-cache"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the cache is ready, so its Service has nothing behind it.
+          description: Clients are refused, even for what is stored. /readyz on a pod names the seeds that it lacks.
+
       # An hour covers the factory's longest build and the download after it.
       - alert: TalosImageCacheNotReady
         expr: talos_image_cache_ready{job="talos-image-cache"} == 0
@@ -34,6 +43,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps failing to fetch from upstream."
           description: What is stored is still served. The log's fill-retry lines give the reason.
+
+      # A wrong password fails before a pod's first scrape, where increase() cannot see it.
+      - alert: TalosImageCacheSharedStoreFailing
+        expr: |
+          increase(talos_image_cache_shared_store_errors_total{job="talos-image-cache"}[30m]) > 2
+            or (talos_image_cache_shared_store_errors_total{job="talos-image-cache"} > 0
+              unless talos_image_cache_shared_store_errors_total{job="talos-image-cache"} offset 30m)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the shared store."
+          description: Replicas may serve different builds of one URL. The status page has the last error's cause.
 
       - alert: TalosImageCacheNotStoring
         expr: increase(talos_image_cache_fills_total{job="talos-image-cache", result="bypassed"}[30m]) > 0

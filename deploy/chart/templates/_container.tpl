@@ -1,5 +1,7 @@
 {{/* What the server and the importers have in common. It ends in volumeMounts, so that a caller can add one. */}}
 {{- define "cache.container" -}}
+{{- $given := list }}
+{{- range .Values.env }}{{ $given = append $given .name }}{{ end -}}
 image: {{ include "cache.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 env:
@@ -8,6 +10,21 @@ env:
     value: /config/config.yaml
   - name: TALOS_IMAGE_CACHE_DATA_DIR
     value: /data
+  - name: TALOS_IMAGE_CACHE_DRAIN_TIMEOUT
+    value: {{ include "cache.drainTimeout" . | quote }}
+  {{- $lock := include "cache.lockSeconds" . | int }}
+  {{- if and $lock (not (has "TALOS_IMAGE_CACHE_WAIT_FOR_LOCK" $given)) }}
+  - name: TALOS_IMAGE_CACHE_WAIT_FOR_LOCK
+    value: {{ $lock }}s
+  {{- end }}
+  {{- $statusURL := include "cache.statusBaseURL" . }}
+  {{- if and $statusURL (not (has "TALOS_IMAGE_CACHE_STATUS_BASE_URL" $given)) }}
+  - name: CACHE_NAMESPACE
+    valueFrom:
+      fieldRef: {fieldPath: metadata.namespace}
+  - name: TALOS_IMAGE_CACHE_STATUS_BASE_URL
+    value: {{ quote $statusURL }}
+  {{- end }}
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

@@ -1,6 +1,6 @@
 {{/* The name alone, as the previous server had it: a Deployment's selector cannot change. */}}
 {{- define "cache.selector" -}}
-app.kubernetes.io/name: {{ .Values.name }}
+app.kubernetes.io/name: {{ .Values.name | quote }}
 {{- end }}
 
 {{- define "cache.labels" -}}
@@ -21,6 +21,32 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{/* The address that clients are given. */}}
 {{- define "cache.url" -}}
 {{ .Values.config.public_url | default (print "http://" (include "cache.host" .)) | trimSuffix "/" }}
+{{- end }}
+
+{{/*
+The Service's address, for the status page's URLs, where the page cannot take it from the request: on the operations port,
+and where a password calls for HTTPS. The pod fills in the namespace, which the plain manifests do not know.
+*/}}
+{{- define "cache.statusBaseURL" -}}
+{{- with .Values }}
+{{- $host := print .name ".$(CACHE_NAMESPACE).svc" }}
+{{- if .config.public_url }}
+{{- else if and .secrets.htpasswd .secrets.tls }}
+{{- printf "https://%s:%d" $host (int .service.tlsPort) | trimSuffix ":443" }}
+{{- else if .ops.enabled }}
+{{- printf "http://%s:%d" $host (int .service.port) | trimSuffix ":80" }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* bundle.volume, read-only at its source. On any other volume the kubelet gives every file to fsGroup, however it is mounted. */}}
+{{- define "cache.bundleVolume" -}}
+{{- range $kind, $source := deepCopy .Values.bundle.volume }}
+{{- if has $kind (list "persistentVolumeClaim" "csi" "nfs" "iscsi" "fc" "rbd" "cephfs" "azureDisk" "azureFile") }}
+{{- $_ := set $source "readOnly" true }}
+{{- end }}
+{{- dict $kind $source | toYaml }}
+{{- end }}
 {{- end }}
 
 {{/* A size such as 10Gi, 1.5GiB or "500 MB" in bytes, or 0 if it is not one. */}}
@@ -159,6 +185,15 @@ The disk that workers boot comes before any other.
 {{- end }}
 {{- if and .monitoring.rules (not .monitoring.serviceMonitor) }}
 {{- fail "monitoring.rules selects the ServiceMonitor's job: set monitoring.serviceMonitor too" }}
+{{- end }}
+{{- range .env }}
+{{- if eq .name "TALOS_IMAGE_CACHE_DRAIN_TIMEOUT" }}
+{{- fail "the pod's grace period would not follow TALOS_IMAGE_CACHE_DRAIN_TIMEOUT in env: set drainTimeout instead" }}
+{{- end }}
+{{- end }}
+{{- $ingress := .networkPolicy | default dict }}
+{{- if and $ingress.enabled (not .ops.enabled) (or $ingress.ops (not $ingress.clients)) }}
+{{- fail "networkPolicy cannot guard a status page that is on the clients' port: set ops.enabled" }}
 {{- end }}
 {{- if hasKey .podLabels "app.kubernetes.io/name" }}
 {{- fail "podLabels cannot replace app.kubernetes.io/name: set name instead" }}

@@ -2,8 +2,8 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "cache.labels" . | nindent 4 }}
   annotations:

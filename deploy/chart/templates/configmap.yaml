@@ -14,8 +14,8 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "cache.labels" . | nindent 4 }}
 data:

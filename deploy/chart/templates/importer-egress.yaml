@@ -67,7 +67,7 @@ spec:
     - toEndpoints:
         - matchLabels:
             k8s:io.kubernetes.pod.namespace: {{ $.Release.Namespace | quote }}
-            k8s:app.kubernetes.io/name: {{ $.Values.name }}
+            k8s:app.kubernetes.io/name: {{ $.Values.name | quote }}
       toPorts:
         - ports:
             {{- range $ports }}

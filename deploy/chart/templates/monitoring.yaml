@@ -5,8 +5,8 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- merge (dict) $labels $monitoring.labels | toYaml | nindent 4 }}
 spec:
@@ -27,16 +27,27 @@ spec:
 {{- end }}
 {{- if $monitoring.rules }}
 {{- $thisRelease := printf "job=%q, namespace=%q" .Values.name .Release.Namespace }}
+{{- $alerts := .Files.Get "monitoring/alerts.yaml" | replace `job="talos-image-cache"` $thisRelease | fromYaml }}
+{{- /* A pod that serves alone is behind the Service whether it is Ready or not, so TalosImageCacheDown says it all. */}}
+{{- if include "cache.servesAlone" . }}
+{{- range $group := $alerts.groups }}
+{{- $kept := list }}
+{{- range .rules }}
+{{- if ne .alert "TalosImageCacheServiceEmpty" }}{{ $kept = append $kept . }}{{ end }}
+{{- end }}
+{{- $_ := set $group "rules" $kept }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- merge (dict) $labels $monitoring.labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "monitoring/alerts.yaml" | replace `job="talos-image-cache"` $thisRelease | trim | nindent 2 }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---
@@ -44,7 +55,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .Values.name }}-dashboard
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- merge (dict) $labels $monitoring.dashboardLabels | toYaml | nindent 4 }}
 data:

@@ -1,8 +1,8 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "cache.labels" . | nindent 4 }}
     app.kubernetes.io/component: cache
@@ -14,6 +14,10 @@ spec:
   type: {{ .Values.service.type }}
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ . | quote }}
+  {{- end }}
+  {{- if include "cache.servesAlone" . }}
+  # No other pod can take the clients, so what is stored is served while a seed is missing and while the pod drains.
+  publishNotReadyAddresses: true
   {{- end }}
   # Two pods can hold different builds of one URL, even with one replica during a rollout,
   # and a client that reads by ranges must not mix them.
@@ -35,7 +39,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Values.name }}-ops
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "cache.labels" . | nindent 4 }}
     app.kubernetes.io/component: ops

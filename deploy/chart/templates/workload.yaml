@@ -4,8 +4,8 @@
 apiVersion: apps/v1
 kind: {{ eq $storage.type "claimPerReplica" | ternary "StatefulSet" "Deployment" }}
 metadata:
-  name: {{ .Values.name }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "cache.labels" . | nindent 4 }}
 spec:
@@ -14,7 +14,7 @@ spec:
     matchLabels:
       {{- include "cache.selector" . | nindent 6 }}
   {{- if eq $storage.type "claimPerReplica" }}
-  serviceName: {{ .Values.name }}
+  serviceName: {{ .Values.name | quote }}
   podManagementPolicy: Parallel
   volumeClaimTemplates:
     - metadata:
@@ -41,15 +41,18 @@ spec:
       labels:
         {{- merge (include "cache.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum }}
+        checksum/config: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum | quote }}
+        {{- with include "cache.secretsChecksum" . }}
+        checksum/secrets: {{ quote . }}
+        {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # 5 s of preStop, then up to 25 s of draining.
-      terminationGracePeriodSeconds: 35
+      # Covers preStop, TALOS_IMAGE_CACHE_DRAIN_TIMEOUT and 5 s to exit.
+      terminationGracePeriodSeconds: {{ include "cache.graceSeconds" . }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- range $key, $value := pick .Values "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
@@ -76,6 +79,11 @@ spec:
       initContainers:
         {{- range $index, $file := . }}
         - name: import-{{ $index }}
+          {{- $lock := include "cache.lockSeconds" $ | int }}
+          {{- if and $lock (eq $index 0) }}
+          # A server that is still draining would take the import, and could exit in the middle of it.
+          command: [sh, -c, 'flock --wait {{ $lock }} /data true; exec talos-image-cache "$@"', sh]
+          {{- end }}
           args:
             - import
             - {{ print "/bundle/" $file.path | quote }}
@@ -119,24 +127,14 @@ spec:
             - name: https
               containerPort: 8443
             {{- end }}
-          # Only readiness waits for the seeds, so a long seed restarts nothing.
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 150
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- include "cache.probes" . | nindent 10 }}
+          {{- with include "cache.preStopSeconds" . | int }}
           lifecycle:
             # Connections keep arriving until every node has dropped the endpoint.
             preStop:
               exec:
-                command: [sleep, "5"]
+                command: [sleep, {{ quote . }}]
+          {{- end }}
       volumes:
         {{- if eq $storage.type "emptyDir" }}
         - name: data
@@ -149,13 +147,13 @@ spec:
         {{- end }}
         - name: config
           configMap:
-            name: {{ .Values.name }}
+            name: {{ .Values.name | quote }}
         {{- range $directory, $name := $secrets }}
         - name: {{ $directory }}
           secret:
             secretName: {{ $name | quote }}
         {{- end }}
-        {{- with .Values.bundle.volume }}
+        {{- with include "cache.bundleVolume" . }}
         - name: bundle
-          {{- toYaml . | nindent 10 }}
+          {{- nindent 10 . }}
         {{- end }}

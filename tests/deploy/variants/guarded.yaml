@@ -56,3 +56,13 @@ affinity:
       - weight: 1
         preference:
           matchExpressions: [{key: storage, operator: Exists}]
+drainTimeout: 1m 30s
+probes:
+  startup: {periodSeconds: 2}
+  liveness: {initialDelaySeconds: 5, periodSeconds: 20}
+  readiness: {successThreshold: 2}
+disruptionBudget: {enabled: true, minAvailable: 50%}
+networkPolicy:
+  enabled: true
+  clients: [{namespaceSelector: {}}]
+  ops: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]

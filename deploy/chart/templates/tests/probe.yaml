@@ -1,26 +1,43 @@
 {{- $path := include "cache.probePath" . }}
 {{- $url := include "cache.url" . }}
-{{- $account := .Values.secrets.client -}}
+{{- $account := .Values.secrets.client }}
+{{- /* Uninstalling leaves hooks behind, so the test deletes its pods. Before 4.1, Helm would do that before `--logs` read them. */}}
+{{- $readsLogsFirst := regexMatch "^v?(4\\.[1-9]|[5-9]|[1-9][0-9])" .Capabilities.HelmVersion.Version }}
+{{- /* `--logs` looks for each pod's name in the release's namespace, so a pod elsewhere needs a namesake there. */}}
+{{- range $position, $namespace := list .Release.Namespace .Values.test.namespace | compact | uniq }}
+{{- with $ }}
+---
 apiVersion: v1
 kind: Pod
 metadata:
   name: {{ .Values.name }}-probe
-  namespace: {{ .Values.test.namespace | default .Release.Namespace | quote }}
+  namespace: {{ quote $namespace }}
   labels:
     # Not the cache's own name, or the Service would send clients here.
     app.kubernetes.io/name: {{ .Values.name }}-probe
-    {{- if .Values.test.namespace }}
+    {{- if eq $namespace .Values.test.namespace }}
     cdi.kubevirt.io: importer
     {{- end }}
   annotations:
     helm.sh/hook: test
-    helm.sh/hook-delete-policy: before-hook-creation
+    helm.sh/hook-weight: {{ quote $position }}
+    {{- if $readsLogsFirst }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+    helm.sh/hook-output-log-policy: hook-failed
+    {{- else }}
+    helm.sh/hook-delete-policy: before-hook-creation{{ if $position }},hook-succeeded{{ end }}
+    {{- end }}
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   enableServiceLinks: false
   securityContext:
     {{- toYaml .Values.podSecurityContext | nindent 4 }}
+  {{- range $key, $value := pick .Values "nodeSelector" "tolerations" }}
+  {{- if $value }}
+  {{- dict $key $value | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
   {{- with .Values.image.pullSecrets }}
   imagePullSecrets:
     {{- range . }}
@@ -53,3 +70,5 @@ spec:
         {{- toYaml .Values.resources | nindent 8 }}
       securityContext:
         {{- toYaml .Values.securityContext | nindent 8 }}
+{{- end }}
+{{- end }}
