@@ -59,6 +59,9 @@ give_up_after: 5m     # of failed attempts with no new byte
 tag_ttl: 5m           # for tags, referrers, PXE scripts and lists
 scrub_interval: 7d    # between slow re-hashes of the store, or off
 
+drain_timeout: 25s    # how long requests may go on after SIGTERM
+wait_for_lock: 0s     # the wait for another server to release the data directory
+
 log_format: text      # or legacy, or json
 log_level: info       # of messages on stderr: error, warn, info or debug
 
@@ -67,6 +70,9 @@ pace_ranges: true
 
 # The base of URLs in PXE scripts and lists. The default is the request's Host.
 # public_url: http://cache.lan
+
+# The base of the URLs that the status page shows. The default is public_url, or else the request's host.
+# status_base_url: http://cache.lan
 
 # Refuse every other schematic.
 # allow_schematic:

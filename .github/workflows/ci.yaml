@@ -15,7 +15,8 @@ jobs:
     timeout-minutes: 60
     # .ci/run wants root on Debian 12, and makes network namespaces and containers of its own.
     container:
-      image: rust:1-bookworm
+      # An exact Rust, since a new one has new warnings and .ci/run denies them. The release builds with this image too.
+      image: rust:1.95.0-bookworm
       options: --privileged --cgroupns=host --init
     steps:
       - uses: actions/checkout@v4

@@ -56,7 +56,8 @@ jobs:
           persist-credentials: false
       - name: Build the image
         run: |
-          docker build --tag "$IMAGE" \
+          builder=$(grep -oP '^ +image: \Krust:\S+' .github/workflows/ci.yaml)
+          docker build --tag "$IMAGE" --build-arg "BUILD_IMAGE=$builder" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --label "org.opencontainers.image.version=$VERSION" .
