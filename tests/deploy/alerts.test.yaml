@@ -36,6 +36,38 @@ tests:
         eval_time: 65m
         exp_samples: &only-bad [{labels: '{instance="bad"}', value: 1}]
 
+  - name: the Service is empty only when no replica is ready, and for longer than a restart
+    interval: 1m
+    input_series:
+      - {series: 'talos_image_cache_ready{job="talos-image-cache", namespace="bad", instance="a", pod="a"}', values: 0x10}
+      - {series: 'talos_image_cache_ready{job="talos-image-cache", namespace="bad", instance="b", pod="b"}', values: 1x2 0x7}
+      - {series: 'talos_image_cache_ready{job="talos-image-cache", namespace="good", instance="c", pod="c"}', values: 0x10}
+      - {series: 'talos_image_cache_ready{job="talos-image-cache", namespace="good", instance="d", pod="d"}', values: 1x10}
+      - {series: 'talos_image_cache_ready{job="talos-image-cache", namespace="brief", instance="e", pod="e"}', values: 1x7 0x2}
+    promql_expr_test:
+      - expr: count by (namespace) (ALERTS{alertname="TalosImageCacheServiceEmpty", alertstate="firing", severity="critical"})
+        eval_time: 10m
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - name: a bucket that keeps failing fires, and one error does not
+    interval: 1m
+    input_series:
+      - {series: 'talos_image_cache_shared_store_errors_total{job="talos-image-cache", instance="bad"}', values: 0x35 1+1x9}
+      - {series: 'talos_image_cache_shared_store_errors_total{job="talos-image-cache", instance="good"}', values: 0x35 1x9}
+    promql_expr_test:
+      - expr: &bucket count by (instance) (ALERTS{alertname="TalosImageCacheSharedStoreFailing", alertstate="firing"})
+        eval_time: 45m
+        exp_samples: *only-bad
+
+  - name: a bucket that failed before the first scrape fires
+    interval: 1m
+    input_series:
+      - {series: 'talos_image_cache_shared_store_errors_total{job="talos-image-cache", instance="bad"}', values: 2x40}
+      - {series: 'talos_image_cache_shared_store_errors_total{job="talos-image-cache", instance="good"}', values: 0x40}
+    promql_expr_test:
+      - {expr: *bucket, eval_time: 5m, exp_samples: *only-bad}
+      - {expr: *bucket, eval_time: 40m, exp_samples: []}
+
   - name: server errors count and client errors do not
     interval: 1m
     input_series:

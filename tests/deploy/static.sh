@@ -2,7 +2,7 @@
 # Checks deploy/ and the workflows with each format's own tool, and the monitoring against the binary's metrics.
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/lib.sh"
-need helm talosctl actionlint shellcheck systemd-analyze docker-compose promtool jq curl xz python3
+need helm kubectl talosctl actionlint shellcheck systemd-analyze docker-compose promtool jq curl xz python3
 need_binary
 isolate "$@"
 begin
@@ -158,6 +158,150 @@ check_probe() {
     passed "helm test asks for what workers will"
 }
 
+# render ARGUMENT...: the chart's objects, as one JSON array for `has`. `kubectl patch` is the parser, and changes nothing.
+render() {
+    rendered_with=$*
+    helm template "$chart" "$@" >"$work/rendered" || fail "the chart refused $*"
+    KUBECONFIG=/dev/null kubectl patch --local --filename "$work/rendered" --type merge --patch '{}' --output json |
+        jq --slurp . >"$work/objects"
+}
+
+# has QUERY EXPECTED: of the objects last rendered, with several results joined by spaces.
+has() {
+    local words='def each(wanted): .[] | select(.kind == wanted);
+        def pod: (each("Deployment"), each("StatefulSet")).spec.template.spec;
+        def server: pod.containers[0];
+        def setting(wanted): server.env[] | select(.name == "TALOS_IMAGE_CACHE_" + wanted).value;
+        def service: each("Service") | select(.spec.ports[0].name == "http");'
+    same "$(jq --raw-output --compact-output "$words $1" "$work/objects" | paste -s -d ' ')" "$2" "$1 with '$rendered_with'"
+}
+
+check_drain() {
+    local timing='setting("DRAIN_TIMEOUT"), pod.terminationGracePeriodSeconds' time
+    render
+    has "$timing" '10m 610'
+    has 'server.lifecycle.preStop.exec.command[]' 'sleep 5'
+    render --set storage.type=claimPerReplica,replicas=2
+    has "$timing" '10m 610'
+    render --set storage.type=claim
+    has "$timing" '25s 30'
+    has server.lifecycle null
+    for time in 0s=10 1500ms=12 090s=100 '2 min=130' 1h30m=5410 '1day 1s=86411'; do
+        render --set "drainTimeout=${time%=*}"
+        has "$timing" "${time%=*} ${time#*=}"
+    done
+    for time in 0 600 1.5h -1s 10M 1month soon; do refused 'is not a time' "drainTimeout=$time"; done
+    refused 'set drainTimeout' 'env[0].name=TALOS_IMAGE_CACHE_DRAIN_TIMEOUT,env[0].value=1h'
+    passed "the grace period follows drainTimeout"
+}
+
+check_lone_pod() {
+    local layout served='service.spec.publishNotReadyAddresses, any(each("PrometheusRule").spec.groups[].rules[]; .alert == "TalosImageCacheServiceEmpty")'
+    for layout in claim claimPerReplica; do
+        render --set "monitoring.serviceMonitor=true,monitoring.rules=true,storage.type=$layout"
+        has "$served, server.readinessProbe.httpGet.path" 'true false /readyz'
+    done
+    for layout in emptyDir claimPerReplica,replicas=2; do
+        render --set "monitoring.serviceMonitor=true,monitoring.rules=true,storage.type=$layout"
+        has "$served" 'null true'
+    done
+    render --set storage.type=claim,drainTimeout=20m,probes.startup.periodSeconds=7
+    has 'setting("WAIT_FOR_LOCK"), (server.startupProbe | .periodSeconds * .failureThreshold >= 1235 + 300)' '1235s true'
+    refused probes.startup storage.type=claim,probes.startup.failureThreshold=30
+    render --values tests/deploy/variants/offline.yaml
+    has 'pod.initContainers[0].command[2] | startswith("flock --wait 60 /data ")' true
+    passed "a pod with no stand-in serves while unready, and waits for its predecessor"
+}
+
+check_awkward_names() {
+    local name values
+    for name in 12345 off 1e3; do
+        for values in tests/deploy/variants/{guarded,cozystack,replicas}.yaml; do
+            render --name-template "$name" --namespace "$name" --values "$values" --set-string "name=no,test.namespace=$name"
+            has '[.. | objects | to_entries[] | select(.key | test("\\b(name|namespace)$|Name$")).value | type] | unique[]' string
+            has service.metadata.namespace "$name"
+        done
+    done
+    ! grep -w unset deploy/manifests.yaml || fail "the manifests name a namespace"
+    passed "names that YAML would take for numbers or booleans stay strings"
+}
+
+check_pod_values() {
+    local budget='each("PodDisruptionBudget").spec | del(.selector)' ingress='each("NetworkPolicy").spec.ingress[] | [.ports[].port], .from'
+    render
+    has "($budget), ($ingress)" ''
+    render --set replicas=2,probes.liveness.timeoutSeconds=9,networkPolicy.enabled=true
+    has "$budget" '{"maxUnavailable":1,"unhealthyPodEvictionPolicy":"AlwaysAllow"}'
+    has 'server.livenessProbe | .httpGet.path, .timeoutSeconds, .failureThreshold' '/healthz 9 6'
+    has "$ingress" '[8080] null [8081] [{"podSelector":{}}]'
+    render --set replicas=2,disruptionBudget.enabled=false
+    has "$budget" ''
+    render --set disruptionBudget.enabled=true,disruptionBudget.maxUnavailable=0,secrets.tls=tls \
+        --set 'networkPolicy.enabled=true,networkPolicy.ops[0].ipBlock.cidr=10.1.0.0/16,networkPolicy.clients[0].ipBlock.cidr=10.2.0.0/16'
+    has "$budget | .maxUnavailable" 0
+    has 'each("NetworkPolicy").spec.ingress[] | .ports[].port, .from[1].ipBlock.cidr' '8080 8443 10.2.0.0/16 8081 10.1.0.0/16'
+    refused 'not both' disruptionBudget.minAvailable=1,disruptionBudget.maxUnavailable=1
+    refused ops.enabled networkPolicy.enabled=true,ops.enabled=false
+    refused period probes.readiness.period=5
+    # As `helm upgrade --reuse-values` has them, from a chart that lacked these values.
+    render --set replicas=2,drainTimeout=null,probes=null,disruptionBudget=null,networkPolicy=null
+    has 'pod.terminationGracePeriodSeconds, server.readinessProbe.httpGet.path' '610 /readyz'
+    passed "values set the probes, the disruption budget and the ingress policy"
+}
+
+check_mounts() {
+    render --values tests/deploy/variants/guarded.yaml
+    # The kubelet never updates a file that is mounted by subPath.
+    has '[server.volumeMounts[].subPath] | unique[]' null
+    render --values tests/deploy/variants/offline.yaml
+    has 'pod.volumes[] | select(.name == "bundle").persistentVolumeClaim.readOnly' true
+    render --set 'bundle.volume.hostPath.path=/srv,bundle.files[0].path=a.tar'
+    has 'pod.volumes[] | select(.name == "bundle").hostPath' '{"path":"/srv"}'
+    passed "Secrets can be rotated, and fsGroup leaves the bundles alone"
+}
+
+check_status_url() {
+    local url='setting("STATUS_BASE_URL")' host="talos-image-cache.\$(CACHE_NAMESPACE).svc"
+    render
+    has "$url" "http://$host"
+    render --set service.port=8000,secrets.tls=tls
+    has "$url" "http://$host:8000"
+    render --set secrets.tls=tls,secrets.htpasswd=users,ops.enabled=false
+    has "$url" "https://$host"
+    render --set config.public_url=http://cache.lan
+    has "$url" ''
+    render --set 'env[0].name=TALOS_IMAGE_CACHE_STATUS_BASE_URL,env[0].value=http://cache.lan'
+    has "$url" http://cache.lan
+    passed "the status page is given the Service's address"
+}
+
+check_test_pods() {
+    render --namespace cache --set 'test.namespace=tenant,tolerations[0].key=storage'
+    has 'each("Pod") | .metadata.namespace, .metadata.name, .spec.tolerations[].key' \
+        'cache talos-image-cache-probe storage tenant talos-image-cache-probe storage'
+    has 'each("Pod").metadata.labels["cdi.kubevirt.io"]' 'null importer'
+    has 'each("Pod").metadata.annotations["helm.sh/hook-delete-policy"] | contains("hook-succeeded,hook-failed")' 'true true'
+    render --namespace cache --set test.namespace=cache
+    has 'each("Pod").metadata.labels["cdi.kubevirt.io"]' importer
+    passed "the test's pods tolerate what the workload does, can be read by --logs, and are deleted"
+}
+
+check_workflows() {
+    actionlint .github/workflows/*.yaml
+    grep -qE '^ +image: rust:[0-9]+\.[0-9]+\.[0-9]+-' .github/workflows/ci.yaml || fail "ci.yaml must name an exact Rust"
+    passed "the workflows lint, and their Rust is pinned"
+}
+
+check_stop_timeouts() {
+    local drain
+    drain=$("$CACHE_BIN" serve --help | grep -A 2 -e --drain-timeout | grep -m 1 -oP 'default: \K[0-9]+(?=s)') ||
+        fail "serve --help gives no default for --drain-timeout"
+    same "$(grep -oP '^TimeoutStopSec=\K.*' deploy/systemd/talos-image-cache.service)" $((drain + 10)) "the unit's stop timeout"
+    drain=$(grep -oP 'DRAIN_TIMEOUT: \K[0-9]+(?=s)' deploy/compose/compose.yaml)
+    same "$(grep -oP 'stop_grace_period: \K\w+' deploy/compose/compose.yaml)" $((drain + 10))s "Compose's stop timeout"
+    passed "systemd and Compose wait out the drain"
+}
+
 check_unit() {
     local unit=$work/talos-image-cache.service
     # `verify` wants the program to exist, and only warns about a key that it does not know.
@@ -190,6 +334,7 @@ check_monitoring() {
         "$chart/monitoring/dashboard.json" >"$work/queries.json"
     promtool check rules "$work/queries.json"
 
+    # shellcheck disable=SC2119 # No option is needed.
     start_factory < <(noise 1 2)
     background cache "$CACHE_BIN" serve --data-dir "$work/data" --upstream "$factory"
     eventually "the cache" answers 200 "$cache/readyz"
@@ -214,10 +359,17 @@ check_quota
 check_seeds
 check_site_file
 check_probe
-actionlint .github/workflows/*.yaml
-passed "the workflows lint"
+check_drain
+check_lone_pod
+check_awkward_names
+check_pod_values
+check_mounts
+check_status_url
+check_test_pods
+check_workflows
 docker-compose --file deploy/compose/compose.yaml config --quiet
 passed "the Compose file loads"
 check_unit
+check_stop_timeouts
 check_variables
 check_monitoring
