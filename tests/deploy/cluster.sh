@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# A real API server with no nodes. Sourced after lib.sh.
-# shellcheck disable=SC2154  # $work and $factory are lib.sh's
+# A real API server with no nodes, for checks of admission, and what node.sh shares with it. Sourced after lib.sh.
+# shellcheck disable=SC2154  # $work is lib.sh's
 
 kubernetes_version() { kube-apiserver --version | cut -d ' ' -f 2; }
 
@@ -10,8 +10,7 @@ start_cluster() {
         gates=(--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true)
     fi
     export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/kubectl HELM_CACHE_HOME=$work/helm
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=localhost \
-        -addext subjectAltName=IP:127.0.0.1 -keyout "$work/tls.key" -out "$work/tls.crt" 2>"$work/openssl.log"
+    make_certificate "$work/tls" IP:127.0.0.1
     echo 'test-token,admin,admin,system:masters' >"$work/tokens"
     background etcd etcd --data-dir "$work/etcd" --unsafe-no-fsync \
         --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
@@ -30,12 +29,6 @@ start_cluster() {
     eventually "the API server" kubectl get --raw /readyz
 }
 
-restricted_namespace() {
-    kubectl create namespace "$1"
-    kubectl label namespace "$1" pod-security.kubernetes.io/{enforce,warn}=restricted
-    kubectl create serviceaccount default --namespace "$1"
-}
-
 # define_kind GROUP VERSION KIND PLURAL SCOPE. It has no schema, so only an object's metadata is checked.
 define_kind() {
     kubectl create --filename - <<END
@@ -49,24 +42,4 @@ spec:
   versions:
     - {name: $2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 END
-}
-
-# All that the variants refer to.
-furnish_cluster() {
-    restricted_namespace cache
-    restricted_namespace tenant
-    define_kind monitoring.coreos.com v1 ServiceMonitor servicemonitors Namespaced
-    define_kind monitoring.coreos.com v1 PrometheusRule prometheusrules Namespaced
-    define_kind cilium.io v2 CiliumClusterwideNetworkPolicy ciliumclusterwidenetworkpolicies Cluster
-    define_kind cdi.kubevirt.io v1beta1 DataVolume datavolumes Namespaced
-    kubectl wait --for condition=Established customresourcedefinitions --all
-
-    kubectl create secret generic users --from-literal "htpasswd=$(htpasswd -nbB worker sesame)"
-    kubectl create secret generic account --from-literal username=worker --from-literal password=sesame
-    kubectl create secret tls certificate --cert "$work/tls.crt" --key "$work/tls.key"
-    kubectl create secret generic upstream --from-literal credentials=cache:sesame --from-file "ca.crt=$work/tls.crt"
-    kubectl create secret docker-registry registries --docker-server ghcr.io --docker-username cache --docker-password sesame
-    # The stand-in factory's log shows whether these reached the binary.
-    kubectl create secret generic s3 --from-literal "AWS_ENDPOINT=$factory" --from-literal AWS_ALLOW_HTTP=true \
-        --from-literal AWS_ACCESS_KEY_ID=cache --from-literal AWS_SECRET_ACCESS_KEY=sesame
 }

@@ -1,12 +1,14 @@
 #!/bin/bash
-# container.sh IMAGE: runs a built image under podman, read-only, as a UID that it does not know, in 128 MiB.
+# Runs the image in $CACHE_IMAGE under podman, read-only, as a UID that it does not know, in 128 MiB.
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/lib.sh"
 need podman runc curl xz zstd python3
-image=${1:?name the image to test}
+need_image
 isolate "$@"
 begin
+keep_images_in "$work"
 
+image=$default_image
 cache=http://127.0.0.1:8080
 name=talos-image-cache-test-$$
 clients=100
@@ -85,6 +87,7 @@ check_a_cold_herd_and_a_derivation() {
     passed "$clients clients on a cold image and a derivation, with a peak of $peak MiB resident"
 }
 
+podman load --quiet --input "$CACHE_IMAGE" >/dev/null
 same "$(podman inspect --type image --format '{{.Config.User}}' "$image")" 65532:65532 "the image's own user"
 start_factory < <(talos_shaped_disk)
 check_the_harness_steps

@@ -1,14 +1,14 @@
 #!/bin/bash
-# Builds the Dockerfile with buildah, then hands the image to container.sh.
+# image.sh ARCHIVE [BINARY]: builds the Dockerfile with buildah, and writes the image to ARCHIVE for container.sh and node.sh.
 # No image is pulled: the bases are made from debootstrap and this machine's Rust toolchain.
+# With BINARY nothing is compiled, and the final stage is built around that file.
+archive=$(realpath "${1:?name the archive to write}") || exit
+binary=${2:+$(realpath "$2")}
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/lib.sh"
-need buildah debootstrap cargo rustc
+need buildah debootstrap
 begin
-
-# Images live and die with $work. vfs needs nothing of the file system below it.
-export CONTAINERS_STORAGE_CONF=$work/storage.conf TMPDIR=$work BUILDAH_ISOLATION=chroot
-printf '[storage]\ndriver = "vfs"\ngraphroot = "%s"\nrunroot = "%s"\n' "$work/images" "$work/run" >"$CONTAINERS_STORAGE_CONF"
+keep_images_in "$work"
 
 make_bases() {
     local base
@@ -18,17 +18,25 @@ make_bases() {
     buildah add "$base" "$work/debian" /
     buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$base"
     buildah commit "$base" localhost/stand-in-runtime
-    buildah run "$base" apt-get install --yes --no-install-recommends gcc libc6-dev
+    [[ -n $binary ]] || buildah run "$base" apt-get install --yes --no-install-recommends gcc libc6-dev
     buildah config --env PATH=/toolchain/bin:/usr/bin --env CARGO_HOME=/cargo "$base"
     buildah commit --rm "$base" localhost/stand-in-build
 }
 
-make_bases >"$work/bases.log" 2>&1
 mkdir "$work/cargo"
-cargo vendor --locked "$work/cargo/vendor" 2>"$work/vendor.log" | sed "s|$work/cargo|/cargo|" >"$work/cargo/config.toml"
-buildah bud --pull-never --tag localhost/talos-image-cache \
+if [[ -n $binary ]]; then
+    toolchain=$work/toolchain
+    install -D "$binary" "$toolchain/ready"
+    printf '#!/bin/sh\ninstall -D /toolchain/ready target/release/talos-image-cache\n' | install -D /dev/stdin "$toolchain/bin/cargo"
+else
+    need cargo rustc
+    toolchain=$(rustc --print sysroot)
+    cargo vendor --locked "$work/cargo/vendor" 2>"$work/vendor.log" | sed "s|$work/cargo|/cargo|" >"$work/cargo/config.toml"
+fi
+make_bases >"$work/bases.log" 2>&1
+buildah bud --pull-never --tag "$default_image" \
     --build-arg BUILD_IMAGE=localhost/stand-in-build --build-arg RUNTIME_IMAGE=localhost/stand-in-runtime \
-    --volume "$(rustc --print sysroot):/toolchain:ro" --volume "$work/cargo:/cargo" . >"$work/build.log" 2>&1
+    --volume "$toolchain:/toolchain:ro" --volume "$work/cargo:/cargo" . >"$work/build.log" 2>&1
+rm -f "$archive"
+buildah push --quiet "$default_image" "docker-archive:$archive:$default_image"
 passed "the image builds"
-
-tests/deploy/container.sh localhost/talos-image-cache

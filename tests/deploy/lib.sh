@@ -4,11 +4,15 @@ set -euo pipefail
 
 script=$(realpath "$0")
 [[ -z ${CACHE_BIN:-} ]] || CACHE_BIN=$(realpath "$CACHE_BIN")
+[[ -z ${CACHE_IMAGE:-} ]] || CACHE_IMAGE=$(realpath "$CACHE_IMAGE")
 cd "$(dirname "$script")/../.."
 
 schematic=ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515
 asset=/image/$schematic/v1.13.6/openstack-amd64.raw.xz
 factory=http://127.0.0.1:9000
+# shellcheck disable=SC2034 # For the scripts.
+default_image=localhost/talos-image-cache:$(sed -n 's/^appVersion: "\?\([^"]*\).*/\1/p' deploy/chart/Chart.yaml)
+factory_options=()
 started=()
 
 fail() {
@@ -27,6 +31,14 @@ need() {
 }
 
 need_binary() { [[ -x ${CACHE_BIN:-} ]] || fail "set CACHE_BIN to a built talos-image-cache"; }
+
+need_image() { [[ -f ${CACHE_IMAGE:-} ]] || fail "set CACHE_IMAGE to an archive that tests/deploy/image.sh wrote"; }
+
+# keep_images_in DIRECTORY: for buildah and podman. vfs needs nothing of the file system below it.
+keep_images_in() {
+    export CONTAINERS_STORAGE_CONF=$1/storage.conf TMPDIR=$1 BUILDAH_ISOLATION=chroot
+    printf '[storage]\ndriver = "vfs"\ngraphroot = "%s"\nrunroot = "%s"\n' "$1/images" "$1/run" >"$CONTAINERS_STORAGE_CONF"
+}
 
 # Runs the script again where there is only loopback: fixed ports are free, and nothing can dial out.
 isolate() {
@@ -86,12 +98,18 @@ status_of() { curl --silent --max-time 60 --output /dev/null --write-out '%{http
 
 answers() { [[ $(status_of "${@:2}") == "$1" ]]; }
 
+# make_certificate PATH NAMES: writes PATH.key and PATH.crt, which signs itself.
+make_certificate() {
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj "/CN=${1##*/}" \
+        -addext "subjectAltName=$2" -keyout "$1.key" -out "$1.crt" 2>"$work/openssl.log"
+}
+
 # Serves $work/factory, with the disk read from stdin packed as $asset.
 start_factory() {
     mkdir -p "$(dirname "$work/factory$asset")"
     xz -0 -T2 >"$work/factory$asset"
-    background factory python3 tests/deploy/factory.py "$work/factory" "${factory##*:}"
-    eventually "the stand-in factory" answers 200 "$factory/"
+    background factory python3 tests/deploy/factory.py "$work/factory" "$factory" "${factory_options[@]}"
+    eventually "the stand-in factory" curl --silent --insecure "$factory/"
 }
 
 # noise SEED MIB: incompressible, and the same every time.
