@@ -45,6 +45,15 @@ impl CommandError {
         }
     }
 
+    /// Whether the same work may well succeed in a moment, with nothing changed by anyone.
+    pub(crate) fn is_passing(&self) -> bool {
+        match self {
+            Self::Context(_, cause) => cause.is_passing(),
+            Self::Cache(cause) => cause.is_passing(),
+            other => matches!(other, Self::Memory(_)),
+        }
+    }
+
     /// Adds `advice` if the input is damaged.
     pub(crate) fn advising(self, advice: Option<&str>) -> Self {
         match (self, advice) {

@@ -72,7 +72,14 @@ fn budget() -> usize {
 }
 
 fn add_within(counter: &AtomicUsize, bytes: usize, most: usize) -> bool {
-    counter.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|sum| *sum <= most)).is_ok()
+    let mut held = counter.load(Relaxed);
+    while let Some(sum) = held.checked_add(bytes).filter(|sum| *sum <= most) {
+        match counter.compare_exchange_weak(held, sum, Relaxed, Relaxed) {
+            Ok(_) => return true,
+            Err(now) => held = now,
+        }
+    }
+    false
 }
 
 fn take_within(bytes: usize, most: usize) -> Result<Lease, Exhausted> {
@@ -89,7 +96,7 @@ pub(crate) fn try_take(bytes: usize) -> Result<Lease, Exhausted> {
 
 /// Makes what has returned to the budget free for any use.
 pub(crate) fn tidy() {
-    if RETURNED.fetch_update(Relaxed, Relaxed, |returned| (returned > MOST_RETURNED).then_some(0)).is_ok() {
+    if RETURNED.load(Relaxed) > MOST_RETURNED && RETURNED.swap(0, Relaxed) > MOST_RETURNED {
         crate::sys::release_free_memory();
     }
 }

@@ -52,6 +52,15 @@ impl CacheError {
         Self::Damaged(cause.into().into())
     }
 
+    pub(crate) fn is_passing(&self) -> bool {
+        match self {
+            Self::Fetch(cause) => {
+                matches!(cause, FetchError::Unavailable(_) | FetchError::Rebuilt | FetchError::Busy(_))
+            }
+            other => matches!(other, Self::Vanished(_) | Self::Abandoned),
+        }
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Offline(_) | Self::Fetch(FetchError::Refused { .. } | FetchError::NoSource))
     }

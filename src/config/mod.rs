@@ -15,6 +15,8 @@ use crate::telemetry::LogFormat;
 use crate::{cache, server, upstream};
 
 const GIB: u64 = 1 << 30;
+/// Kubernetes gives a pod 30 s to stop, by default.
+const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What every command that opens the store needs.
@@ -32,6 +34,7 @@ pub(crate) struct Serve {
     pub(crate) server: server::Settings,
     pub(crate) log_format: LogFormat,
     pub(crate) scrub_interval: Option<Duration>,
+    pub(crate) wait_for_lock: Duration,
     pub(crate) seeds: Vec<SeedSpec>,
     pub(crate) platforms: Vec<crate::model::Platform>,
 }
@@ -133,11 +136,14 @@ impl Serve {
                 tls,
                 auth_file: settings.auth_file.take(),
                 public_url: settings.public_url.as_ref().map(upstream::BaseUrl::public),
+                status_base_url: settings.status_base_url.as_ref().map(upstream::BaseUrl::public),
+                drain_timeout: settings.drain_timeout.map_or(DEFAULT_DRAIN, |time| time.0),
                 max_connections: settings.max_connections.map_or(crate::server::DEFAULT_CONNECTIONS, |count| count.0),
                 pace_ranges: settings.pace_ranges.is_none_or(|switch| switch.0),
             },
             log_format: settings.log_format.map_or(LogFormat::Text, |format| format.0),
             scrub_interval: settings.scrub_interval.map_or(Some(WEEK), |interval| interval.0),
+            wait_for_lock: settings.wait_for_lock.map_or(Duration::ZERO, |time| time.0),
             seeds: settings.take_seeds()?,
             platforms: std::mem::take(&mut settings.platform),
             core: settings.into_core()?,

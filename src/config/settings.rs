@@ -129,6 +129,8 @@ settings! {
         log_format: Option<Format> = "FORMAT",
         /// The base of URLs in PXE scripts and lists [default: the request's Host]
         public_url: Option<BaseUrl> = "URL",
+        /// The base of the URLs that the status page shows [default: --public-url, or else the request's host]
+        status_base_url: Option<BaseUrl> = "URL",
         /// Move /metrics and the status page to this address
         ops_listen: Option<Address> = "ADDRESS",
         /// An htpasswd file (bcrypt) of those who may use the cache
@@ -146,5 +148,9 @@ settings! {
         pace_ranges: Option<Switch> = "BOOL",
         /// The pause between slow re-hashes of the whole store, or off [default: 7d]
         scrub_interval: Option<Interval> = "TIME",
+        /// How long requests may go on after SIGTERM [default: 25s]
+        drain_timeout: Option<Time> = "TIME",
+        /// How long to wait for another server to release the data directory [default: 0s]
+        wait_for_lock: Option<Time> = "TIME",
     }
 }

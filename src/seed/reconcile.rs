@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 
 use super::resolve::{Newest, from_store, resolve};
@@ -16,8 +15,10 @@ use crate::model::{Digest, Platform, Reference};
 use crate::store::PinOwner;
 use crate::telemetry::Telemetry;
 
+/// Between tries while upstream is failing, so that a seed follows soon after it recovers.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+const SUPPLY_CHECK: Duration = Duration::from_secs(3);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The seeds that have yet to be stored once, each with its last failure.
@@ -95,9 +96,7 @@ impl Reconciler {
     async fn keep(self: Arc<Self>, number: usize) {
         let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
         // A restart is ready at once, whatever state upstream is in.
-        if let Ok(Some(names)) = from_store(cache, spec, Newest::Whole).await
-            && self.is_in_place(&names).await
-        {
+        if self.is_stored_whole(spec).await {
             self.pending.0.lock().remove(&number);
         }
         let interval = if spec.follows_releases() {
@@ -125,21 +124,48 @@ impl Reconciler {
 
     async fn seed_until_done(&self, number: usize) -> Vec<Reference> {
         let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
-        let mut pauses = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().build();
+        let mut pause = Duration::ZERO;
         let mut last_cause = None;
         loop {
-            let cause = match self.seed(number).await {
+            let error = match self.seed(number).await {
                 Ok(names) => return names,
-                Err(cause) => cause.to_string(),
+                Err(error) => error,
             };
+            let cause = error.to_string();
             if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
                 tracing::warn!("cannot seed {spec} yet: {cause}");
             }
             if let Some((_, failure)) = self.pending.0.lock().get_mut(&number) {
                 *failure = Some(cause);
             }
-            // Offline it can only arrive by `import` or `add`, and looking costs nothing.
-            tokio::time::sleep(pauses.next().filter(|_| !cache.upstreams.is_offline()).unwrap_or(SHORTEST_PAUSE)).await;
+            let longest = if cache.upstreams.is_offline() {
+                // It can only arrive by `import` or `add`, and looking costs nothing.
+                SHORTEST_PAUSE
+            } else if error.is_passing() {
+                LONGEST_PAUSE
+            } else {
+                cache.settings.tag_ttl
+            };
+            pause = (pause * 2).min(longest).max(SHORTEST_PAUSE);
+            self.wait_unless_supplied(spec, pause).await;
+        }
+    }
+
+    /// An operator may `add` or `import` what upstream lacks, and readiness should not then wait out a long pause.
+    async fn wait_unless_supplied(&self, spec: &SeedSpec, pause: Duration) {
+        let was_in_place = self.is_stored_whole(spec).await;
+        let deadline = tokio::time::Instant::now() + pause;
+        while tokio::time::timeout_at(deadline, tokio::time::sleep(SUPPLY_CHECK)).await.is_ok() {
+            if !was_in_place && self.is_stored_whole(spec).await {
+                return;
+            }
+        }
+    }
+
+    async fn is_stored_whole(&self, spec: &SeedSpec) -> bool {
+        match from_store(&self.seeder.cache, spec, Newest::Whole).await {
+            Ok(Some(names)) => self.is_in_place(&names).await,
+            _ => false,
         }
     }
 

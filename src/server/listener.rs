@@ -140,11 +140,12 @@ async fn serve(
     let (local, follower) = (stream.local_addr().ok(), Arc::default());
     let is_brief = *draining.borrow_and_update() || refusal.is_some();
     let head_timeout = if is_brief { SHORT_HEAD_TIMEOUT } else { HEAD_TIMEOUT };
+    let stream = Metered::new(stream, &follower, draining.clone());
     let transport = match server.secrets.tls.as_ref().filter(|_| port == Port::Tls) {
-        None => Transport::Plain(Metered::new(stream, &follower)),
+        None => Transport::Plain(stream),
         // Boxed, so that no connection pays for the size of this future once it is over.
         Some(certificate) => tokio::select! {
-            secured = Box::pin(secure(certificate, Metered::new(stream, &follower), head_timeout, tls_queue)) => match secured {
+            secured = Box::pin(secure(certificate, stream, head_timeout, tls_queue)) => match secured {
                 Some(transport) => transport,
                 None => return,
             },

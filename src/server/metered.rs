@@ -4,9 +4,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
 use super::delivery::Follower;
 use crate::memory::{self, Lease};
@@ -21,18 +23,24 @@ pub(super) struct Metered {
     unanswered: usize,
     lease: Option<Lease>,
     follower: Arc<Follower>,
+    draining: watch::Receiver<bool>,
     is_shut: bool,
 }
 
 impl Drop for Metered {
     fn drop(&mut self) {
+        let is_cut = !self.is_shut || self.follower.is_following();
         self.follower.on_close(&self.stream, self.is_shut);
+        if is_cut && *self.draining.borrow() {
+            // A FIN would wait behind the unread bytes, and be lost with the pod's network. A reset leaves at once.
+            let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
     }
 }
 
 impl Metered {
-    pub(super) fn new(stream: TcpStream, follower: &Arc<Follower>) -> Self {
-        Self { stream, unanswered: 0, lease: None, follower: Arc::clone(follower), is_shut: false }
+    pub(super) fn new(stream: TcpStream, follower: &Arc<Follower>, draining: watch::Receiver<bool>) -> Self {
+        Self { stream, unanswered: 0, lease: None, follower: Arc::clone(follower), draining, is_shut: false }
     }
 
     pub(super) fn for_writing(&mut self) -> &mut TcpStream {

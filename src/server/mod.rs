@@ -36,8 +36,6 @@ use connection::Port;
 pub(crate) use workers::Workers;
 
 pub(crate) const DEFAULT_CONNECTIONS: usize = 4096;
-/// Kubernetes gives a pod 30 s to stop, by default.
-const LONGEST_DRAIN: Duration = Duration::from_secs(25);
 /// How long a connection must have been idle to give way to a new one.
 const IDLE_GRACE: Duration = Duration::from_secs(2);
 const OPERATIONS_CONNECTIONS: usize = 256;
@@ -51,6 +49,9 @@ pub(crate) struct Settings {
     pub(crate) auth_file: Option<PathBuf>,
     /// Without a final slash.
     pub(crate) public_url: Option<String>,
+    /// Without a final slash.
+    pub(crate) status_base_url: Option<String>,
+    pub(crate) drain_timeout: Duration,
     pub(crate) max_connections: usize,
     pub(crate) pace_ranges: bool,
 }
@@ -153,9 +154,10 @@ impl Server {
     /// Lets transfers finish. The ports stay open meanwhile, so that `/readyz` can say so.
     pub(crate) async fn drain(&self) {
         self.draining.send_replace(true);
-        if tokio::time::timeout(LONGEST_DRAIN, self.draining.closed()).await.is_err() {
+        let patience = self.settings.drain_timeout;
+        if tokio::time::timeout(patience, self.draining.closed()).await.is_err() {
             let open = self.connections.len();
-            tracing::warn!("cutting {open} connections that did not finish in {}s", LONGEST_DRAIN.as_secs());
+            tracing::warn!("cutting {open} connections that did not finish in {}s", patience.as_secs_f64());
         }
     }
 

@@ -16,7 +16,7 @@ pub(crate) enum StoreError {
         super::layout::FORMAT
     )]
     NewerFormat { path: PathBuf, found: String },
-    #[error("another server is already using the data directory {}; stop it, or give another --data-dir", .0.display())]
+    #[error("another server is already using the data directory {}; stop it, wait for it with --wait-for-lock, or give another --data-dir", .0.display())]
     InUse(PathBuf),
     #[error(
         "{} does not fit the quota of {}, of which {} is pinned or in use; raise --max-size, or unpin or remove something",

@@ -46,13 +46,13 @@ impl Layout {
     }
 
     /// Marks this process as the directory's one server. That is apart from [`Self::try_lock`], so that a server can
-    /// tell a rival, which it refuses, from a command, which it waits for.
-    pub(crate) fn lock_as_server(&self) -> Result<Lock, StoreError> {
+    /// tell a rival, which it refuses, from a command, which it waits for. `None` while there is a rival.
+    pub(crate) fn try_lock_as_server(&self) -> Result<Option<Lock>, StoreError> {
         let directory = File::open(&self.root).map_err(|cause| self.unusable(cause))?;
         match directory.try_lock() {
-            Err(TryLockError::WouldBlock) => Err(StoreError::InUse(self.root.clone())),
+            Err(TryLockError::WouldBlock) => Ok(None),
             // NFS cannot lock a directory. The store's own lock still keeps a second server waiting.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(Lock { _file: directory }),
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(Lock { _file: directory })),
         }
     }
 

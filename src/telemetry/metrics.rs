@@ -115,7 +115,7 @@ impl Metrics {
         }
     }
 
-    pub(super) fn render(&self, usage: &Usage, ready: bool, lines_dropped: u64) -> String {
+    pub(super) fn render(&self, usage: &Usage, ready: bool, lines_dropped: u64, shared_store_errors: u64) -> String {
         let mut scraped = Registry::with_prefix(PREFIX);
         for (name, help, value) in [
             ("store_bytes", "Bytes stored or reserved", usage.bytes),
@@ -134,6 +134,7 @@ impl Metrics {
             ("evictions", "Objects evicted to make room", usage.evictions),
             ("damaged", "Blobs found damaged or missing", usage.damaged),
             ("log_lines_dropped", "Log lines that stdout did not take", lines_dropped),
+            ("shared_store_errors", "Requests to the bucket that failed", shared_store_errors),
         ] {
             scraped.register(name, help, ConstCounter::new(total));
         }

@@ -3,6 +3,7 @@
 mod activity;
 mod bottleneck;
 mod fill;
+mod health;
 mod line;
 mod metrics;
 mod sink;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use activity::Snapshot;
 pub(crate) use bottleneck::{Bottleneck, ClientLimit};
 pub(crate) use fill::{Fill, FillResult, FillView, RetryReason, Traffic};
+pub(crate) use health::{Health, HealthView};
 pub(crate) use line::{LogFormat, loggable_path};
 pub(crate) use metrics::Usage;
 pub(crate) use sink::Sink;
@@ -141,8 +143,9 @@ impl Telemetry {
         self.metrics.sendfile_misses.inc();
     }
 
-    pub(crate) fn render_metrics(&self, usage: &Usage, ready: bool) -> String {
-        self.metrics.render(usage, ready, self.log.as_ref().map_or(0, |log| log.sink.dropped()))
+    pub(crate) fn render_metrics(&self, usage: &Usage, ready: bool, shared_store_errors: u64) -> String {
+        let lines_dropped = self.log.as_ref().map_or(0, |log| log.sink.dropped());
+        self.metrics.render(usage, ready, lines_dropped, shared_store_errors)
     }
 
     fn has_format(&self, format: LogFormat) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, AttemptError, Request};
 use crate::model::{Digest, Key, clamp, text};
-use crate::telemetry::{ByteRange, RetryReason};
+use crate::telemetry::{ByteRange, Health, HealthView, RetryReason};
 
 /// The most that a silent bucket delays a miss.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,6 +66,7 @@ pub(crate) struct SharedStore {
     bucket: AmazonS3,
     prefix: String,
     skipped_until: Mutex<Option<Instant>>,
+    health: Arc<Health>,
 }
 
 /// Gives the bucket our roots, and no total timeout to cut a large download.
@@ -127,7 +129,47 @@ impl SharedStore {
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .build()
             .map_err(|error| refuse(&error))?;
-        Ok(Self { bucket, prefix: prefix.to_owned(), skipped_until: Mutex::default() })
+        Ok(Self { bucket, prefix: prefix.to_owned(), skipped_until: Mutex::default(), health: Arc::default() })
+    }
+
+    pub(crate) fn health(&self) -> HealthView {
+        self.health.view()
+    }
+
+    /// Records how a request to the bucket ended.
+    fn noted<T>(&self, result: object_store::Result<T>) -> Result<T, SharedError> {
+        match &result {
+            Ok(_) => self.health.note_success(),
+            Err(error) => self.health.note_failure(&describe(error)),
+        }
+        Ok(result?)
+    }
+
+    /// The same for a request that may rightly find nothing.
+    fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>, SharedError> {
+        self.noted(match result {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some),
+        })
+    }
+
+    /// Runs a lookup that a client may be waiting for. A bucket that is failing or silent has nothing.
+    async fn look_up<T>(&self, lookup: impl Future<Output = Result<Option<T>, SharedError>>) -> Option<T> {
+        if self.skipped_until.lock().is_some_and(|until| Instant::now() < until) {
+            return None;
+        }
+        let cause = match tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await {
+            Ok(Ok(found)) => return found,
+            Ok(Err(cause)) => cause.to_string(),
+            Err(_) => {
+                let cause = format!("no answer within {}s", LOOKUP_TIMEOUT.as_secs());
+                self.health.note_failure(&cause);
+                cause
+            }
+        };
+        tracing::warn!("going on without the shared store: {cause}");
+        *self.skipped_until.lock() = Some(Instant::now() + COOLDOWN);
+        None
     }
 
     fn name_path(&self, key: &Key) -> Path {
@@ -141,17 +183,7 @@ impl SharedStore {
 
     /// Whatever goes wrong, the answer is `Absent`: upstream can still supply the object.
     pub(super) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, AttemptError> {
-        if self.skipped_until.lock().is_some_and(|until| Instant::now() < until) {
-            return Err(AttemptError::Absent);
-        }
-        let cause = match tokio::time::timeout(LOOKUP_TIMEOUT, self.open(request)).await {
-            Ok(Ok(answer)) => return answer.ok_or(AttemptError::Absent),
-            Ok(Err(cause)) => cause.to_string(),
-            Err(_) => format!("no answer within {}s", LOOKUP_TIMEOUT.as_secs()),
-        };
-        tracing::warn!("going on without the shared store: {cause}");
-        *self.skipped_until.lock() = Some(Instant::now() + COOLDOWN);
-        Err(AttemptError::Absent)
+        self.look_up(self.open(request)).await.ok_or(AttemptError::Absent)
     }
 
     async fn open(&self, request: &Request<'_>) -> Result<Option<Answer>, SharedError> {
@@ -168,11 +200,15 @@ impl SharedStore {
             range: range.map(|range| GetRange::Bounded(range.first..range.last + 1)),
             ..GetOptions::default()
         };
-        let Some(found) = optional(self.bucket.get_opts(&self.blob_path(name.digest), options).await)? else {
+        let Some(found) = self.optional(self.bucket.get_opts(&self.blob_path(name.digest), options).await)? else {
             return Ok(None);
         };
-        let broken =
-            |error| AttemptError::transient(RetryReason::Network, format!("the shared store: {}", describe(&error)));
+        let health = Arc::clone(&self.health);
+        let broken = move |error| {
+            let cause = describe(&error);
+            health.note_failure(&cause);
+            AttemptError::transient(RetryReason::Network, format!("the shared store: {cause}"))
+        };
         Ok((found.meta.size == name.size).then(|| Answer {
             size: Some(name.size),
             range,
@@ -184,25 +220,26 @@ impl SharedStore {
             server: None,
             framed: true,
             next_page: None,
-            body: found.into_stream().map(move |chunk| chunk.map_err(broken)).boxed(),
+            body: found.into_stream().map(move |chunk| chunk.map_err(&broken)).boxed(),
         }))
     }
 
-    /// A bucket that is failing or silent has nothing.
     pub(crate) async fn has(&self, key: &Key) -> bool {
-        matches!(tokio::time::timeout(LOOKUP_TIMEOUT, self.name(key)).await, Ok(Ok(Some(_))))
+        self.look_up(self.name(key)).await.is_some()
     }
 
     /// A name that does not parse counts as none.
     pub(crate) async fn name(&self, key: &Key) -> Result<Option<SharedName>, SharedError> {
-        match optional(self.bucket.get(&self.name_path(key)).await)?.filter(|found| found.meta.size < 1 << 16) {
-            Some(found) => Ok(serde_json::from_slice(&found.bytes().await?).ok()),
+        match self.optional(self.bucket.get(&self.name_path(key)).await)?.filter(|found| found.meta.size < 1 << 16) {
+            Some(found) => Ok(serde_json::from_slice(&self.noted(found.bytes().await)?).ok()),
             None => Ok(None),
         }
     }
 
     pub(crate) async fn has_blob(&self, name: &SharedName) -> Result<bool, SharedError> {
-        Ok(optional(self.bucket.head(&self.blob_path(name.digest)).await)?.is_some_and(|blob| blob.size == name.size))
+        Ok(self
+            .optional(self.bucket.head(&self.blob_path(name.digest)).await)?
+            .is_some_and(|blob| blob.size == name.size))
     }
 
     /// Holds two parts in memory at most. If `chunks` fails, no blob appears.
@@ -215,13 +252,13 @@ impl SharedStore {
         let path = self.blob_path(name.digest);
         if name.size <= SMALLEST_PART as u64 {
             let whole = chunks.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
-            return Ok(self.bucket.put(&path, whole).await.map(drop)?);
+            return self.noted(self.bucket.put(&path, whole).await).map(drop);
         }
         let part = clamp(name.size / MOST_PARTS).max(SMALLEST_PART);
-        let upload = self.bucket.put_multipart(&path).await?;
+        let upload = self.noted(self.bucket.put_multipart(&path).await)?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, part);
         while let Some(chunk) = chunks.next().await {
-            match upload.wait_for_capacity(1).await.map_err(SharedError::from).and(chunk) {
+            match self.noted(upload.wait_for_capacity(1).await).and(chunk) {
                 Ok(chunk) => upload.put(chunk),
                 Err(cause) => {
                     let _ = upload.abort().await;
@@ -229,7 +266,7 @@ impl SharedStore {
                 }
             }
         }
-        Ok(upload.finish().await.map(drop)?)
+        self.noted(upload.finish().await).map(drop)
     }
 
     /// Returns `false` if the name was taken and `overwrite` is not set.
@@ -239,32 +276,24 @@ impl SharedStore {
         let (path, mut pauses) = (self.name_path(key), [100, 400, 1600].map(Duration::from_millis).into_iter());
         loop {
             match self.bucket.put_opts(&path, body.clone().into(), mode.clone().into()).await {
-                Ok(_) => return Ok(true),
                 Err(error @ (object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. })) => {
-                    if optional(self.bucket.head(&path).await)?.is_some() {
+                    if self.optional(self.bucket.head(&path).await)?.is_some() {
                         return Ok(false);
                     }
                     // S3's 409 arrives as the same error, and means only that two writes met.
-                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
+                    tokio::time::sleep(self.noted(pauses.next().ok_or(error))?).await;
                 }
-                Err(error) => return Err(error.into()),
+                ended => return self.noted(ended).map(|_| true),
             }
         }
     }
 }
 
-fn optional<T>(result: object_store::Result<T>) -> Result<Option<T>, SharedError> {
-    match result {
-        Ok(found) => Ok(Some(found)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// S3's XML may quote the request's signature and token, so only its code is kept.
+/// S3's XML may quote the request's signature and token, so only its code is kept. That goes first, to outlast any cut.
 fn describe(error: &object_store::Error) -> String {
     let message = error.to_string();
     let (plain, xml) = message.split_once('<').unwrap_or((&message, ""));
-    let code = xml.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
-    text::one_line(&format!("{plain}{code}"), 400)
+    let code = xml.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let plain = text::short_hex(plain.trim_end_matches([':', ' ']));
+    text::one_line(&code.map_or(plain.clone(), |code| format!("{code}: {plain}")), 400)
 }

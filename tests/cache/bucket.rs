@@ -92,3 +92,20 @@ fn a_build_does_not_hold_up_what_the_bucket_has() {
     eventually("only the build to be left", || cache.metric("fills_in_flight", &[]) == 1);
     gate.open();
 }
+
+#[test]
+fn a_bucket_that_refuses_the_login_shows_in_the_metrics_and_the_status_until_it_answers() {
+    let (site, bucket) = (Site::offering(KERNEL, kernel(1)), Origin::new());
+    bucket.answer_everything(Answer::status(403).body("<Error><Code>SignatureDoesNotMatch</Code></Error>"));
+    let cache = Server::start(replica(&site, &bucket));
+    assert_eq!(cache.metric("shared_store_errors_total", &[]), 0);
+    cache.get(KERNEL).assert_whole(kernel(1));
+    assert!(cache.metric("shared_store_errors_total", &[]) > 0);
+    let health = || cache.get("/status.json").json()["shared_store"].clone();
+    assert!(health()["last_error"].as_str().unwrap().contains("SignatureDoesNotMatch"), "{}", health());
+    assert!(cache.get("/").text().contains("The shared store is failing"));
+
+    bucket.intercept(|seen| (seen.method == "PUT").then(|| Answer::status(200).header("ETag", r#""stored""#)));
+    eventually("the bucket to count as working", || health()["failing"] == false);
+    assert!(health()["last_error"].is_string());
+}

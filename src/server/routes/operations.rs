@@ -35,7 +35,8 @@ pub(super) async fn ready(request: Routed) -> (StatusCode, String) {
 
 pub(super) async fn metrics(Extension(request): Routed) -> Result<Response, HttpError> {
     let (cache, ready) = (request.cache(), request.server().not_ready_reasons().is_empty());
-    let text = cache.telemetry.render_metrics(&cache.store.usage(), ready).into_bytes();
+    let bucket_errors = cache.upstreams.shared().map_or(0, |shared| shared.health().errors);
+    let text = cache.telemetry.render_metrics(&cache.store.usage(), ready, bucket_errors).into_bytes();
     let text = crate::memory::hold(text).map_err(CacheError::from)?;
     Ok(response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text))
 }

@@ -31,7 +31,12 @@ fn announced(process: &Running, words: &str) -> Option<SocketAddr> {
 impl Server {
     #[track_caller]
     pub(crate) fn start(program: Program) -> Self {
-        let mut process = program.spawn();
+        Self::of(program.spawn())
+    }
+
+    /// Waits until `process` listens.
+    #[track_caller]
+    pub(crate) fn of(mut process: Running) -> Self {
         let address = wait_for("the server to listen", || {
             assert!(!process.has_ended(), "the server ended");
             announced(&process, "listening on http://")

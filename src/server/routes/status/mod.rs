@@ -23,7 +23,7 @@ use crate::model::Key;
 use crate::server::Server;
 use crate::server::error::HttpError;
 use crate::store::Root;
-use crate::telemetry::{Failure, FillView, Snapshot, TransferView, Usage, WaitingView};
+use crate::telemetry::{Failure, FillView, HealthView, Snapshot, TransferView, Usage, WaitingView};
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
@@ -66,6 +66,8 @@ struct Status {
     waiting_for: Vec<String>,
     offline: bool,
     store: Usage,
+    /// `None` without a bucket.
+    shared_store: Option<HealthView>,
     fills: Vec<FillView>,
     transfers: Vec<TransferView>,
     recent: Vec<TransferView>,
@@ -109,6 +111,7 @@ impl Status {
             waiting_for,
             offline: cache.upstreams.is_offline(),
             store,
+            shared_store: cache.upstreams.shared().map(|shared| shared.health()),
             fills,
             transfers,
             recent,

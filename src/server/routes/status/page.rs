@@ -148,16 +148,17 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
 
 /// Where this client can fetch objects, which the operations port does not serve.
 fn content_url(request: &RequestContext) -> Option<String> {
-    let (asked, settings) = (request.base_url().ok()?, &request.server().settings);
+    let settings = &request.server().settings;
+    if let Some(url) = settings.status_base_url.as_ref().or(settings.public_url.as_ref()) {
+        return Some(url.clone());
+    }
+    let asked = request.base_url().ok()?;
     // A password must not be sent in the clear.
-    let tls = settings
-        .tls
-        .as_ref()
-        .filter(|tls| settings.auth_file.is_some() && settings.public_url.is_none() && tls.listen.port() != 0);
+    let tls = settings.tls.as_ref().filter(|tls| settings.auth_file.is_some() && tls.listen.port() != 0);
     if let Some(tls) = tls.filter(|_| request.connection.port != Port::Tls) {
         return Some(format!("https://{}:{}", asked.parse::<http::Uri>().ok()?.host()?, tls.listen.port()));
     }
-    if request.connection.port != Port::Operations || settings.public_url.is_some() {
+    if request.connection.port != Port::Operations {
         return Some(asked);
     }
     let (main, reached) = (settings.listen, request.connection.local?);

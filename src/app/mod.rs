@@ -1,32 +1,34 @@
 //! Wiring: opening the store, running a server or one command on it, and shutting down.
 
+mod access;
+mod signals;
+
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::admin::control::{self, Remote};
-use crate::admin::{self, Command, Output};
+use crate::admin::{self, Command, Output, control};
 use crate::bundle::Trust;
 use crate::cache::{Cache, blocking};
 use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
 use crate::failure::Failure;
 use crate::server::{DEFAULT_CONNECTIONS, Listeners, Secrets, Server, Workers};
-use crate::store::{Layout, Lock, Store, StoreError};
+use crate::store::{Layout, Store};
 use crate::telemetry::{Sink, Telemetry};
 use crate::upstream::Upstreams;
 use crate::{maintenance, memory, seed, sys};
+use access::{Access, Succession};
+use signals::Signals;
 
-const LOCK_POLL: Duration = Duration::from_millis(50);
 /// Each thread has a stack and a share of the allocator, and sending files needs few.
 const MOST_CORES: usize = 8;
 
 /// Returns after a signal, once transfers have finished.
 pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
-    let Serve { core, server, log_format, scrub_interval, seeds, platforms } = settings;
+    let Serve { core, server, log_format, scrub_interval, wait_for_lock, seeds, platforms } = settings;
     // Whoever allows more connections than the default means them to fit.
     let assumed = memory::DEFAULT_LIMIT.saturating_mul(server.max_connections.div_ceil(DEFAULT_CONNECTIONS) as u64);
     let runtime = runtime(&core, assumed)?;
@@ -36,14 +38,24 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     Trust::check_keys(&core.cache.bundle_keys).map_err(Failure::usage)?;
 
     let layout = Layout::at(&core.data_dir)?;
-    let _sole_server = layout.lock_as_server()?;
-    let listeners = Listeners::bind(&server).map_err(Failure::failed)?;
-    let Access::Direct(lock) = gain_access(&layout)? else { return Err(StoreError::InUse(core.data_dir).into()) };
+    // A container's first process ignores a signal that it does not handle, so listen before any wait.
+    let mut signals = Signals::listen().map_err(cannot_start)?;
+    let take_over = async {
+        let mut succession = Succession::new(&layout, wait_for_lock);
+        let sole_server = succession.become_the_server().await?;
+        let listeners = Listeners::bind(&server).map_err(Failure::failed)?;
+        Ok::<_, Failure>((sole_server, listeners, succession.lock_the_store().await?))
+    };
+    let taken_over = runtime.block_on(async {
+        tokio::select! {
+            taken_over = take_over => Some(taken_over),
+            _ = signals.next() => None,
+        }
+    });
+    let Some((_sole_server, listeners, lock)) = taken_over.transpose()? else { return Ok(()) };
     let store = Store::open(&layout, lock, core.max_size)?;
     let telemetry = Telemetry::new(Some((log_format, access_log)));
     let cache = Cache::new(runtime.handle().clone(), core.cache, store, upstreams, telemetry);
-    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
 
     match control::bind(&layout) {
         Ok(listener) => drop(runtime.spawn(control::serve(listener, Arc::clone(&cache)))),
@@ -59,11 +71,10 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     drop(entered);
 
     runtime.block_on(async {
-        let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        stop().await;
+        signals.next().await;
         tracing::info!("letting transfers finish");
         // A second signal means now.
-        tokio::select! { () = server.drain() => {}, () = stop() => {} }
+        tokio::select! { () = server.drain() => {}, _ = signals.next() => {} }
         server.stop().await;
     });
     let _ = std::fs::remove_file(layout.socket());
@@ -82,7 +93,7 @@ pub(crate) fn run(
     let runtime = runtime(&core, u64::MAX)?;
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let layout = Layout::at(&core.data_dir)?;
-    let lock = match gain_access(&layout)? {
+    let lock = match runtime.block_on(access::gain(&layout))? {
         Access::Remote(server) => return server.run(&command, file, show),
         Access::Direct(lock) => lock,
     };
@@ -103,16 +114,27 @@ pub(crate) fn run(
         }
         outcome.map_err(Failure::from)
     };
+    // A seed stops in order, so that its fills note what they have.
+    let interruption = async {
+        match is_seed.then(Signals::listen) {
+            Some(Ok(mut signals)) => signals.next().await,
+            _ => std::future::pending().await,
+        }
+    };
+    let show_events = async {
+        while let Some(event) = events.recv().await {
+            show(event);
+        }
+    };
     let mut interrupted = None;
     let outcome = runtime.block_on(async {
-tokio::select! {
-outcome = work => outcome,
-// A seed stops in order, so that its fills note what they have.
-signal = interruption(), if is_seed => {
-interrupted = Some(signal);
-Err(Failure::failed("interrupted"))
-}
-            () = async { while let Some(event) = events.recv().await { show(event) } } => Err(Failure::failed("the command was lost")),
+        tokio::select! {
+            outcome = work => outcome,
+            signal = interruption => {
+                interrupted = Some(signal);
+                Err(Failure::failed("interrupted"))
+            }
+            () = show_events => Err(Failure::failed("the command was lost")),
         }
     });
     std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
@@ -122,39 +144,6 @@ Err(Failure::failed("interrupted"))
         sys::die_of(signal.as_raw_value());
     }
     outcome
-}
-
-async fn interruption() -> SignalKind {
-    let (Ok(mut terminate), Ok(mut interrupt)) = (signal(SignalKind::terminate()), signal(SignalKind::interrupt()))
-    else {
-        return std::future::pending().await;
-    };
-    tokio::select! {
-    _ = terminate.recv() => SignalKind::terminate(),
-    _ = interrupt.recv() => SignalKind::interrupt(),
-    }
-}
-
-enum Access {
-    Direct(Lock),
-    Remote(Remote),
-}
-
-/// Waits out whoever has the store without answering for it: another command, or a server that is starting.
-fn gain_access(layout: &Layout) -> Result<Access, Failure> {
-    let mut tell_at = Some(Instant::now() + Duration::from_secs(2));
-    loop {
-        if let Some(server) = Remote::connect(layout).map_err(Failure::failed)? {
-            return Ok(Access::Remote(server));
-        }
-        if let Some(lock) = layout.try_lock()? {
-            return Ok(Access::Direct(lock));
-        }
-        if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
-            tracing::info!("waiting for another command to finish with {}", layout.root().display());
-        }
-        std::thread::sleep(LOCK_POLL);
-    }
 }
 
 /// `assumed_memory` is the limit where nothing gives one.
