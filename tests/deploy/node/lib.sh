@@ -37,6 +37,7 @@ describe_namespace() {
 run_scenario() {
     # shellcheck disable=SC2317 # `finish` calls it, and has the status.
     tidy() {
+        trap - ERR
         ((status == 0)) || describe_namespace
         kubectl delete namespace "$namespace" --wait=false >/dev/null
     }

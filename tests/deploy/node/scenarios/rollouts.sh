@@ -18,7 +18,11 @@ install_for_rollouts() {
 }
 
 # start_clients KIND
-start_clients() { background "$1" ip netns exec "$client_network" python3 tests/deploy/node/clients.py "$1" "$cache$iso" "$work/factory$iso"; }
+start_clients() {
+    # Or the last one's report could be taken for this one's.
+    rm -f "$work/$1.log"
+    background "$1" ip netns exec "$client_network" python3 tests/deploy/node/clients.py "$1" "$cache$iso" "$work/factory$iso"
+}
 
 start_crowd() {
     start_clients crowd
@@ -53,7 +57,8 @@ start_slow_download() {
 
 # Lets it hurry, and leaves its report in $download.
 finish_slow_download() {
-    stop "$slow" 2>/dev/null
+    # One that was cut has already gone.
+    stop "$slow" 2>/dev/null || true
     download=$(tail --lines 1 "$work/slow.log")
 }
 
@@ -148,6 +153,7 @@ scenario_budget() {
 }
 
 # interrupted WHAT DRAIN EVENT...: the one server is replaced, while a download outlasts its drain.
+# Leaves the time when the Service answered again in $recovered.
 interrupted() {
     local began exited outage late
     start_crowd
@@ -159,6 +165,7 @@ interrupted() {
     eventually "the slow download to end" grep -q verdict "$work/slow.log"
     finish_slow_download
     eventually "stored things to be served again" answers 206 --max-time 1 --range 0-0 "$cache$iso"
+    recovered=$EPOCHREALTIME
     stop_crowd
 
     same "$(jq --raw-output '"\(.verdict) \(.cause)"' <<<"$download")" "cut ConnectionResetError" "$1: the slow download"
@@ -167,12 +174,14 @@ interrupted() {
     at_most "$late" 2 "$1: seconds from the server's exit until its client failed"
     at_most "$outage" $(($2 + 10)) "$1: seconds of outage"
     at_most "$2" "$exited - $began" "$1: the drain, against the seconds that the server stayed"
-    same "$(jq .cut <<<"$report")" 0 "$1: short downloads that were cut, in $report"
+    # The server takes requests until its drain ends, so short downloads are cut too.
+    [[ $report != *'cut: TimeoutError'* ]] || fail "$1: a client was cut and never told, in $report"
     check_no_restarts
-    passed "$1: an outage of $outage s with a drain of $2 s; the cut client failed $late s after the server's exit"
+    passed "$1: an outage of $outage s with a drain of $2 s; from the server's exit until its client failed, $late s"
 }
 
 scenario_claim() {
+    local container_start delay
     offer_volume talos-image-cache
     install_for_rollouts --set storage.type=claim
     # The pod that goes has the default drain. A shorter one makes the rest quicker.
@@ -189,5 +198,9 @@ scenario_claim() {
     serves_stored "$iso" "$cache$iso"
     same "$(kubectl get "$(workload)" --output 'jsonpath={.status.availableReplicas}')" "" "available replicas"
     same "$(grep -cF "GET $iso " "$work/factory.log")" 1 "fetches of the seed by five pods"
-    passed "what is stored is served while a seed is missing, and the pod is not Ready"
+    # Kubernetes rounds the start down to a second, which the limit of 5 s must allow for.
+    container_start=$(servers running '.status.containerStatuses[0].state.running.startedAt | fromdate')
+    delay=$(jq --null-input "($recovered - $container_start) * 10 | round / 10")
+    at_most "$delay" 6 "seconds from the container's start until the Service answered"
+    passed "while a seed is missing the pod is not Ready, and serves what is stored at most $delay s after its start"
 }

@@ -98,13 +98,15 @@ set_bucket_password() {
 has_bucket_errors() { (($(metric shared_store_errors_total "$ops/metrics") > 0)); }
 
 scenario_bucket() {
+    local cause
     start_factory < <(noise 1 1)
     start_minio
     set_bucket_password mistyped
     release --set "seed={$asset},sharedStore.url=s3://images/talos,sharedStore.secret=s3"
     settle
     eventually "shared_store_errors_total to count" has_bucket_errors
-    get "$ops/status.json" | grep -qE '403|SignatureDoesNotMatch' || fail "the status does not give the bucket's refusal"
+    cause=$(get "$ops/status.json" | jq --raw-output .shared_store.last_error)
+    [[ $cause =~ privileges|403\ Forbidden|SignatureDoesNotMatch ]] || fail "the status does not give the bucket's refusal: $cause"
     serves_stored "$asset" "$cache$asset"
     passed "a wrong S3 password shows in shared_store_errors_total and the status"
 
@@ -112,6 +114,7 @@ scenario_bucket() {
     release
     settle
     eventually "the seed to reach the bucket" s3 "$bucket/talos/names$asset.json"
-    same "$(metric shared_store_errors_total "$ops/metrics")" 0 "the bucket's errors with the right password"
+    # The operations Service can still have the old pod's address for a moment.
+    same "$(metric shared_store_errors_total "http://$(servers ready .status.podIP):8081/metrics")" 0 "the bucket's errors with the right password"
     passed "the corrected Secret takes effect with a helm upgrade that changes no value"
 }
