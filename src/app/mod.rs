@@ -40,7 +40,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     let layout = Layout::at(&core.data_dir)?;
     // A container's first process ignores a signal that it does not handle, so listen before any wait.
     let mut signals = Signals::listen().map_err(cannot_start)?;
-    let take_over = async {
+    let succeed = async {
         let mut succession = Succession::new(&layout, wait_for_lock);
         let sole_server = succession.become_the_server().await?;
         let listeners = Listeners::bind(&server).map_err(Failure::failed)?;
@@ -48,7 +48,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
     };
     let taken_over = runtime.block_on(async {
         tokio::select! {
-            taken_over = take_over => Some(taken_over),
+            taken_over = succeed => Some(taken_over),
             _ = signals.next() => None,
         }
     });

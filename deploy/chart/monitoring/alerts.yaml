@@ -44,7 +44,7 @@ groups:
           summary: "{{ $labels.instance }} keeps failing to fetch from upstream."
           description: What is stored is still served. The log's fill-retry lines give the reason.
 
-      # A wrong password fails before a pod's first scrape, where increase() cannot see it.
+      # A wrong password fails before a pod's first scrape, which no increase would show.
       - alert: TalosImageCacheSharedStoreFailing
         expr: |
           increase(talos_image_cache_shared_store_errors_total{job="talos-image-cache"}[30m]) > 2
