@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::cache::CacheError;
 use crate::cache::ingest::{Route, Sender};
+use crate::cache::{CacheError, Complete, Served};
 use crate::model::{Digest, Key, Kind, NameError, text};
 use crate::store::StoreError;
 
@@ -120,6 +120,11 @@ impl Task {
     pub(crate) fn new(label: impl Into<String>, done: u64, size: u64) -> Self {
         Self { label: label.into(), done, size, failure: None }
     }
+
+    pub(crate) fn add(&mut self, done: u64, size: u64) {
+        self.done += done;
+        self.size = self.size.saturating_add(size);
+    }
 }
 
 #[derive(Clone)]
@@ -164,6 +169,19 @@ impl Reporter {
     pub(crate) fn route(&self) -> Route {
         Route::Command(Box::new(self.clone()))
     }
+
+    pub(crate) fn dry_route(&self) -> Route {
+        Route::DryRun(Box::new(self.clone()))
+    }
+
+    /// Warns if `served` is an old answer for `name`, which upstream did not confirm.
+    pub(crate) fn warn_if_stale(&self, name: &Key, served: &Served) {
+        let stored_at = served.as_complete().ok().and_then(Complete::modified);
+        if let (Some(cause), Some(stored_at)) = (&served.refresh_failure, stored_at) {
+            let time = humantime::format_rfc3339_seconds(stored_at);
+            self.warn(format_args!("using the old answer for {name}, stored {time}, since there is no newer: {cause}"));
+        }
+    }
 }
 
 impl Sender for Reporter {
@@ -204,7 +222,9 @@ impl Meter {
         struct Metered<R>(R, Meter);
         impl<R: Read> Read for Metered<R> {
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                self.0.read(buffer).inspect(|count| self.1.add(*count))
+                let count = self.0.read(buffer)?;
+                self.1.add(count);
+                Ok(count)
             }
         }
         Metered(input, self)

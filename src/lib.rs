@@ -12,9 +12,6 @@ mod app;
 // From versions and machine configurations to a site file.
 mod plan;
 
-// Exit statuses.
-mod failure;
-
 // Flags, variables and the file.
 mod config;
 
@@ -23,6 +20,9 @@ mod server;
 
 // The store commands, and the socket that takes them to a server.
 mod admin;
+
+// Exit statuses.
+mod failure;
 
 // From seed lists to pinned objects.
 mod seed;
@@ -54,6 +54,12 @@ mod report;
 
 // Events as log lines and metrics.
 mod telemetry;
+
+// Values that follow their files.
+mod reloaded;
+
+// The files that people name, read within a limit.
+mod input;
 
 // Names, digests and documents.
 mod model;

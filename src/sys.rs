@@ -97,7 +97,8 @@ pub(crate) struct TcpInfo {
 pub(crate) fn tcp_info(socket: impl AsFd) -> Option<TcpInfo> {
     const TCP_CLOSE: u8 = 7;
     // libc's `tcp_info` lacks the later fields. The kernel only ever appends to it, and leaves what it lacks zero.
-    let (mut raw, mut length) = ([0_u8; 184], 184);
+    let mut raw = [0_u8; 184];
+    let mut length = 184;
     let socket = socket.as_fd().as_raw_fd();
     // SAFETY: The kernel writes at most `length` bytes, which `raw` has.
     let failed = unsafe {

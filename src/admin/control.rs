@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-use super::{Command, Output, execute};
+use super::execute::execute;
+use super::request::{Command, Output};
 use crate::cache::Cache;
 use crate::command::{Event, Reporter};
 use crate::failure::Failure;
@@ -68,7 +69,8 @@ pub(crate) async fn serve(listener: UnixListener, cache: Arc<Cache>) {
 async fn handle_command(mut stream: UnixStream, cache: Arc<Cache>) -> io::Result<()> {
     let file = stream.async_io(Interest::READABLE, || receive_file(&stream)).await?;
     let (requests, mut answers) = stream.split();
-    let (mut requests, mut line) = (BufReader::new(requests), String::new());
+    let mut requests = BufReader::new(requests);
+    let mut line = String::new();
     requests.read_line(&mut line).await?;
 
     let (reporter, mut events) = Reporter::new();
@@ -121,13 +123,13 @@ pub(crate) struct Remote(std::os::unix::net::UnixStream);
 
 impl Remote {
     /// `None` if no server is listening.
-    pub(crate) fn connect(layout: &Layout) -> Result<Option<Self>, String> {
+    pub(crate) fn connect(layout: &Layout) -> Result<Option<Self>, Failure> {
         match at_socket(layout, std::os::unix::net::UnixStream::connect) {
             Ok(stream) => Ok(Some(Self(stream))),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(format!(
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Failure::failed(format_args!(
                 "cannot use {}: {error}; run this as the directory's owner or as root",
                 layout.socket().display()
-            )),
+            ))),
             Err(_) => Ok(None),
         }
     }

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use crate::model::{Key, clamp, text, yaml};
+use crate::model::yaml::{self, Field};
+use crate::model::{Key, text, to_usize};
 use crate::store::{Root, Store};
 
 /// Any client can post a schematic, and these stay in memory.
@@ -15,14 +14,6 @@ const MOST_BYTES: usize = 2 << 10;
 /// By schematic ID.
 #[derive(Clone, Default)]
 pub(crate) struct Extensions(HashMap<Box<str>, Option<Arc<[String]>>>);
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Level {
-    customization: Option<Box<Self>>,
-    system_extensions: Option<Box<Self>>,
-    official_extensions: Option<Vec<String>>,
-}
 
 impl Extensions {
     /// Reads the schematics of `roots` that `self` lacks. Blocks.
@@ -44,9 +35,10 @@ impl Extensions {
 
 fn read(store: &Store, id: &str) -> Option<Arc<[String]>> {
     let entry = store.get(&Key::schematic(id).ok()?).filter(|entry| entry.size <= LARGEST_READ)?;
-    let body = store.open_blob(&entry).ok()?.read(0, clamp(entry.size)).ok()?;
-    let schematic: Level = yaml::parse(&text::decode(&body).ok()?).ok()?;
-    let names =
-        schematic.customization.and_then(|level| level.system_extensions?.official_extensions).unwrap_or_default();
+    let body = store.open_blob(&entry).ok()?.read(0, to_usize(entry.size)).ok()?;
+    let text = text::decode(&body).ok()?;
+    let schematic = yaml::documents(&text).next()?.ok()?;
+    let listed = schematic.at("customization.systemExtensions.officialExtensions").ok()?.items().ok()?;
+    let names: Vec<String> = listed.iter().filter_map(Field::scalar).map(str::to_owned).collect();
     (names.iter().map(|name| name.len() + 1).sum::<usize>() <= MOST_BYTES).then(|| names.into())
 }

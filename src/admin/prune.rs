@@ -5,32 +5,31 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::Output;
+use super::running::Running;
 use super::selection::listed_references;
-use crate::cache::{Cache, blocking};
-use crate::command::{CommandError, Context, Reporter};
+use crate::command::{CommandError, Context};
 use crate::model::Key;
 use crate::seed::{Newest, SeedSpec, from_store, pinned_names};
-use crate::store::Removal;
+use crate::store::{Fate, Removal};
 
 pub(super) async fn prune(
-    cache: Arc<Cache>,
+    running: &Arc<Running>,
     listed: Option<Vec<SeedSpec>>,
     dry_run: bool,
-    reporter: Reporter,
-) -> Result<Output, CommandError> {
-    let store = Arc::clone(&cache.store);
-    let references = listed_references(&cache, listed.as_deref().unwrap_or_default(), Newest::WholeOrArriving).await;
+) -> Result<(), CommandError> {
+    let Running { cache, reporter, .. } = &**running;
+    let references = listed_references(cache, listed.as_deref().unwrap_or_default(), Newest::WholeOrArriving).await;
     let references = references.context("nothing was removed")?;
-    for absent in references.iter().filter(|reference| store.get(reference.root()).is_none()) {
+    for absent in references.iter().filter(|reference| cache.store().get(reference.root()).is_none()) {
         reporter.warn(format_args!("the list names {absent}, which is not stored"));
     }
     for spec in listed.iter().flatten() {
-        if from_store(&cache, spec, Newest::Whole).await?.is_none() {
+        if from_store(cache, spec, Newest::Whole).await?.is_none() {
             reporter.warn(format_args!("the list names {spec}, but a range there matches no stored release"));
         }
     }
-    let removals = blocking(move || {
+    let removals = running.blocking(move |running| {
+        let store = running.cache.store();
         let mut wanted: HashSet<Key> = pinned_names(&references).collect();
         if listed.is_none() {
             wanted.extend(
@@ -41,16 +40,22 @@ pub(super) async fn prune(
         let needed: HashSet<Key> = store.closure(&wanted).iter().map(|entry| entry.name.clone()).collect();
         let roots = store.roots().into_iter().map(|root| root.entry);
         let unneeded = roots.filter(|entry| !needed.contains(&entry.name) && (listed.is_some() || entry.is_retired()));
-        store.remove(&unneeded.map(|entry| entry.name.clone()).collect::<Vec<_>>(), &wanted, dry_run)
+        Ok(store.prune(&unneeded.map(|entry| entry.name.clone()).collect::<Vec<_>>(), &wanted, dry_run)?)
     });
     let (verb, total_verb) = if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
     let mut total = 0;
-    for Removal { name, freed } in removals.await?? {
-        if let Some(freed) = freed {
-            reporter.result(format_args!("{verb} {name} ({})", ByteSize(freed)));
-            total += freed;
+    for Removal { name, fate } in removals.await? {
+        match fate {
+            Fate::Removed { freed } => {
+                reporter.result(format_args!("{verb} {name} ({})", ByteSize(freed)));
+                total += freed;
+            }
+            Fate::Held => {
+                reporter.warn(format_args!("{name} stays, since a running command is using it; prune again later"));
+            }
+            Fate::Listed => {}
         }
     }
     reporter.result(format_args!("{total_verb} {}", ByteSize(total)));
-    Ok(Output::Nothing)
+    Ok(())
 }

@@ -44,8 +44,17 @@ impl Selection {
         Ok(keys)
     }
 
+    /// What a REF or a list names, and what only a filter chooses. An empty selection chooses all.
+    pub(super) async fn named_and_others(&self, cache: &Arc<Cache>) -> Result<(Vec<Key>, Vec<Key>), CommandError> {
+        if self.is_empty() {
+            return Ok((Vec::new(), self.filter(cache).await?));
+        }
+        let given: HashSet<Key> = stored_names(cache, self.references.clone()).into_iter().collect();
+        Ok(self.require(cache).await?.into_iter().partition(|key| self.listed.is_some() || given.contains(key)))
+    }
+
     pub(super) async fn filter(&self, cache: &Arc<Cache>) -> Result<Vec<Key>, CommandError> {
-        let store = Arc::clone(&cache.store);
+        let store = Arc::clone(cache.store());
         let stored: Vec<Key> =
             blocking(move || store.roots().iter().map(|root| root.entry.name.clone()).collect()).await?;
         for prefix in &self.schematics {
@@ -92,9 +101,10 @@ pub(super) async fn listed_references(
 
 /// `NAME:TAG@DIGEST` names the manifest, and also the tag if that has this digest.
 fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
-    let references = references.into_iter().map(|reference| cache.upstreams.settings().canonical_reference(reference));
+    let references =
+        references.into_iter().map(|reference| cache.upstreams().settings().canonical_reference(reference));
     let names = references.flat_map(|Reference { key, tag }| {
-        let tag = tag.filter(|tag| cache.store.get(tag).map(|entry| entry.digest) == key.digest());
+        let tag = tag.filter(|tag| cache.store().get(tag).map(|entry| entry.digest) == key.digest());
         tag.into_iter().chain([key])
     });
     names.collect()

@@ -20,7 +20,7 @@ pub(super) async fn gain(layout: &Layout) -> Result<Access, Failure> {
     let began = Instant::now();
     let mut has_said_so = false;
     loop {
-        if let Some(server) = Remote::connect(layout).map_err(Failure::failed)? {
+        if let Some(server) = Remote::connect(layout)? {
             return Ok(Access::Remote(server));
         }
         if let Some(lock) = layout.try_lock()? {

@@ -64,10 +64,11 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
         }
     }
     maintenance::start(&cache, scrub_interval);
-    let pending = seed::reconcile(&cache, seeds, &platforms);
-    tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store.limit()));
+    let pending = seed::reconcile(&cache, seeds, platforms.into_iter().collect());
+    tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
     let workers = Workers::start(cores()).map_err(cannot_start)?;
-    let server = Server::start(server, secrets, listeners, workers, Arc::clone(&cache), pending);
+    let server =
+        Server::start(server, secrets, listeners, workers, Arc::clone(&cache), pending).map_err(cannot_start)?;
     drop(entered);
 
     runtime.block_on(async {
@@ -105,7 +106,7 @@ pub(crate) fn run(
     let (reporter, mut events) = Reporter::new();
     let work = async {
         let adopting = Arc::clone(&cache);
-        let _ = blocking(move || maintenance::adopt_untracked(&adopting.ingester, &adopting.adopted)).await;
+        let _ = blocking(move || maintenance::adopt_untracked(&adopting)).await;
         let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await;
         if let Some(mut replicator) = replicator
             && let Err(cause) = replicator.sync_all().await
@@ -137,7 +138,9 @@ pub(crate) fn run(
             () = show_events => Err(Failure::failed("the command was lost")),
         }
     });
-    std::iter::from_fn(|| events.try_recv().ok()).for_each(show);
+    while let Ok(event) = events.try_recv() {
+        show(event);
+    }
     maintenance::shut_down(&cache);
     runtime.shutdown_timeout(Duration::from_secs(1));
     if let Some(signal) = interrupted {

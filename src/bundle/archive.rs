@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use tar::EntryType;
 
 use crate::command::{CommandError, refuse};
-use crate::model::{Digest, Hasher, clamp, text};
+use crate::model::{Digest, Hasher, text, to_usize};
 
 pub(super) const FOR_IMAGES: &str = "for an image from skopeo or docker save, use `add FILE --as IMAGE`";
 pub(super) const BUFFER: usize = 256 << 10;
@@ -31,7 +31,9 @@ struct Watched<'a, R> {
 impl<R: Read> Read for Watched<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
-        self.hasher.iter_mut().for_each(|hasher| hasher.update(&buffer[..count]));
+        if let Some(hasher) = &mut self.hasher {
+            hasher.update(&buffer[..count]);
+        }
         self.consumed += count as u64;
         self.ended |= count == 0 && !buffer.is_empty();
         Ok(count)
@@ -78,7 +80,8 @@ pub(super) fn walk(
 
 /// One block of zeros has been read. The second must follow, and then nothing but padding.
 fn check_end(rest: &mut impl Read) -> Result<(), CommandError> {
-    let (mut block, mut zeros) = ([0; 4096], 0);
+    let mut block = [0; 4096];
+    let mut zeros = 0;
     loop {
         match rest.read(&mut block)? {
             0 if zeros < 512 => return damaged(TRUNCATED),
@@ -129,7 +132,8 @@ pub(super) fn read_table(size: u64, content: &mut dyn Read) -> Result<bytes::Byt
     if size > LARGEST_TABLE {
         return refuse("its table of contents is larger than the limit of 64 MiB");
     }
-    let (lease, mut bytes) = (crate::memory::take_blocking(clamp(size))?, Vec::with_capacity(clamp(size)));
+    let lease = crate::memory::take_blocking(to_usize(size))?;
+    let mut bytes = Vec::with_capacity(to_usize(size));
     content.read_to_end(&mut bytes)?;
     Ok(lease.attach(bytes))
 }

@@ -49,7 +49,7 @@ pub(crate) struct Object {
     pub(crate) is_root: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) media_type: Option<String>,
-    /// For an index, the platforms that the bundle has. Empty is all.
+    /// For an index, the platforms that it was brought for. Empty means those whose manifest the bundle names.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) platforms: BTreeSet<Platform>,
     /// For the list of versions, upstream's `Server` header.
@@ -69,7 +69,8 @@ fn write_array(out: &mut dyn Write, items: impl Iterator<Item = io::Result<Value
 
 fn digest_of_array(items: impl Iterator<Item = io::Result<Value>>) -> io::Result<Digest> {
     let mut hasher = Hasher::default();
-    write_array(&mut hasher, items).map(|()| hasher.digest())
+    write_array(&mut hasher, items)?;
+    Ok(hasher.digest())
 }
 
 /// `listed` are the entries that `index.json` has.
@@ -193,7 +194,7 @@ impl Index {
         super::archive::check_blob(self.catalog, Digest::of(bytes))?;
         let damaged =
             |cause: &str| CommandError::Refused(format!("its catalog is damaged ({})", text::one_line(cause, 300)));
-        let lease = memory::take_blocking(bytes.len() * 3 / 2)?;
+        let lease = memory::take_blocking(bytes.len())?;
         let catalog =
             Catalog { _lease: lease, ..serde_json::from_slice(bytes).map_err(|error| damaged(&error.to_string()))? };
         if catalog.manifests_digest != self.manifests_digest {

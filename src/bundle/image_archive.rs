@@ -1,6 +1,6 @@
 //! Taking one image from an OCI archive, as `skopeo`, `docker save` and `ctr export` write it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use serde::Deserialize;
@@ -9,8 +9,7 @@ use super::archive::{self, Member};
 use super::trust::Trust;
 use crate::cache::ingest::Ingest;
 use crate::command::{CommandError, Context, refuse};
-use crate::model::manifest::Manifest;
-use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, Reference, clamp, text};
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, Platforms, Reference, parse_reference, text};
 
 const CONVERT: &str = "write one with `skopeo copy docker-archive:FILE oci-archive:NEW`, or with Docker 25 or later";
 
@@ -34,6 +33,19 @@ impl Listed {
             .into_iter()
             .filter_map(|key| self.annotations.get(key))
     }
+
+    /// The OCI layout lets a name be a bare tag.
+    fn full_names(&self) -> impl Iterator<Item = &String> {
+        self.names().filter(|name| name.contains(['/', ':', '@']))
+    }
+
+    fn is_named(&self, image: &Key) -> bool {
+        self.full_names().any(|name| parse_reference(name).is_ok_and(|named| named.root() == image))
+    }
+
+    fn has_only_the_tag_of(&self, image: &Key) -> bool {
+        self.full_names().next().is_none() && self.names().any(|name| *name == image.last_segment())
+    }
 }
 
 /// Names the image and its parts in `ingest`, and returns its digest.
@@ -43,7 +55,8 @@ pub(crate) fn add_image(
     image: &Reference,
     trust: &Trust,
 ) -> Result<Digest, CommandError> {
-    let (mut index, mut hasher) = (None, trust.hasher()?);
+    let mut index = None;
+    let mut hasher = trust.hasher()?;
     archive::walk(input, hasher.as_mut(), archive::image_member, |member, size, content| {
         match member {
             Member::Index if size > LARGEST_DOCUMENT / 16 => {
@@ -55,52 +68,58 @@ pub(crate) fn add_image(
         }
         Ok(true)
     })?;
-    hasher.map_or(Ok(()), |hasher| trust.check(hasher.digest()))?;
+    if let Some(hasher) = hasher {
+        trust.check(hasher.digest())?;
+    }
     let Some(index) = index else {
         return refuse(format_args!("it is not an OCI archive, as it has no index.json; {CONVERT}"));
     };
     let Index { manifests } = serde_json::from_slice(&index).or_else(|error| {
         refuse(format_args!("its index.json is damaged ({})", text::one_line(&error.to_string(), 200)))
     })?;
-    let (chosen, root) = (choose(&manifests, image)?, image.root());
+    let chosen = choose(&manifests, image)?;
+    let root = image.root();
     let Some(repository) = root.repository() else { return refuse("that is not an image's name") };
-
-    if root.kind() == Kind::Tag && ingest.has(chosen.digest) {
+    if !ingest.has(chosen.digest) {
+        return refuse(format_args!("it lacks {}, which the image needs; save the image again", chosen.digest));
+    }
+    ingest.name(&Key::manifest(repository, chosen.digest), chosen.digest, None).context(&image.key)?;
+    if root.kind() == Kind::Tag {
         ingest.name(root, chosen.digest, chosen.media_type.as_deref()).context(root)?;
     }
-    let (mut pending, mut seen) = (vec![Key::manifest(repository, chosen.digest)], HashSet::new());
-    while let Some(key) = pending.pop() {
-        let Some(digest) = key.digest().filter(|_| seen.insert(key.clone())) else { continue };
-        if !ingest.has(digest) {
-            return refuse(format_args!("it lacks {digest}, which the image needs; save the image again"));
-        }
-        let mut platforms = BTreeSet::new();
-        if key.kind() == Kind::Manifest {
-            let (blob, size) = ingest.open(digest)?;
-            let manifest =
-                Manifest::parse(&blob.read(0, clamp(size.min(LARGEST_DOCUMENT)))?).map_err(CommandError::Refused)?;
-            let parts = manifest.parts(repository);
-            if parts.iter().any(|part| {
-                part.key.kind() == Kind::Manifest && part.key.digest().is_some_and(|digest| !ingest.has(digest))
-            }) {
-                platforms = manifest.platforms_where(|digest| ingest.has(digest));
-                if platforms.is_empty() {
-                    return refuse("it has the image's index, but none of its platforms; save the image again");
-                }
-            }
-            // `docker save` keeps the whole index, but only the platforms that were pulled.
-            let is_needed = |key: &Key, required| {
-                key.digest().is_some_and(|digest| ingest.has(digest)) || (required && key.kind() == Kind::Blob)
-            };
-            pending.extend(parts.into_iter().filter(|part| is_needed(&part.key, part.required)).map(|part| part.key));
-        }
-        ingest.name(&key, digest, None).context(&key)?.platforms = platforms;
-    }
+    name_whole_platforms(ingest, root)?;
     Ok(chosen.digest)
 }
 
+/// `docker save` keeps the whole index, and containerd every manifest, but both only the layers that were pulled.
+fn name_whole_platforms(ingest: &mut Ingest, root: &Key) -> Result<(), CommandError> {
+    let survey = loop {
+        let survey = ingest.records.survey(root);
+        let unnamed = survey.parts_for(&Platforms::All).filter(|part| part.content.is_none());
+        let at_hand: Vec<(Key, Digest)> = unnamed
+            .filter_map(|part| Some((part.name.clone(), part.name.digest()?)))
+            .filter(|(_, digest)| ingest.has(*digest))
+            .collect();
+        if at_hand.is_empty() {
+            break survey;
+        }
+        for (name, digest) in at_hand {
+            ingest.name(&name, digest, None).context(&name)?;
+        }
+    };
+    if survey.index().is_some() && survey.begun_platforms().is_empty() && !survey.is_usable() {
+        return refuse("it has the image's index, but none of its platforms; save the image again");
+    }
+    if !survey.is_usable() {
+        let begun = survey.begun_platforms().into_iter().collect();
+        return refuse(format_args!("what it holds {}; save the image again", survey.shortfall(&begun)));
+    }
+    ingest.records.retain(&survey.whole_parts(&Platforms::All).map(|part| part.name.clone()).collect());
+    ingest.records.settle_platforms();
+    Ok(())
+}
+
 fn choose<'a>(manifests: &'a [Listed], image: &Reference) -> Result<&'a Listed, CommandError> {
-    let (whole, tag) = (image.root().image_reference().unwrap_or_default(), image.root().last_segment());
     let only = |wanted: &dyn Fn(&Listed) -> bool| {
         let mut found = manifests.iter().filter(|listed| wanted(listed));
         found.next().filter(|first| found.all(|other| other.digest == first.digest))
@@ -108,8 +127,8 @@ fn choose<'a>(manifests: &'a [Listed], image: &Reference) -> Result<&'a Listed, 
     let chosen = match image.key.digest() {
         Some(digest) => only(&|listed| listed.digest == digest),
         None => only(&|_| true)
-            .or_else(|| only(&|listed| listed.names().any(|name| *name == whole)))
-            .or_else(|| only(&|listed| listed.names().any(|name| name.rsplit(':').next() == Some(&tag)))),
+            .or_else(|| only(&|listed| listed.is_named(image.root())))
+            .or_else(|| only(&|listed| listed.has_only_the_tag_of(image.root()))),
     };
     let describe = |listed: &Listed| {
         format!("{} {}", listed.digest, listed.names().next().map(|name| text::quoted(name)).unwrap_or_default())

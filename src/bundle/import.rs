@@ -1,27 +1,28 @@
 //! Taking in a bundle: everything is staged and checked, and then named in one change.
+//!
+//! A dry run takes the same steps, so that it fails wherever the import would.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::catalog::{Catalog, Object};
+use super::stored_blobs::StoredBlobs;
 use super::tables::Tables;
+use super::things::things;
 use super::trust::Trust;
-use super::wholeness::{self, Wholeness};
-use crate::cache::ingest::{Conflict, Ingest, describe};
-use crate::cache::{Cache, Verifier};
+use crate::cache::ingest::{Breakage, Conflict, Incomplete, Ingest};
+use crate::cache::{Cache, CacheError};
 use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::memory::{self, Lease};
-use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, clamp};
-use crate::store::Entry;
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, Platforms};
+use crate::store::{Hold, Store};
 use crate::upstream::LONGEST_SERVER;
 
-/// What a name takes until the change is committed: its staged blob, its record and its part of the journal's line.
-const NAME_COST: usize = 2 << 10;
+/// What a name takes until the change is committed: its staged blob, and its record or the entry that this becomes.
+const NAME_COST: usize = 1 << 10;
 const NO_BASE: &str = "it is a delta, and this store lacks some of its base; import the earlier bundle first, or export \
     again with --since this site's `list --inventory`, or give --partial to take all but";
 
@@ -36,206 +37,253 @@ pub(crate) struct ImportOptions {
 }
 
 /// What an import did, or would do.
+#[derive(Default)]
 pub(crate) struct Imported {
-    /// The things that it pins.
-    pub(crate) names: Vec<Key>,
-    /// For each name that was new, not whole or had other bytes: the digest before, if any, and after.
-    pub(crate) changes: HashMap<Key, (Option<Digest>, Digest)>,
+    pub(crate) things: Vec<Thing>,
+    /// The names that get other bytes: those things, and their parts, such as a script's kernel.
+    pub(crate) replacements: HashMap<Key, Replacement>,
+    /// The things that are left out, since the store lacks their base.
     pub(crate) lacking: Vec<Key>,
+    /// The names that stay as they are, since what the bundle has for them is not whole.
+    pub(crate) kept_back: Vec<Key>,
+    pub(crate) incomplete: Vec<Incomplete>,
+    /// For a dry run, why the import would be refused.
+    pub(crate) refusal: Option<CommandError>,
 }
 
-impl Imported {
-    /// The parts of those things that get other bytes, such as a script's kernel.
-    pub(crate) fn replaced_parts(&self) -> BTreeSet<&Key> {
-        let mut replaced: BTreeSet<&Key> =
-            self.changes.iter().filter(|(_, (before, _))| before.is_some()).map(|(name, _)| name).collect();
-        for name in &self.names {
-            replaced.remove(name);
-        }
-        replaced
-    }
+pub(crate) struct Thing {
+    pub(crate) name: Key,
+    /// Whether the store had all of it already.
+    pub(crate) was_present: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Replacement {
+    pub(crate) from: Digest,
+    pub(crate) to: Digest,
 }
 
 struct Import<'a> {
+    store: &'a Store,
     ingest: Ingest,
-    stored: StoredBlobs<'a>,
+    stored: &'a StoredBlobs<'a>,
     options: &'a ImportOptions,
     conflict: Conflict,
     /// The blobs to stage, once the catalog is known.
-    needed: Option<HashSet<Digest>>,
-    /// The blobs that were checked and not staged.
-    seen: HashSet<Digest>,
+    wanted: Option<HashSet<Digest>>,
+    /// The blobs that were hashed and not staged.
+    hashed: HashSet<Digest>,
     lease: Lease,
+    imported: Imported,
 }
 
-/// An entry for each stored blob, and whether that is sound. Importing a bundle again is how a site mends one.
-struct StoredBlobs<'a>(&'a Verifier, HashMap<Digest, (Arc<Entry>, OnceCell<bool>)>);
-
-impl StoredBlobs<'_> {
-    /// Hashes the stored copy, once.
-    fn has(&self, digest: Digest) -> bool {
-        self.1.get(&digest).is_some_and(|(entry, sound)| *sound.get_or_init(|| self.0.store.is_sound(entry)))
-    }
-
-    /// Sets aside the blobs that were found damaged and that the bundle did not replace.
-    fn set_aside_damaged(&self) {
-        for (entry, _) in self.1.values().filter(|(_, sound)| sound.get() == Some(&false)) {
-            let _ = self.0.verify(entry, false, |_| {});
-        }
-    }
-}
-
+/// `hold` keeps the stored blobs that the bundle names, and then all that was imported.
 pub(crate) fn import(
     cache: &Cache,
     bundle: impl Read,
     options: &ImportOptions,
+    hold: &Hold,
     reporter: &Reporter,
 ) -> Result<Imported, CommandError> {
-    let stored = cache.store.entries(|_| true).into_iter().map(|entry| (entry.digest, (entry, OnceCell::new())));
-    let stored = StoredBlobs(&cache.verifier, stored.collect());
-    let mut import = Import {
-        ingest: cache.ingester.begin(reporter.route()),
-        stored,
+    let stored = StoredBlobs::new(cache.verifier(), hold);
+    let import = Import {
+        store: cache.store(),
+        ingest: cache.begin_ingest(if options.dry_run { reporter.dry_route() } else { reporter.route() }),
+        stored: &stored,
         options,
         conflict: if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_document } },
-        needed: None,
-        seen: HashSet::new(),
+        wanted: None,
+        hashed: HashSet::new(),
         lease: Lease::default(),
+        imported: Imported::default(),
     };
-    let named =
-        import.read(reporter.meter("reading", options.size).wrap(bundle)).and_then(|catalog| import.name(catalog));
-    let Import { ingest, stored, conflict, .. } = import;
-    if options.dry_run {
-        return named;
+    let outcome = import.run(reporter.meter("reading", options.size).wrap(bundle));
+    if !options.dry_run {
+        stored.set_aside_damaged();
+        for thing in outcome.iter().flat_map(|imported| &imported.things) {
+            hold.add(&thing.name);
+        }
     }
-    let outcome = named.and_then(|imported| Ok(Imported { names: ingest.commit(conflict)?, ..imported }));
-    stored.set_aside_damaged();
     outcome
 }
 
 impl Import<'_> {
+    fn run(mut self, bundle: impl Read) -> Result<Imported, CommandError> {
+        let catalog = self.read(bundle)?;
+        self.name_all(&catalog)?;
+        drop(catalog);
+        self.note_changes();
+        self.commit()
+    }
+
+    /// Stops an import. A dry run goes on, to say what else would happen.
+    fn check(&mut self, verdict: Result<(), CommandError>) -> Result<(), CommandError> {
+        match verdict {
+            Err(refusal) if self.options.dry_run => {
+                self.imported.refusal.get_or_insert(refusal);
+                Ok(())
+            }
+            verdict => verdict,
+        }
+    }
+
     fn read(&mut self, bundle: impl Read) -> Result<Catalog, CommandError> {
-        let (mut tables, mut hasher) = (Tables::default(), self.options.trust.hasher()?);
+        let mut tables = Tables::default();
+        let mut hasher = self.options.trust.hasher()?;
         archive::walk(bundle, hasher.as_mut(), archive::bundle_member, |member, size, content| {
             tables.receive(member, size, content, |digest, content| self.receive_blob(digest, size, content))?;
-            if let Some(catalog) = tables.catalog.as_ref().filter(|_| self.needed.is_none()) {
+            if let Some(catalog) = tables.catalog.as_ref().filter(|_| self.wanted.is_none()) {
                 self.accept_catalog(catalog)?;
             }
             Ok(true)
         })?;
-        hasher.map_or(Ok(()), |hasher| self.options.trust.check(hasher.digest()))?;
+        if let Some(hasher) = hasher {
+            self.options.trust.check(hasher.digest())?;
+        }
         tables.finish()
     }
 
-    /// Refuses what can be refused before the bytes come.
+    /// Refuses what can be refused before the bytes come, and decides which of them to stage.
     fn accept_catalog(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
-        let (store, &ImportOptions { dry_run, partial, .. }) = (&self.stored.0.store, self.options);
         self.lease = memory::take_blocking(catalog.objects.len() * NAME_COST)?;
         let absent = catalog.objects.iter().filter(|object| !self.stored.has(object.digest));
         let (lacking, mut carried): (Vec<_>, Vec<_>) =
             absent.partition(|object| catalog.omitted.contains(&object.digest));
-        let must_refuse = !(lacking.is_empty() || partial || dry_run);
-        if must_refuse && lacking.iter().all(|object| !object.name.kind().is_registry()) {
-            CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name))?;
-        }
-        if !(must_refuse || dry_run) {
+        if !lacking.is_empty() && !self.options.partial {
+            if lacking.iter().all(|object| !object.name.kind().is_registry()) {
+                self.check(CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name)))?;
+            }
+            // Nothing will be stored. The manifests still say which images are lacking.
+            carried.retain(|object| object.name.kind().is_document());
+        } else {
             let lacking: HashSet<&Key> = lacking.iter().map(|object| &object.name).collect();
             let incoming = catalog.objects.iter().filter(|object| !lacking.contains(&object.name));
-            self.conflict.refuse(incoming.map(|object| (&object.name, object.digest)), |key| store.get(key))?;
+            let verdict =
+                self.conflict.refuse(incoming.map(|object| (&object.name, object.digest)), |key| self.store.get(key));
+            self.check(verdict.map_err(CommandError::from))?;
+            let unstaged = carried.iter().filter(|object| !self.ingest.has(object.digest));
+            let sizes: HashMap<Digest, u64> = unstaged.map(|object| (object.digest, object.size)).collect();
+            self.store.check_room(sizes.into_values().fold(0, u64::saturating_add))?;
         }
-        if !must_refuse {
-            let sizes: HashMap<Digest, u64> = carried.iter().map(|object| (object.digest, object.size)).collect();
-            store.check_room(sizes.into_values().fold(0, u64::saturating_add))?;
+        if self.options.dry_run {
+            // A layer has no check but its digest.
+            carried.retain(|object| object.name.kind() != Kind::Blob || object.size <= LARGEST_DOCUMENT);
         }
-        // If nothing will be stored, only the manifests are needed, to say which images are whole.
-        carried.retain(|object| !(must_refuse || dry_run) || object.name.kind().is_document());
-        self.needed = Some(carried.iter().map(|object| object.digest).collect());
+        self.wanted = Some(carried.iter().map(|object| object.digest).collect());
         Ok(())
     }
 
     fn receive_blob(&mut self, digest: Digest, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
-        let needed = self.needed.as_ref().map_or_else(|| !self.stored.has(digest), |needed| needed.contains(&digest));
-        let found = if needed && !self.ingest.has(digest) {
+        let is_wanted = match &self.wanted {
+            Some(wanted) => wanted.contains(&digest),
+            None => !self.stored.has(digest),
+        };
+        // A dry run evicts nothing, so it checks less of a large file for which the volume has no free space.
+        let has_room = || !self.options.dry_run || size <= LARGEST_DOCUMENT || self.store.has_free_space(size);
+        let found = if is_wanted && !self.ingest.has(digest) && has_room() {
             self.ingest.read(content, Some(size))
         } else {
-            self.seen.insert(digest);
+            self.hashed.insert(digest);
             self.ingest.skip(content, size)
         };
         archive::check_blob(digest, found.context(format_args!("its blob {digest}"))?)
     }
 
-    /// Names what is whole, for the commit.
-    fn name(&mut self, mut catalog: Catalog) -> Result<Imported, CommandError> {
-        let is_absent = |digest| !(self.ingest.has(digest) || self.seen.contains(&digest) || self.stored.has(digest));
-        let (omitted, lost): (Vec<_>, Vec<_>) = catalog
-            .objects
-            .iter()
-            .filter(|object| is_absent(object.digest))
-            .partition(|object| catalog.omitted.contains(&object.digest));
+    fn can_open(&self, digest: Digest) -> bool {
+        self.ingest.has(digest) || self.stored.has(digest)
+    }
+
+    /// Names all that the store has the base for.
+    fn name_all(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
+        let is_absent = |object: &&Object| !self.can_open(object.digest) && !self.hashed.contains(&object.digest);
+        let (omitted, lost): (Vec<_>, Vec<_>) =
+            catalog.objects.iter().filter(is_absent).partition(|object| catalog.omitted.contains(&object.digest));
         CommandError::unless_empty("it is incomplete: it lacks the blobs of", lost)?;
-        let absent: HashSet<Digest> = omitted.iter().map(|object| object.digest).collect();
-        let mut imported = Imported { names: Vec::new(), changes: HashMap::new(), lacking: Vec::new() };
-        let mut completed = HashSet::new();
-        if !absent.is_empty() || self.options.dry_run {
-            let children = self.children(&catalog.objects, &absent)?;
-            let Wholeness { kept, lacking } = wholeness::judge(&catalog.objects, &absent, &children);
-            if !(self.options.partial || self.options.dry_run) {
-                CommandError::unless_empty(NO_BASE, &lacking)?;
-            }
-            let parts: HashSet<&Key> =
-                children.iter().filter(|(name, _)| kept.contains(name)).flat_map(|(_, parts)| parts).collect();
-            let names = catalog
-                .objects
-                .iter()
-                .map(|object| &object.name)
-                .filter(|name| kept.contains(name) && !parts.contains(name));
-            (imported.names, imported.lacking) = (names.cloned().collect(), lacking);
-            let is_new = |object: &&Object| self.digest_before(object) != Some(object.digest);
-            let new: HashSet<&Key> = catalog.objects.iter().filter(is_new).map(|object| &object.name).collect();
-            let gains_a_part = |name: &&Key| {
-                let parts = wholeness::reach(vec![name], |key| children.get(key).into_iter().flatten().collect());
-                parts.iter().any(|part| new.contains(part))
-            };
-            completed = imported.names.iter().filter(gains_a_part).cloned().collect();
-            catalog.objects.retain(|object| kept.contains(&object.name));
+        let absent: HashSet<&Key> = omitted.iter().map(|object| &object.name).collect();
+        for object in catalog.objects.iter().filter(|object| !absent.contains(&object.name)) {
+            self.name(object)?;
         }
-        for object in std::mem::take(&mut catalog.objects) {
-            let before = self.digest_before(&object);
-            let Object { name, digest, size, media_type, platforms, server, .. } = object;
-            if !self.options.dry_run {
-                let record = self.ingest.name(&name, digest, media_type.as_deref()).context(&name)?;
-                record.platforms = platforms;
-                record.server = server.filter(|server| name.kind() == Kind::Versions && server.len() <= LONGEST_SERVER);
-                if record.digest == digest && record.size != size {
-                    return refuse(format_args!("{name}: its size is wrong"));
-                }
+        if !absent.is_empty() {
+            self.leave_out_what_lacks_its_base(&catalog.objects, &absent);
+            if self.imported.lacking.is_empty() {
+                self.imported.lacking = omitted.iter().map(|object| object.name.clone()).collect();
             }
-            if before != Some(digest) {
-                imported.changes.insert(name, (before, digest));
-            } else if completed.contains(&name) {
-                imported.changes.insert(name, (None, digest));
+            if !self.options.partial {
+                self.check(CommandError::unless_empty(NO_BASE, &self.imported.lacking))?;
             }
         }
-        Ok(imported)
+        self.ingest.records.settle_platforms();
+        Ok(())
     }
 
-    /// What the store has under that name. A damaged copy of the same bytes counts as nothing.
-    fn digest_before(&self, object: &Object) -> Option<Digest> {
-        let stored = self.stored.0.store.get(&object.name).map(|entry| entry.digest);
-        stored.filter(|digest| *digest != object.digest || self.stored.has(*digest))
-    }
-
-    fn children<'c>(
-        &self,
-        objects: &'c [Object],
-        absent: &HashSet<Digest>,
-    ) -> Result<HashMap<&'c Key, Vec<Key>>, CommandError> {
-        let documents =
-            objects.iter().filter(|object| object.name.kind().is_document() && !absent.contains(&object.digest));
-        let read = |Object { name, digest, .. }: &'c Object| {
-            let (blob, size) = self.ingest.open(*digest).context(name)?;
-            Ok((name, describe(name, &blob.read(0, clamp(size.min(LARGEST_DOCUMENT)))?, None).context(name)?.children))
+    fn name(&mut self, object: &Object) -> Result<(), CommandError> {
+        let Object { name, digest, size, .. } = object;
+        let named = if self.can_open(*digest) {
+            self.ingest.name(name, *digest, object.media_type.as_deref())
+        } else {
+            self.ingest.assume(name, *digest, *size)
         };
-        documents.map(read).collect()
+        let record = named.context(name)?;
+        record.platforms.clone_from(&object.platforms);
+        record.server =
+            object.server.clone().filter(|server| name.kind() == Kind::Versions && server.len() <= LONGEST_SERVER);
+        if record.digest == *digest && record.size != *size {
+            return refuse(format_args!("{name}: its size is wrong"));
+        }
+        Ok(())
+    }
+
+    /// Keeps the things that have no `absent` part, signatures included.
+    fn leave_out_what_lacks_its_base(&mut self, objects: &[Object], absent: &HashSet<&Key>) {
+        let records = &self.ingest.records;
+        let lists_absent = |name: &Key| {
+            records.get(name).is_some_and(|record| record.children.iter().any(|child| absent.contains(child)))
+        };
+        let mut kept = HashSet::new();
+        for thing in things(objects, records, absent) {
+            let survey = records.survey(thing);
+            let parts: Vec<Key> = survey.parts_for(&Platforms::All).map(|part| part.name.clone()).collect();
+            if absent.contains(thing) || parts.iter().any(lists_absent) {
+                self.imported.lacking.push(thing.clone());
+            } else {
+                kept.extend(parts);
+            }
+        }
+        self.ingest.records.retain(&kept);
+    }
+
+    /// Compares the names with the store's. A damaged copy of the same bytes counts as nothing.
+    fn note_changes(&mut self) {
+        let records = &self.ingest.records;
+        let mut changed = HashSet::new();
+        for record in records.iter() {
+            match self.store.get(&record.name).map(|stored| stored.digest) {
+                Some(digest) if digest == record.digest && self.stored.has(digest) => continue,
+                Some(from) if from != record.digest => {
+                    self.imported.replacements.insert(record.name.clone(), Replacement { from, to: record.digest });
+                }
+                _ => {}
+            }
+            changed.insert(&record.name);
+        }
+        for name in records.roots() {
+            let was_present =
+                !records.survey(&name).parts_for(&Platforms::All).any(|part| changed.contains(&part.name));
+            self.imported.things.push(Thing { name, was_present });
+        }
+    }
+
+    fn commit(self) -> Result<Imported, CommandError> {
+        let Self { ingest, options, mut imported, .. } = self;
+        // A dry run has noted any conflict, and goes on to see the rest.
+        let conflict = if options.dry_run { Conflict::Replace } else { self.conflict };
+        let breakage = if options.partial || options.dry_run { Breakage::KeepBack } else { Breakage::Refuse };
+        let committed = ingest.commit_with(conflict, breakage)?;
+        if !options.partial && !committed.kept_back.is_empty() {
+            imported.refusal.get_or_insert(CacheError::WouldBreak(committed.kept_back.clone()).into());
+        }
+        imported.things.retain(|thing| !committed.kept_back.contains(&thing.name));
+        imported.replacements.retain(|name, _| !committed.kept_back.contains(name));
+        Ok(Imported { kept_back: committed.kept_back, incomplete: committed.incomplete, ..imported })
     }
 }

@@ -34,7 +34,7 @@ impl Inventory {
         for entry in entries {
             meter.check_reader()?;
             match verifier.verify(&entry, false, |bytes| meter.add(bytes.len())) {
-                Ok(()) => drop(blobs.insert(entry.digest)),
+                Ok(()) => blobs.extend([entry.digest]),
                 Err(cause) => reporter.warn(format_args!("leaving out {}: {cause}", entry.name)),
             }
         }

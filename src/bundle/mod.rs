@@ -2,20 +2,24 @@
 
 mod archive;
 mod catalog;
+mod choice;
 mod export;
 mod image_archive;
 mod import;
 mod inspect;
 mod inventory;
 pub(crate) mod parts;
+mod stored_blobs;
 mod tables;
+mod tar_writer;
+mod things;
 mod trust;
-mod wholeness;
 
 pub(crate) use catalog::Object;
+pub(crate) use choice::Choice;
 pub(crate) use export::export;
 pub(crate) use image_archive::add_image;
-pub(crate) use import::{ImportOptions, Imported, import};
+pub(crate) use import::{ImportOptions, Imported, Replacement, Thing, import};
 pub(crate) use inspect::{Inspection, inspect};
 pub(crate) use inventory::{Inventory, blobs_at_site};
 pub(crate) use trust::Trust;

@@ -27,6 +27,23 @@ fn numbers(whole: &Path) -> io::Result<Vec<usize>> {
     Ok(numbers)
 }
 
+/// The parts of `whole` that exist, from the number `first` up to any gap.
+pub(crate) fn existing(whole: &Path, first: usize) -> impl Iterator<Item = PathBuf> {
+    (first..).map(|number| part(whole, number)).take_while(|path| path.is_file())
+}
+
+/// A bundle's start has the digest of its catalog, which covers all the rest.
+fn starts_alike(whole: &Path, first_part: &Path) -> io::Result<bool> {
+    const ENOUGH: u64 = 4 << 10;
+    let start = |path: &Path, length: u64| {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(length).read_to_end(&mut bytes)?;
+        io::Result::Ok(bytes)
+    };
+    let of_part = start(first_part, ENOUGH)?;
+    Ok(start(whole, of_part.len() as u64)? == of_part)
+}
+
 /// The parts of one bundle, read as one file.
 pub(crate) struct Parts {
     /// The name that they would have if they were joined.
@@ -41,6 +58,11 @@ impl Parts {
     /// `None` unless `path` is a part, or the name that `export` printed for them. Any part stands for all of them.
     pub(crate) fn find(path: &Path) -> io::Result<Option<Self>> {
         let first = part(path, 0);
+        if path.is_file() && first.is_file() && !starts_alike(path, &first)? {
+            let cause =
+                format!("{} is a part of another bundle of that name; name the part, or delete it", first.display());
+            return Err(io::Error::other(cause));
+        }
         let path = if !path.exists() && first.exists() { &first } else { path };
         let whole = path.with_extension("");
         let Some(given) = number_of(path) else { return Ok(None) };

@@ -14,7 +14,7 @@ use super::caller::{FAILURE_PATIENCE, Need};
 use super::error::CacheError;
 use super::segment::{Segment, SegmentStream};
 use crate::fetch::{Checkpoint, Download, FetchContext, FetchError, Retries};
-use crate::model::clamp;
+use crate::model::to_usize;
 
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
@@ -48,7 +48,8 @@ pub(crate) struct Bypass {
 
 impl Handoff {
     pub(super) fn new(download: Download, overflow: Overflow, permits: Arc<Semaphore>) -> Self {
-        let (context, so_far) = (download.context().clone(), download.so_far().clone());
+        let context = download.context().clone();
+        let so_far = download.so_far().clone();
         Self { overflow, context, so_far, open: Mutex::new(Some(download)), permits }
     }
 
@@ -90,7 +91,8 @@ impl Handoff {
     }
 
     fn continued(&self, download: Download, permit: OwnedSemaphorePermit) -> Bypass {
-        let (queue, position) = (self.overflow.unwritten.clone().into(), self.overflow.written);
+        let queue = self.overflow.unwritten.clone().into();
+        let position = self.overflow.written;
         Bypass { download, queue, position, checked: false, _permit: permit }
     }
 }
@@ -114,11 +116,11 @@ impl Bypass {
             if self.position < limit
                 && let Some(front) = self.queue.front_mut()
             {
-                let mut bytes = front.split_to(front.len().min(clamp(limit - self.position)));
+                let mut bytes = front.split_to(front.len().min(to_usize(limit - self.position)));
                 if front.is_empty() {
                     self.queue.pop_front();
                 }
-                let unwanted = clamp(range.start.saturating_sub(self.position));
+                let unwanted = to_usize(range.start.saturating_sub(self.position));
                 self.position += bytes.len() as u64;
                 if unwanted < bytes.len() {
                     bytes.advance(unwanted);

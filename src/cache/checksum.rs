@@ -12,14 +12,13 @@ use crate::store::Entry;
 
 const READ_STEP: usize = 512 << 10;
 
-pub(crate) struct Checksums {
+pub(super) struct Checksums {
     pub(super) verifier: Verifier,
     pub(super) flights: Arc<Flights>,
 }
 
 impl Checksums {
-    /// Returns the sum in hex. The pass goes on if the caller leaves, so that its retry succeeds.
-    pub(crate) async fn of(
+    pub(super) async fn of(
         &self,
         object: &Complete,
         algorithm: Algorithm,
@@ -41,7 +40,9 @@ impl Checksums {
             caller,
             || stored().is_some(),
             |_| {
-                let (verifier, object, entry) = (self.verifier.clone(), object.clone(), Arc::clone(entry));
+                let verifier = self.verifier.clone();
+                let object = object.clone();
+                let entry = Arc::clone(entry);
                 let compute = move || {
                     let sum = match algorithm {
                         Algorithm::Sha256 => sum::<sha2::Sha256>(&verifier, &object, &entry),

@@ -9,7 +9,7 @@ use super::disk::DiskView;
 use super::error::{CacheError, blocking};
 use crate::fetch::FetchError;
 use crate::memory;
-use crate::model::{Digest, LARGEST_DOCUMENT, clamp};
+use crate::model::{Digest, LARGEST_DOCUMENT, to_usize};
 use crate::store::{Blob, Entry, Store, StoreError};
 
 /// A document and its parsed form take at most this many times its size.
@@ -43,7 +43,9 @@ pub(super) enum Content {
 
 impl Complete {
     pub(super) fn stored(entry: Arc<Entry>, blob: Arc<Blob>) -> Self {
-        let (size, identity, media_type) = (entry.size, Identity::Digest(entry.digest), entry.media_type.clone());
+        let size = entry.size;
+        let identity = Identity::Digest(entry.digest);
+        let media_type = entry.media_type.clone();
         Self { size, identity, media_type, entry: Some(entry), content: Content::File(blob) }
     }
 
@@ -80,11 +82,11 @@ impl Complete {
     /// Reads all of a document. While the bytes are held, there is memory for parsing them too.
     pub(crate) async fn bytes(&self) -> Result<Bytes, CacheError> {
         let size = self.size;
-        let lease = memory::take(clamp(size.min(LARGEST_DOCUMENT)) * PARSING_FACTOR).await?;
+        let lease = memory::take(to_usize(size.min(LARGEST_DOCUMENT)) * PARSING_FACTOR).await?;
         match self.content.clone() {
             Content::Memory(bytes) => Ok(lease.attach(bytes)),
             Content::File(blob) if size <= LARGEST_DOCUMENT => {
-                Ok(lease.attach(blocking(move || blob.read(0, clamp(size))).await??))
+                Ok(lease.attach(blocking(move || blob.read(0, to_usize(size))).await??))
             }
             _ => Err(FetchError::DocumentTooLarge.into()),
         }

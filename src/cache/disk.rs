@@ -11,7 +11,7 @@ use super::error::{CacheError, blocking};
 use super::segment::{Segment, SegmentStream};
 use crate::codec::{CodecError, Disk, Qcow2};
 use crate::memory;
-use crate::model::{Digest, clamp};
+use crate::model::{Digest, to_usize};
 use crate::store::{Blob, Store};
 
 /// Each reader of a disk holds one segment. It is large while there is memory to spare.
@@ -71,12 +71,13 @@ impl DiskView {
                 zeros
             } else {
                 let _permit = DECODES.acquire().await;
-                let (view, left) = (Arc::clone(&view), clamp(range.end - range.start));
+                let view = Arc::clone(&view);
+                let left = to_usize(range.end - range.start);
                 let spare = memory::take_spare(left.min(LARGE_READ));
                 let most = left.min(if spare.is_some() { LARGE_READ } else { SMALL_READ });
                 spare.unwrap_or_default().attach(blocking(move || view.decode(range.start, most)).await??)
             };
-            bytes.truncate(clamp(range.end - range.start));
+            bytes.truncate(to_usize(range.end - range.start));
             let rest = range.start + bytes.len() as u64..range.end;
             Ok(Some((Segment::Bytes(bytes), (view, rest, Some(own)))))
         })

@@ -8,7 +8,7 @@ use super::ingest::{Conflict, Ingester, Route, describe};
 use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
 use crate::memory::{self, Lease};
 use crate::model::manifest::Manifest;
-use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, RawList, clamp, links};
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, RawList, links, to_usize};
 use crate::store::{LISTED_NAME_MEMORY, Store};
 use crate::upstream::{Request, Source};
 
@@ -25,21 +25,20 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
         return Ok(unchanged);
     }
     if key.kind() == Kind::Manifest {
-        let (ingester, key) = (Arc::clone(&ingester), key.clone());
+        let ingester = Arc::clone(&ingester);
+        let key = key.clone();
         if let Some(shared) = blocking(move || share_manifest(&ingester, &key)).await? {
             return Ok(shared);
         }
     }
     let mut allowance = Allowance::default();
-    let (mut body, first) = collect(context.clone(), &mut allowance, 0).await?;
-    if first.next_page.is_some() && matches!(key.kind(), Kind::Tags | Kind::Referrers) {
-        body = join_pages(&context, body, first.next_page, &mut allowance).await?;
-    }
+    let (mut body, first) = collect_whole(context, &mut allowance).await?;
     blocking(move || {
         if key.kind() == Kind::Tags {
             body = with_sorted_tags(&body).unwrap_or(body);
         }
-        let (_allowance, clean) = (allowance, links::without_credentials(key.kind(), &body));
+        let _allowance = allowance;
+        let clean = links::without_credentials(key.kind(), &body);
         drop(body);
         let stored = store(&ingester, &key, clean, first.media_type.as_deref())?;
         if let Some(entry) = stored.entry.as_ref().filter(|_| key.kind() == Kind::Versions) {
@@ -54,8 +53,8 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
 fn share_manifest(ingester: &Arc<Ingester>, key: &Key) -> Option<Complete> {
     let digest = key.digest().filter(|_| ingester.store.has_parent(key))?;
     let (blob, size) = ingester.store.open_digest(digest).ok().filter(|(_, size)| *size <= LARGEST_DOCUMENT)?;
-    let _lease = memory::try_take(clamp(size) * PARSING_FACTOR).ok()?;
-    let body = blob.read(0, clamp(size)).ok().filter(|body| Digest::of(body) == digest)?;
+    let _lease = memory::try_take(to_usize(size) * PARSING_FACTOR).ok()?;
+    let body = blob.read(0, to_usize(size)).ok().filter(|body| Digest::of(body) == digest)?;
     // Without a type of its own, only upstream can say what it is.
     Manifest::parse(&body).ok().filter(Manifest::states_its_type)?;
     store(ingester, key, body.to_vec(), None).ok()
@@ -70,7 +69,8 @@ fn with_sorted_tags(body: &[u8]) -> Option<Vec<u8>> {
 
 /// Returns the stored tag if a `HEAD` shows that it has not moved. Docker Hub counts only a `GET` against its quota.
 async fn confirm_tag(store: &Arc<Store>, context: &FetchContext) -> Result<Option<Complete>, CacheError> {
-    let (key, policy) = (&context.key, &context.policy);
+    let key = &context.key;
+    let policy = &context.policy;
     let stored = store.get(key).filter(|_| key.kind() == Kind::Tag);
     let (Some(entry), Some(source @ Source::Origin(_))) = (stored, policy.sources.first()) else { return Ok(None) };
     let via = context.joined.borrow().via.header();
@@ -96,11 +96,32 @@ impl Allowance {
     async fn cover(&mut self, received: usize, stated: Option<u64>) -> Result<(), CacheError> {
         const USUAL: usize = 64 << 10;
         if received > self.size {
-            let guess = if received <= USUAL { USUAL } else { clamp(LARGEST_DOCUMENT) };
-            let size = stated.map_or(guess, clamp).max(received);
+            let guess = if received <= USUAL { USUAL } else { to_usize(LARGEST_DOCUMENT) };
+            let size = stated.map_or(guess, to_usize).max(received);
             *self = Self { size, _lease: memory::take(size * PARSING_FACTOR).await? };
         }
         Ok(())
+    }
+}
+
+/// Reads a document. A list's pages all come from one source, since another's cursor would lead into another list.
+async fn collect_whole(
+    mut context: FetchContext,
+    allowance: &mut Allowance,
+) -> Result<(Vec<u8>, Checkpoint), CacheError> {
+    loop {
+        let (body, download) = collect(context.clone(), allowance, 0).await?;
+        let first = download.so_far().clone();
+        let is_paged = first.next_page.is_some() && matches!(context.key.kind(), Kind::Tags | Kind::Referrers);
+        let Some(source) = download.source().filter(|_| is_paged).cloned() else { return Ok((body, first)) };
+        drop(download);
+        let same_source = context.limited_to(&source);
+        context.policy.sources.retain(|other| other.id() != source.id());
+        match join_pages(&same_source, body, first.next_page.clone(), allowance).await {
+            Ok(whole) => return Ok((whole, first)),
+            Err(CacheError::Fetch(_)) if context.policy.sources.iter().any(Source::is_upstream) => {}
+            Err(error) => return Err(error),
+        }
     }
 }
 
@@ -109,17 +130,19 @@ async fn collect(
     context: FetchContext,
     allowance: &mut Allowance,
     earlier: usize,
-) -> Result<(Vec<u8>, Checkpoint), CacheError> {
-    let (mut download, mut body) = (Download::new(context, Checkpoint::default()), Vec::new());
+) -> Result<(Vec<u8>, Download), CacheError> {
+    let mut download = Download::new(context, Checkpoint::default());
+    let mut body = Vec::new();
     loop {
         match download.next().await {
             Ok(Some(bytes)) => {
-                let (received, so_far) = (earlier + body.len() + bytes.len(), download.so_far());
+                let received = earlier + body.len() + bytes.len();
+                let so_far = download.so_far();
                 download.context().check_size(received as u64)?;
                 allowance.cover(received, so_far.size.filter(|_| earlier == 0 && so_far.next_page.is_none())).await?;
                 body.extend_from_slice(&bytes);
             }
-            Ok(None) => return Ok((body, download.so_far().clone())),
+            Ok(None) => return Ok((body, download)),
             Err(FetchError::Rebuilt) => {
                 body.clear();
                 download.restart()?;
@@ -146,15 +169,17 @@ pub(super) fn store(
         Err(CacheError::Damaged(cause)) => return Err(unusable(&cause).into()),
         described => described?,
     };
-    let (digest, media_type, first_child) =
-        (record.digest, record.media_type.clone(), record.children.first().cloned());
+    let digest = record.digest;
+    let media_type = record.media_type.clone();
+    let first_child = record.children.first().cloned();
     let mut ingest = ingester.begin(Route::Fetched);
     let parts = key.repository().and_then(|repository| Some(Manifest::parse(&body).ok()?.parts(repository).len()));
     if let Some(parts) = parts.filter(|parts| *parts > USUAL_PARTS)
         && !memory::index_has_room(parts * LISTED_NAME_MEMORY)
     {
         tracing::warn!("cannot store {key}, which lists {parts} parts: {}", memory::Exhausted);
-    } else if let Err(error) = ingest.document(record, &body).and_then(|()| ingest.commit(Conflict::Refresh)) {
+    } else if let Err(error) = ingest.document(record, &body).map(drop).and_then(|()| ingest.commit(Conflict::Refresh))
+    {
         tracing::warn!("cannot store {key}: {error}");
     }
     // When a pinned tag has moved, only its new manifest has these bytes.
@@ -169,7 +194,7 @@ pub(super) fn store(
 /// An error sent with a 200 must not replace a good list or key, so a new answer needs the old one's shape.
 fn has_changed_shape(store: &Store, key: &Key, body: &[u8]) -> bool {
     let earlier =
-        store.get(key).and_then(|entry| store.open_blob(&entry).ok()?.read(0, clamp(entry.size.min(16))).ok());
+        store.get(key).and_then(|entry| store.open_blob(&entry).ok()?.read(0, to_usize(entry.size.min(16))).ok());
     let Some(earlier) = earlier else { return false };
     (earlier.starts_with(b"[") && body.trim_ascii_start().starts_with(b"{"))
         || (earlier.starts_with(b"-----BEGIN") && !body.trim_ascii_end().ends_with(b"-----"))
@@ -193,9 +218,10 @@ async fn join_pages(
             return Ok(whole.to_vec());
         }
         let earlier = pages.iter().map(Vec::len).sum();
-        let (body, checkpoint) = collect(FetchContext { page: next, ..context.clone() }, allowance, earlier).await?;
+        let (body, download) =
+            collect(FetchContext { page: next.take(), ..context.clone() }, allowance, earlier).await?;
         pages.push(body);
-        next = checkpoint.next_page;
+        next.clone_from(&download.so_far().next_page);
     }
     Err(FetchError::Unusable(format!("upstream's list has more than {MOST_PAGES} pages")).into())
 }

@@ -22,7 +22,7 @@ pub(crate) enum CacheError {
     )]
     UnknownSchematic,
     #[error("the schematic is malformed: {0}")]
-    MalformedSchematic(String),
+    MalformedSchematic(#[source] Cause),
     #[error("this cache does not serve that schematic; its operator can add it with --allow-schematic")]
     SchematicNotAllowed,
     #[error("{0} is not mirrored here; name its registry with --registry")]
@@ -39,6 +39,11 @@ pub(crate) enum CacheError {
     Input(#[source] Cause),
     #[error("give --replace to change the bytes that are stored as{}", crate::model::text::listed(.0))]
     Conflict(Vec<Key>),
+    #[error(
+        "it would replace what is whole here with what is not; seed again and export that, or give --partial to take all but{}",
+        crate::model::text::listed(.0)
+    )]
+    WouldBreak(Vec<Key>),
     #[error("the command was interrupted")]
     Interrupted,
     #[error("{0} was removed from the store meanwhile; try again")]

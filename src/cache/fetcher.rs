@@ -16,9 +16,9 @@ use super::growing::Growing;
 use super::ingest::{Conflict, Ingester};
 use super::object::{Object, Served};
 use super::queue::{Permit, Queue, Queues};
-use super::{Settings, document, fill};
+use super::{CacheSettings, document, fill};
 use crate::fetch::{
-    Checkpoint, Download, FetchContext, FetchError, Joined, Policy, Progress, Retries, RetryState, Throttle, Via,
+    Checkpoint, Download, FetchContext, FetchError, Joined, Observer, Policy, Retries, RetryState, Throttle, Via,
 };
 use crate::model::{Digest, Key};
 use crate::telemetry::{Fill, FillResult, Outcome, RetryReason, Telemetry, Traffic};
@@ -27,8 +27,8 @@ use crate::upstream::{Source, Upstreams};
 /// A refresh that hangs keeps the answer stale, since later requests join it.
 const LONGEST_REFRESH: Duration = Duration::from_secs(10);
 
-pub(crate) struct Fetcher {
-    pub(super) settings: Settings,
+pub(super) struct Fetcher {
+    pub(super) settings: CacheSettings,
     pub(super) upstreams: Arc<Upstreams>,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) ingester: Arc<Ingester>,
@@ -60,7 +60,7 @@ impl Fetcher {
     }
 
     pub(super) fn policy(&self, mut sources: Vec<Source>, caller: &Caller, purpose: Purpose) -> Policy {
-        let Settings { stall_timeout, build_timeout, give_up_after, max_object_size, .. } = self.settings;
+        let CacheSettings { stall_timeout, build_timeout, give_up_after, max_object_size, .. } = self.settings;
         sources.retain(|source| match purpose {
             Purpose::Fill => true,
             Purpose::Refresh => matches!(source, Source::Origin(_)),
@@ -70,8 +70,11 @@ impl Fetcher {
         let persists = purpose == Purpose::Fill && !self.upstreams_for(caller).is_offline();
         let retries =
             if persists { caller.overrides.retries.unwrap_or(Retries::For(give_up_after)) } else { Retries::None };
-        let header_timeout =
-            if purpose == Purpose::Refresh { build_timeout.min(LONGEST_REFRESH) } else { build_timeout };
+        let header_timeout = if purpose == Purpose::Refresh && caller.is_client() {
+            build_timeout.min(LONGEST_REFRESH)
+        } else {
+            build_timeout
+        };
         let connections = caller.overrides.fill_connections.unwrap_or(self.settings.fill_connections);
         let throttles = self.throttle.iter().chain(&caller.overrides.throttle).cloned().collect();
         Policy { sources, retries, header_timeout, stall_timeout, max_object_size, connections, throttles }
@@ -109,8 +112,9 @@ impl Fetcher {
 
     /// Follows the download of the same layer for another repository, if a stored manifest of this one names it too.
     pub(super) async fn share_layer(&self, key: &Key, caller: &Caller, need: Need) -> Option<Served> {
-        let (digest, store, name) =
-            (key.digest().filter(|_| !key.kind().is_document())?, Arc::clone(&self.ingester.store), key.clone());
+        let digest = key.digest().filter(|_| !key.kind().is_document())?;
+        let store = Arc::clone(&self.ingester.store);
+        let name = key.clone();
         super::blocking(move || store.has_parent(&name)).await.ok().filter(|is_named| *is_named)?;
         let caller = &Caller { via: self.via(caller).ok()?, ..caller.clone() };
         let flight = self.flights.join_layer(digest, caller).filter(|flight| flight.job != Job::Object(key.clone()))?;
@@ -160,23 +164,30 @@ impl Fetcher {
             Phase::Failed(error) => return Err(error),
             Phase::Waiting => return Err(CacheError::Abandoned),
         };
-        Ok(Some(Served { object, outcome, upstream_wait: Duration::ZERO }))
+        Ok(Some(Served::new(object, outcome)))
     }
 
-    /// Returns a newer answer than the stored one, if upstream gives one soon. The refresh goes on regardless.
-    pub(super) async fn refresh(self: &Arc<Self>, key: &Key, caller: &Caller) -> Option<Served> {
-        let flight = self.join(key, caller, Purpose::Refresh).ok()??;
+    /// Returns a newer answer than the stored one. A client waits only briefly for it, and the refresh goes on regardless.
+    pub(super) async fn refresh(self: &Arc<Self>, key: &Key, caller: &Caller) -> Result<Served, CacheError> {
+        let flight = self.join(key, caller, Purpose::Refresh)?.ok_or(CacheError::Abandoned)?;
         let deadline = flight.started + REFRESH_PATIENCE;
-        tokio::time::timeout_at(deadline.into(), self.follow(flight, key, caller, Need::Stored)).await.ok()?.ok()?
+        let following = self.follow(flight, key, caller, Need::Stored);
+        let served = if caller.is_client() {
+            let slow = |_| FetchError::Unavailable(format!("no answer within {}s", REFRESH_PATIENCE.as_secs()));
+            tokio::time::timeout_at(deadline.into(), following).await.map_err(slow)?
+        } else {
+            following.await
+        };
+        served?.ok_or(CacheError::Abandoned)
     }
 
-    /// Replaces the stored build `digest` of `key` with the shared store's. Readers of the old one finish it.
-    pub(crate) async fn take_shared_build(self: &Arc<Self>, key: &Key, digest: Digest) -> Result<(), CacheError> {
+    pub(super) async fn take_shared_build(self: &Arc<Self>, key: &Key, digest: Digest) -> Result<(), CacheError> {
         let caller = Caller::operator(super::Overrides::default());
         loop {
             let flight = self.join(key, &caller, Purpose::Replace(digest))?.ok_or(CacheError::Abandoned)?;
             // The fill that stored `digest` may still be in the table, and joining it replaces nothing.
-            let (is_own, result) = (flight.outcome == Outcome::Miss, flight.result().await);
+            let is_own = flight.outcome == Outcome::Miss;
+            let result = flight.result().await;
             if is_own {
                 return result.map(drop);
             }
@@ -276,7 +287,7 @@ impl FillProgress {
     }
 }
 
-impl Progress for FillProgress {
+impl Observer for FillProgress {
     fn count(&self, traffic: Traffic, bytes: u64) {
         self.log.count(traffic, bytes);
     }

@@ -24,28 +24,43 @@ pub(super) async fn fill(
     conflict: Conflict,
 ) -> Result<Result<Complete, Overflow>, CacheError> {
     let key = download.context().key.clone();
-    let (store, name) = (Arc::clone(&ingester.store), key.clone());
+    let store = Arc::clone(&ingester.store);
+    let name = key.clone();
     let mut file =
         blocking(move || store.resume_partial(&name, |note| serde_json::from_str::<Build>(note).ok()?.size)).await?;
     if let Some(kept) = &file {
         download.resume(Arc::clone(kept) as Arc<dyn Spool>, kept.bytes()).await;
     }
     loop {
-        state.send_modify(|state| (state.build, state.phase) = (fastrand::u64(..), Phase::Waiting));
+        state.send_modify(|state| {
+            state.build = fastrand::u64(..);
+            state.phase = Phase::Waiting;
+        });
         let received = receive(ingester, download, state, &mut file).await;
         download.detach_spool().await;
-        let (ingester, file, end, build) =
-            (Arc::clone(ingester), file.take(), download.so_far().clone(), state.borrow().build);
+        let ingester = Arc::clone(ingester);
+        let file = file.take();
+        let end = download.so_far().clone();
+        let build = state.borrow().build;
         if let (Ok(None), Some(file)) = (&received, file.clone()) {
             return blocking(move || commit(&ingester, &key, &file, &end, build, conflict)).await?.map(Ok);
         }
         // All of it failed a check, or it is of no more use. Otherwise dropping the file keeps it.
         let is_void =
             matches!(received, Ok(_) | Err(CacheError::Fetch(FetchError::Rebuilt))) || end.size == Some(end.received);
-        blocking(move || file.filter(|_| is_void).iter().for_each(|file| file.discard())).await?;
+        if let Some(file) = file {
+            blocking(move || {
+                if is_void {
+                    file.discard();
+                }
+            })
+            .await?;
+        }
         match received {
             Err(CacheError::Fetch(FetchError::Rebuilt)) => download.restart()?,
-            other => return other?.map(Err).ok_or(CacheError::Abandoned),
+            Err(error) => return Err(error),
+            Ok(Some(overflow)) => return Ok(Err(overflow)),
+            Ok(None) => return Err(CacheError::Abandoned),
         }
     }
 }
@@ -63,7 +78,8 @@ async fn receive(
     let partial = if let Some(kept) = file {
         Arc::clone(kept)
     } else {
-        let (ingest, key) = (ingester.begin(Route::Fetched), download.context().key.clone());
+        let ingest = ingester.begin(Route::Fetched);
+        let key = download.context().key.clone();
         match blocking(move || ingest.partial(&key, size)).await? {
             Ok(partial) => Arc::clone(file.insert(partial)),
             Err(cause) => {
@@ -78,10 +94,12 @@ async fn receive(
     let writing = tokio::task::spawn_blocking(move || write(&partial, start, chunks, size, &state));
     let mut unsent = None;
     while let Ok(Some(chunk)) = next {
-        next = match sender.send(chunk).await {
-            Ok(()) => download.next().await,
-            Err(refused) => Ok(unsent.replace(refused.0)),
-        };
+        if let Err(refused) = sender.send(chunk).await {
+            unsent = Some(refused.0);
+            next = Ok(None);
+            break;
+        }
+        next = download.next().await;
     }
     drop(sender);
     let overflow = writing.await.map_err(|_| CacheError::Abandoned)?;
@@ -121,7 +139,9 @@ fn commit(
     build: u64,
     conflict: Conflict,
 ) -> Result<Complete, CacheError> {
-    let (mut ingest, digest, size) = (ingester.begin(Route::Fetched), end.digest(), end.received);
+    let mut ingest = ingester.begin(Route::Fetched);
+    let digest = end.digest();
+    let size = end.received;
     let stored = ingest.seal_download(file, end).and_then(|()| {
         ingest.name(key, digest, None)?.build = key.digest().is_none().then_some(build);
         ingest.commit(conflict)

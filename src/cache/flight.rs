@@ -152,8 +152,8 @@ impl Flights {
                 return Err(FetchError::Busy(cause).into());
             }
         }
-        let (state, (sender, joined)) =
-            (watch::Sender::default(), watch::channel(Joined { via: caller.via.clone(), ..Joined::default() }));
+        let state = watch::Sender::default();
+        let (sender, joined) = watch::channel(Joined { via: caller.via.clone(), ..Joined::default() });
         let flight = Flight {
             state: state.subscribe(),
             started: Instant::now(),
@@ -184,7 +184,10 @@ impl FlightGuard {
             }
         }
         drop(self);
-        state.send_modify(|state| (state.phase, state.retrying) = (phase, None));
+        state.send_modify(|state| {
+            state.phase = phase;
+            state.retrying = None;
+        });
     }
 }
 

@@ -28,7 +28,8 @@ impl Formats {
     }
 
     pub(crate) fn note(&self, disk: &Key, caller: &Caller, format: Format) {
-        let (mut formats, download) = (self.0.lock(), (caller.requester.clone(), disk.clone()));
+        let mut formats = self.0.lock();
+        let download = (caller.requester.clone(), disk.clone());
         if formats.len() >= MOST && format == Format::Xz {
             // Room comes back far more often than a view is lost.
             formats.retain(|_, (format, _)| *format == Format::Xz);

@@ -18,6 +18,7 @@ mod object;
 mod queue;
 mod schematics;
 mod segment;
+mod settings;
 mod signatures;
 mod verify;
 mod views;
@@ -26,84 +27,75 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http::StatusCode;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use caller::{Caller, Need, Overrides};
 pub(crate) use complete::{Complete, Identity};
 pub(crate) use error::{CacheError, blocking};
-pub(crate) use fetcher::Fetcher;
 pub(crate) use formats::Format;
 pub(crate) use object::{Object, Served};
 pub(crate) use segment::{Segment, Segments};
+pub(crate) use settings::CacheSettings;
 pub(crate) use verify::Verifier;
-pub(crate) use views::Views;
 
-use crate::fetch::FetchError;
-use crate::model::{AssetRequest, Key, Kind, View};
+use crate::fetch::{Created, FetchError, Retries};
+use crate::model::{Algorithm, AssetRequest, Digest, Key, Kind, View};
 use crate::store::{Entry, Store};
 use crate::telemetry::{Outcome, Telemetry};
 use crate::upstream::Upstreams;
-use fetcher::Purpose;
-
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub(crate) bundle_keys: Vec<std::path::PathBuf>,
-    pub(crate) stall_timeout: Duration,
-    pub(crate) build_timeout: Duration,
-    pub(crate) give_up_after: Duration,
-    pub(crate) tag_ttl: Duration,
-    pub(crate) max_object_size: u64,
-    pub(crate) max_disk_size: u64,
-    pub(crate) max_fills: usize,
-    pub(crate) fill_connections: usize,
-    pub(crate) max_upstream_rate: Option<u64>,
-    /// Empty allows all.
-    pub(crate) allowed_schematics: BTreeSet<String>,
-}
-
-impl Settings {
-    /// Whether `--allow-schematic` admits `key`.
-    pub(crate) fn allows(&self, key: &Key) -> bool {
-        self.allowed_schematics.is_empty() || key.guarded_schematic_ids().all(|id| self.allowed_schematics.contains(id))
-    }
-}
+use checksum::Checksums;
+use decoder::Decoder;
+use fetcher::{Fetcher, Purpose};
+use flight::Flights;
+use formats::Formats;
+use ingest::Ingester;
+use schematics::Schematics;
+use views::Views;
 
 pub(crate) struct Cache {
-    pub(crate) settings: Settings,
-    pub(crate) store: Arc<Store>,
-    pub(crate) upstreams: Arc<Upstreams>,
-    pub(crate) telemetry: Arc<Telemetry>,
-    pub(crate) ingester: Arc<ingest::Ingester>,
-    pub(crate) fetcher: Arc<Fetcher>,
-    pub(crate) verifier: Verifier,
-    pub(crate) views: Arc<Views>,
-    pub(crate) checksums: checksum::Checksums,
-    pub(crate) schematics: schematics::Schematics,
-    /// True once the untracked files under `image/` have been checked and stored. It also fires after each of them.
-    pub(crate) adopted: watch::Sender<bool>,
+    settings: CacheSettings,
+    store: Arc<Store>,
+    upstreams: Arc<Upstreams>,
+    telemetry: Arc<Telemetry>,
+    ingester: Arc<Ingester>,
+    fetcher: Arc<Fetcher>,
+    verifier: Verifier,
+    views: Arc<Views>,
+    checksums: Checksums,
+    schematics: Schematics,
+    /// Also fires after each file that is adopted.
+    adoption: watch::Sender<Adoption>,
+}
+
+/// The checking and storing of the untracked files under `image/`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Adoption {
+    Running,
+    Done,
 }
 
 impl Cache {
     pub(crate) fn new(
         runtime: Handle,
-        settings: Settings,
+        settings: CacheSettings,
         store: Arc<Store>,
         upstreams: Upstreams,
         telemetry: Arc<Telemetry>,
     ) -> Arc<Self> {
-        let (upstreams, decoder) = (Arc::new(upstreams), Arc::new(decoder::Decoder::new(settings.max_disk_size)));
+        ingest::add_missing_outlines(&store);
+        let upstreams = Arc::new(upstreams);
+        let decoder = Arc::new(Decoder::new(settings.max_disk_size));
         // Flights that pause between attempts are in no queue, so they get a share of their own.
-        let flights =
-            Arc::new(flight::Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
+        let flights = Arc::new(Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
         let verifier = Verifier { store: Arc::clone(&store), decoder: Arc::clone(&decoder) };
-        let (max_object_size, news) = (settings.max_object_size, watch::Sender::default());
-        let ingester = Arc::new(ingest::Ingester {
+        let ingester = Arc::new(Ingester {
             store: Arc::clone(&store),
             decoder,
-            max_object_size,
-            news,
+            max_object_size: settings.max_object_size,
+            news: watch::Sender::default(),
             new_disks: Arc::default(),
         });
         let fetcher = Arc::new(Fetcher {
@@ -118,10 +110,11 @@ impl Cache {
             bypasses: Arc::new(Semaphore::new(settings.max_fills.saturating_mul(2).clamp(16, 1 << 20))),
             id: fastrand::u64(..),
         });
-        let checksums = checksum::Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) };
-        let views = Arc::new(Views::new(Arc::clone(&ingester), verifier.clone(), flights));
-        let (schematics, adopted) = (schematics::Schematics(Arc::clone(&fetcher)), watch::Sender::new(false));
         Arc::new(Self {
+            checksums: Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) },
+            views: Arc::new(Views::new(Arc::clone(&ingester), verifier.clone(), flights)),
+            schematics: Schematics(Arc::clone(&fetcher)),
+            adoption: watch::Sender::new(Adoption::Running),
             settings,
             store,
             upstreams,
@@ -129,15 +122,113 @@ impl Cache {
             ingester,
             fetcher,
             verifier,
-            views,
-            checksums,
-            schematics,
-            adopted,
         })
     }
 
+    pub(crate) fn settings(&self) -> &CacheSettings {
+        &self.settings
+    }
+
+    pub(crate) fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub(crate) fn telemetry(&self) -> &Arc<Telemetry> {
+        &self.telemetry
+    }
+
+    pub(crate) fn upstreams(&self) -> &Upstreams {
+        &self.upstreams
+    }
+
+    pub(crate) fn upstreams_for<'a>(&'a self, caller: &'a Caller) -> &'a Upstreams {
+        self.fetcher.upstreams_for(caller)
+    }
+
+    pub(crate) fn retries_for(&self, caller: &Caller) -> Retries {
+        caller.overrides.retries.unwrap_or(Retries::For(self.settings.give_up_after))
+    }
+
+    pub(crate) fn verifier(&self) -> &Verifier {
+        &self.verifier
+    }
+
+    pub(crate) fn begin_ingest(&self, route: ingest::Route) -> ingest::Ingest {
+        self.ingester.begin(route)
+    }
+
+    pub(crate) async fn post_schematic(&self, body: Bytes, caller: &Caller) -> Result<(Created, Outcome), CacheError> {
+        self.schematics.post(body, caller).await
+    }
+
+    /// The stored schematic that was posted with this body, or with one that reads alike.
+    pub(crate) async fn recognise_schematic(&self, body: Bytes) -> Result<Option<Arc<Entry>>, CacheError> {
+        let (_, known) = self.schematics.recognise(body).await?;
+        Ok(known)
+    }
+
+    /// In hex. The pass over the bytes goes on if the caller leaves, so that its retry succeeds.
+    pub(crate) async fn checksum(
+        &self,
+        object: &Complete,
+        algorithm: Algorithm,
+        caller: &Caller,
+    ) -> Result<String, CacheError> {
+        self.checksums.of(object, algorithm, caller).await
+    }
+
+    pub(crate) fn formats(&self) -> &Formats {
+        &self.views.formats
+    }
+
+    /// Derives the one file that all of a stored disk's views come from, unless that is stored.
+    pub(crate) async fn derive_views(&self, disk: &Arc<Entry>, caller: &Caller) -> Result<(), CacheError> {
+        self.views.zstd(disk, caller).await.map(drop)
+    }
+
+    /// The disks that are known to lack their views for want of room.
+    pub(crate) fn disks_without_views(&self) -> BTreeSet<Key> {
+        self.views.without_room()
+    }
+
+    /// Checks a disk that has no views, and so has not been decoded for them.
+    pub(crate) async fn verify_disk(&self, disk: Arc<Entry>) -> Result<(), CacheError> {
+        let verifier = self.verifier.clone();
+        blocking(move || verifier.verify(&disk, !disk.decoded, |_| {})).await?
+    }
+
     pub(crate) async fn wait_for_adoption(&self) {
-        let _ = self.adopted.subscribe().wait_for(|done| *done).await;
+        let _ = self.adoption.subscribe().wait_for(|adoption| *adoption == Adoption::Done).await;
+    }
+
+    pub(crate) fn adoption(&self) -> Adoption {
+        *self.adoption.borrow()
+    }
+
+    /// Wakes the requests that wait for a file to be adopted.
+    pub(crate) fn report_adoption(&self, adoption: Adoption) {
+        self.adoption.send_replace(adoption);
+    }
+
+    /// Fires when there is something new that other replicas may have.
+    pub(crate) fn news(&self) -> &watch::Sender<()> {
+        &self.ingester.news
+    }
+
+    /// Fires when a disk is stored that has yet to be decoded.
+    pub(crate) fn new_disks(&self) -> &Notify {
+        &self.ingester.new_disks
+    }
+
+    /// Replaces the stored build `digest` of `key` with the shared store's. Readers of the old one finish it.
+    pub(crate) async fn take_shared_build(&self, key: &Key, digest: Digest) -> Result<(), CacheError> {
+        self.fetcher.take_shared_build(key, digest).await
+    }
+
+    /// Lets go of the files and tables that nobody has used lately.
+    pub(crate) fn close_unused(&self) {
+        self.store.close_idle_blobs();
+        self.views.close_unused();
     }
 
     /// Refuses what the operator has not opened the cache to, stored or not. Offline, that counts as a miss.
@@ -182,14 +273,15 @@ impl Cache {
         let arrived = Instant::now();
         if key.kind().is_linked() && self.store.get(key).is_none() {
             // The file may be under `image/` already, waiting to be adopted.
-            let _ = self.adopted.subscribe().wait_for(|done| *done || self.store.get(key).is_some()).await;
+            let is_settled = |adoption: &Adoption| *adoption == Adoption::Done || self.store.get(key).is_some();
+            let _ = self.adoption.subscribe().wait_for(is_settled).await;
         }
         if caller.is_client() && !self.upstreams.is_offline() && signatures::is_stored_elsewhere(&self.store, key).await
         {
             // Verifiers move on to the next place only after a 404, so an outage must not hide the stored signature.
             let detail = "upstream has no signature here, or is failing; one is stored under another name".to_owned();
             let absent = FetchError::Refused { status: StatusCode::NOT_FOUND, detail };
-            return Ok(self.fetcher.refresh(key, caller).await.ok_or(absent)?);
+            return Ok(self.fetcher.refresh(key, caller).await.map_err(|_| absent)?);
         }
         // A second round follows only a change under our feet: a lost blob, or a commit by someone else.
         for _ in 0..4 {
@@ -246,14 +338,16 @@ impl Cache {
 
     async fn serve_stored(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
         let Some(entry) = self.store.get(key) else { return Ok(None) };
-        let mut outcome = Outcome::Hit;
+        let mut refresh_failure = None;
         if self.wants_refresh(&entry, caller) {
-            if let Some(fresh) = self.fetcher.refresh(key, caller).await {
-                return Ok(Some(fresh));
+            match self.fetcher.refresh(key, caller).await {
+                Ok(fresh) => return Ok(Some(fresh)),
+                Err(cause) => refresh_failure = Some(Box::new(cause)),
             }
-            outcome = Outcome::Stale;
         }
-        Ok(Complete::open(&self.store, entry).await?.map(|complete| Served::complete(complete, outcome)))
+        let outcome = if refresh_failure.is_some() { Outcome::Stale } else { Outcome::Hit };
+        let complete = Complete::open(&self.store, entry).await?;
+        Ok(complete.map(|complete| Served { refresh_failure, ..Served::complete(complete, outcome) }))
     }
 
     /// A pinned tag stays where it is for clients, since its new image would not be complete. Only a seed moves it.

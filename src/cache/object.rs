@@ -8,7 +8,7 @@ use super::complete::{Complete, Content};
 use super::error::CacheError;
 use super::growing::Growing;
 use super::segment::{Segment, Segments};
-use crate::model::clamp;
+use crate::model::to_usize;
 use crate::telemetry::Outcome;
 
 pub(crate) struct Served {
@@ -16,6 +16,8 @@ pub(crate) struct Served {
     pub(crate) outcome: Outcome,
     /// How much of the time so far went into waiting for upstream.
     pub(crate) upstream_wait: Duration,
+    /// For a stale answer, why there is no newer one.
+    pub(crate) refresh_failure: Option<Box<CacheError>>,
 }
 
 pub(crate) enum Object {
@@ -26,13 +28,17 @@ pub(crate) enum Object {
 }
 
 impl Served {
+    pub(super) fn new(object: Object, outcome: Outcome) -> Self {
+        Self { object, outcome, upstream_wait: Duration::ZERO, refresh_failure: None }
+    }
+
     pub(crate) fn complete(complete: Complete, outcome: Outcome) -> Self {
-        Self { object: Object::Complete(complete), outcome, upstream_wait: Duration::ZERO }
+        Self::new(Object::Complete(complete), outcome)
     }
 
     /// An answer that was made from this one, and so had its outcome and its wait.
     pub(crate) fn turned_into(&self, complete: Complete) -> Self {
-        Self { object: Object::Complete(complete), outcome: self.outcome, upstream_wait: self.upstream_wait }
+        Self { upstream_wait: self.upstream_wait, ..Self::complete(complete, self.outcome) }
     }
 
     /// Succeeds for documents, and for what was asked for as `Need::Stored`.
@@ -68,7 +74,7 @@ impl Object {
             Self::Complete(complete) => match complete.content {
                 Content::File(blob) => Segments::One(Segment::File(blob, range)),
                 Content::Memory(bytes) => {
-                    Segments::One(Segment::Bytes(bytes.slice(clamp(range.start)..clamp(range.end))))
+                    Segments::One(Segment::Bytes(bytes.slice(to_usize(range.start)..to_usize(range.end))))
                 }
                 Content::Disk(disk) => Segments::Decoded(disk.read(range)),
             },

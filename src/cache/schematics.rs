@@ -3,38 +3,28 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, FAILURE_PATIENCE, REFRESH_PATIENCE};
 use super::complete::Complete;
 use super::document;
 use super::error::{CacheError, blocking};
 use super::fetcher::{Fetcher, Purpose};
-use crate::fetch::{self, FetchError};
-use crate::model::{Digest, Key, Kind, clamp, schematic, text};
+use crate::fetch::{self, Created, FetchError};
+use crate::model::{Digest, Key, Kind, schematic, text, to_usize};
 use crate::store::{Entry, Store};
 use crate::telemetry::Outcome;
 
 /// Clients can make up any number of spellings that the factory reads alike.
 const MOST_FINGERPRINTS: usize = 16;
 
-pub(crate) struct Schematics(pub(super) Arc<Fetcher>);
-
-/// The factory's answer.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Created {
-    pub(crate) id: String,
-    /// The canonical YAML. Older factories leave it out.
-    #[serde(default)]
-    schematic: String,
-}
+pub(super) struct Schematics(pub(super) Arc<Fetcher>);
 
 impl Schematics {
     fn store(&self) -> &Arc<Store> {
         &self.0.ingester.store
     }
 
-    pub(crate) async fn post(&self, body: Bytes, caller: &Caller) -> Result<(Created, Outcome), CacheError> {
+    pub(super) async fn post(&self, body: Bytes, caller: &Caller) -> Result<(Created, Outcome), CacheError> {
         let (fingerprint, known) = self.recognise(body.clone()).await?;
         if !self.could_be_allowed(known.as_deref()) {
             return Err(CacheError::SchematicNotAllowed);
@@ -60,13 +50,16 @@ impl Schematics {
     }
 
     /// Returns the fingerprint of `body`, and the stored schematic that has it.
-    pub(crate) async fn recognise(&self, body: Bytes) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
+    pub(super) async fn recognise(&self, body: Bytes) -> Result<(Digest, Option<Arc<Entry>>), CacheError> {
         // The parser's own limits stop its tree from growing past the second figure.
         let cost = (body.len() * 64).min(12 << 20);
-        let (fetcher, lease) = (Arc::clone(&self.0), crate::memory::take(cost).await?);
+        let fetcher = Arc::clone(&self.0);
+        let lease = crate::memory::take(cost).await?;
         blocking(move || {
-            let (_lease, store) = (lease, &fetcher.ingester.store);
-            let fingerprint = schematic::fingerprint(&body).map_err(CacheError::MalformedSchematic)?;
+            let _lease = lease;
+            let store = &fetcher.ingester.store;
+            let fingerprint =
+                schematic::fingerprint(&body).map_err(|error| CacheError::MalformedSchematic(Arc::new(error)))?;
             add_missing_fingerprints(store);
             let alike = store.entries(|entry| entry.fingerprints.contains(&fingerprint));
             let best = alike.into_iter().max_by_key(|entry| (fetcher.settings.allows(&entry.name), entry.stored_at()));
@@ -97,17 +90,10 @@ impl Schematics {
     async fn forward(&self, body: &Bytes, caller: &Caller, is_known: bool) -> Result<Created, FetchError> {
         let (purpose, patience) =
             if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
-        let (upstreams, via) = (self.0.upstreams_for(caller), self.0.via(caller)?.header());
-        let mut policy = self.0.policy(upstreams.factories(), caller, purpose);
-        // Giving up before the deadline lets the error name its cause.
-        policy.retries = policy.retries.min(fetch::Retries::For(patience.mul_f32(0.9)));
-        // A factory that is silent must leave time for its fallback.
-        policy.header_timeout = patience / u32::try_from(policy.sources.len()).unwrap_or(u32::MAX).max(1);
-        let answer = tokio::time::timeout(patience, fetch::post_schematic(&policy, body, &via)).await;
-        let answer =
-            answer.map_err(|_| FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())))??;
-        serde_json::from_slice(&answer)
-            .map_err(|_| FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned()))
+        let upstreams = self.0.upstreams_for(caller);
+        let via = self.0.via(caller)?.header();
+        let policy = self.0.policy(upstreams.factories(), caller, purpose);
+        fetch::post_schematic(policy, body, &via, patience).await
     }
 
     async fn remember(&self, mut created: Created, posted: &[u8], fingerprint: Digest) -> Result<Created, CacheError> {
@@ -120,7 +106,8 @@ impl Schematics {
         if created.schematic.is_empty() {
             created.schematic = String::from_utf8_lossy(posted).into_owned();
         }
-        let (ingester, body) = (Arc::clone(&self.0.ingester), created.schematic.clone().into_bytes());
+        let ingester = Arc::clone(&self.0.ingester);
+        let body = created.schematic.clone().into_bytes();
         blocking(move || {
             let entry =
                 ingester.store.get(&key).or_else(|| document::store(&ingester, &key, body, None).ok()?.entry)?;
@@ -135,7 +122,7 @@ impl Schematics {
 /// Records from the first release have none.
 fn add_missing_fingerprints(store: &Store) {
     for entry in store.entries(|entry| entry.name.kind() == Kind::Schematic && entry.fingerprints.is_empty()) {
-        let body = store.open_blob(&entry).ok().and_then(|blob| blob.read(0, clamp(entry.size)).ok());
+        let body = store.open_blob(&entry).ok().and_then(|blob| blob.read(0, to_usize(entry.size)).ok());
         if let Some(Ok(fingerprint)) =
             body.filter(|body| Digest::of(body) == entry.digest).map(|body| schematic::fingerprint(&body))
         {

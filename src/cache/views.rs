@@ -20,13 +20,13 @@ use crate::model::{Digest, Key, View};
 use crate::store::{Blob, Entry};
 use crate::telemetry::Outcome;
 
-pub(crate) struct Views {
+pub(super) struct Views {
     ingester: Arc<Ingester>,
     verifier: Verifier,
     flights: Arc<Flights>,
     /// Tables that have been read, for as long as their blobs stay open.
     open_disks: Mutex<Vec<OpenDisk>>,
-    pub(crate) formats: Formats,
+    pub(super) formats: Formats,
 }
 
 type OpenDisk = (Weak<Blob>, Arc<Disk>, Arc<Qcow2>);
@@ -36,7 +36,7 @@ impl Views {
         Self { ingester, verifier, flights, open_disks: Mutex::default(), formats: Formats::default() }
     }
 
-    pub(crate) fn close_unused(&self) {
+    pub(super) fn close_unused(&self) {
         self.open_disks.lock().retain(|(blob, ..)| blob.strong_count() > 0);
         self.formats.expire();
     }
@@ -47,7 +47,7 @@ impl Views {
     }
 
     /// The disks that are known to lack their views for want of room.
-    pub(crate) fn without_room(&self) -> BTreeSet<Key> {
+    pub(super) fn without_room(&self) -> BTreeSet<Key> {
         let measured = self.ingester.store.entries(|entry| entry.derived_size.is_some());
         let mut disks = self.formats.sent_as_xz();
         disks.extend(measured.iter().map(|entry| entry.name.clone()));
@@ -56,12 +56,13 @@ impl Views {
     }
 
     /// Returns the zstd form of `source`, deriving it first if need be.
-    pub(crate) async fn zstd(
+    pub(super) async fn zstd(
         self: &Arc<Self>,
         source: &Arc<Entry>,
         caller: &Caller,
     ) -> Result<(Complete, Outcome), CacheError> {
-        let (store, key) = (&self.ingester.store, Key::view(source.digest));
+        let store = &self.ingester.store;
+        let key = Key::view(source.digest);
         let current = || store.get(&key).filter(|view| view.version == Some(codec::VIEW_VERSION));
         // A second round follows only when a stored view turns out to be lost.
         for _ in 0..3 {
@@ -76,12 +77,7 @@ impl Views {
                 || current().is_some(),
                 |_| {
                     let span = tracing::error_span!(parent: None, "view", path = %source.name, id = %caller.id);
-                    let (views, source, hold) = (Arc::clone(self), Arc::clone(source), store.hold(&source.name));
-                    async move {
-                        let _held = (hold, views.verifier.decoder.acquire().await);
-                        blocking(move || views.derive(&source)).await?.map(Phase::Done)
-                    }
-                    .instrument(span)
+                    Arc::clone(self).derive_in_turn(Arc::clone(source)).instrument(span)
                 },
             )?;
             if let Some(flight) = flight {
@@ -92,12 +88,23 @@ impl Views {
         Err(CacheError::Vanished(key))
     }
 
+    async fn derive_in_turn(self: Arc<Self>, source: Arc<Entry>) -> Result<Phase, CacheError> {
+        let hold = Arc::new(self.ingester.store.hold());
+        let holding = Arc::clone(&hold);
+        let name = source.name.clone();
+        blocking(move || holding.add(&name)).await?;
+        let _decoder = self.verifier.decoder.acquire().await;
+        blocking(move || self.derive(&source)).await?.map(Phase::Done)
+    }
+
     fn derive(&self, source: &Entry) -> Result<Complete, CacheError> {
-        let (store, key) = (&self.ingester.store, Key::view(source.digest));
+        let store = &self.ingester.store;
+        let key = Key::view(source.digest);
         if let Some(outdated) = store.get(&key) {
             store.forget(&outdated)?;
         }
-        let (xz, mut ingest) = (store.open_blob(source)?, self.ingester.begin(Route::Fetched));
+        let xz = store.open_blob(source)?;
+        let mut ingest = self.ingester.begin(Route::Fetched);
         let derive_into = |out: &mut (dyn io::Write + Send)| {
             let derived = self.verifier.decoder.run(|job| codec::derive(xz.file(), source.size, job, out));
             self.verifier.set_aside_if_damaged(source, &xz, derived).map_err(CacheError::from)
@@ -106,7 +113,10 @@ impl Views {
         let measure = || {
             let mut counter = Counter(0);
             derive_into(&mut counter)?;
-            let _ = store.update(source, |record| (record.decoded, record.derived_size) = (true, Some(counter.0)));
+            let _ = store.update(source, |record| {
+                record.decoded = true;
+                record.derived_size = Some(counter.0);
+            });
             Ok::<_, CacheError>(counter.0)
         };
         // A view is nearly always about as large as its source.
@@ -140,7 +150,8 @@ impl Views {
         let (_, disk, qcow2) = if let Some(known) = known {
             known
         } else {
-            let (file, size) = (file.clone(), zstd.size);
+            let file = file.clone();
+            let size = zstd.size;
             let open = move || {
                 let disk = file.drop_if_damaged(Disk::open(Arc::clone(file.blob.file()), size))?;
                 let qcow2 = file.drop_if_damaged(Qcow2::new(&disk))?;

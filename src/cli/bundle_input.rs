@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::{Failure, say, store};
+use super::diagnostics::say;
+use super::{Failure, store};
 use crate::bundle::Trust;
 use crate::bundle::parts::{Parts, suffixed};
 use crate::config::{KeyFlags, Settings};
@@ -56,7 +57,7 @@ impl Input {
     /// Also returns the name of the whole. Parts come through a pipe, so that a server can read them as one file.
     pub(super) fn open(path: &Path) -> Result<(Self, PathBuf), Failure> {
         let unreadable = |cause: io::Error| {
-            Failure::failed(format_args!("cannot read {}: {cause}; copy all of the bundle's parts", path.display()))
+            Failure::failed(format_args!("cannot read {}: {cause}; copy all of one bundle's parts", path.display()))
         };
         let Some(mut parts) = Parts::find(path).map_err(unreadable)? else {
             let file = store::open_input(path)?;

@@ -8,7 +8,7 @@ mod talos;
 
 use std::io::{self, Write};
 
-use super::failure::Failure;
+use crate::failure::Failure;
 use cozystack::{Values, View};
 use injection::ApiVersion;
 use mirrors::{CacheUrl, MirrorConfig};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::say;
+use super::diagnostics::say;
 use crate::command::{Event, Fetch, Task};
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
@@ -83,7 +83,9 @@ impl Console {
 
 impl Drop for Console {
     fn drop(&mut self) {
-        self.bars.values().for_each(ProgressBar::finish_and_clear);
+        for bar in self.bars.values() {
+            bar.finish_and_clear();
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Messages for the operator as plain lines on stderr, each followed by the request or fill that it concerns.
 
 use std::fmt;
+use std::io::{self, Write as _};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -38,4 +39,9 @@ pub(super) fn init(level: Level, writer: impl for<'a> MakeWriter<'a> + Send + Sy
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().log_internal_errors(false).event_format(Plain).with_writer(writer);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(lines));
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed pipe.
+pub(super) fn say(line: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
 }

@@ -1,7 +1,8 @@
 //! `export`.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,11 +10,14 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 
 use super::bundle_input::Input;
+use super::destination::{self, Destination};
+use super::diagnostics::say;
 use super::selection::SelectionFlags;
-use super::{Failure, say, store};
+use super::{Failure, store};
 use crate::admin::{Command, Output};
 use crate::bundle::{blobs_at_site, parts};
 use crate::config::{PlatformFlags, StoreFlags};
+use crate::model::Digest;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -50,127 +54,97 @@ pub(super) struct Args {
     store: StoreFlags,
 }
 
+/// A bundle that has been written.
+struct Written {
+    digest: Digest,
+    size: u64,
+}
+
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (selection, list) = args.selection.with(&args.references)?;
     let mut settings = args.store.load().map_err(Failure::usage)?;
     args.images.apply(&mut settings).map_err(Failure::usage)?;
-    let platforms =
-        if settings.platform.is_empty() { list.platforms.unwrap_or_default() } else { settings.platform.clone() };
-    let mut known = std::collections::BTreeSet::new();
-    for earlier in &args.since {
-        let replaced = if args.split.is_some() { parts::part(&args.output, 0) } else { args.output.clone() };
-        if same_file(std::fs::metadata(earlier), std::fs::metadata(replaced)) {
+    let platforms = list.platforms_unless_given(&settings.platform);
+    let path = &args.output;
+    let known = read_bases(&args.since, path)?;
+    let export = |file| match store::run_offline(settings, Command::Export { selection, platforms, known }, Some(file))?
+    {
+        Output::Exported { digest, size } => Ok(Written { digest, size }),
+        _ => Err(Failure::failed("the running server gave no digest; use its own binary, or stop it")),
+    };
+    match args.split {
+        Some(most) => write_parts(path, most, export),
+        None => write_whole(path, export),
+    }
+}
+
+/// The blobs that the site has, going by each `--since`.
+fn read_bases(since: &[PathBuf], output: &Path) -> Result<BTreeSet<Digest>, Failure> {
+    let at_stake = destination::files_at_stake(output);
+    let is_at_stake = |path: &Path| at_stake.iter().any(|other| same_file(path.metadata(), other.metadata()));
+    let mut known = BTreeSet::new();
+    for earlier in since {
+        let (Input { file, advice, .. }, whole) = Input::open(earlier)?;
+        if is_at_stake(earlier) || parts::existing(&whole, 0).any(|part| is_at_stake(&part)) {
             return Err(Failure::usage("the delta would replace its own base; give -o another name than --since"));
         }
         let unusable = |cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display()));
-        let Input { file, advice, .. } = Input::open(earlier)?.0;
         known.extend(blobs_at_site(file).map_err(|cause| unusable(cause.advising(advice.as_deref())))?);
     }
-    let path = &args.output;
-    let unwritable = |cause: io::Error| {
-        Failure::failed(format_args!("cannot write {}: {cause}; check the path and its disk", path.display()))
-    };
-    let export = |file| match store::run_offline(settings, Command::Export { selection, platforms, known }, Some(file))?
-    {
-        Output::Exported { digest, size } => Ok((digest, size)),
-        _ => Err(Failure::failed("the running server gave no digest; use its own binary, or stop it")),
-    };
-    let (mut fills_stdout, mut in_parts) = (false, String::new());
-    let (digest, size) = if let Some(most) = args.split {
-        if store::is_standard_stream(path) {
-            return Err(Failure::usage("--split writes files; give -o a name"));
-        }
-        let (reader, writer) = io::pipe().map_err(unwritable)?;
-        let whole = path.clone();
-        let splitter = std::thread::Builder::new().spawn(move || split(reader, &whole, most)).map_err(unwritable)?;
-        let exported = export(OwnedFd::from(writer).into());
-        // A part that cannot be written breaks the pipe, so its error is the cause.
-        let written = splitter.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(unwritable)?;
-        in_parts = format!(" in {} parts", written.len());
-        exported.and_then(|exported| finish_parts(written, path).map(|()| exported).map_err(unwritable))?
-    } else {
-        let (file, destination) = Destination::open(path).map_err(unwritable)?;
-        store::refuse_terminal(&file)?;
-        let stdout = io::stdout().as_fd().try_clone_to_owned().and_then(|stdout| File::from(stdout).metadata());
-        fills_stdout = same_file(stdout, file.metadata());
-        let exported = export(file.try_clone().map_err(unwritable)?)?;
-        destination.sync(&file).and_then(|()| destination.finish(path)).map(|()| exported).map_err(unwritable)?
-    };
-    say(format_args!("wrote {}{in_parts}", ByteSize(size)));
-    // As `sha256sum` prints it, so that `sha256sum -c` reads it.
-    let line = format!("{}  {}", digest.hex(), path.display());
+    Ok(known)
+}
+
+fn write_whole(path: &Path, export: impl FnOnce(File) -> Result<Written, Failure>) -> Result<(), Failure> {
+    let unwritable = |cause| unwritable(path, &cause);
+    let (file, destination) = Destination::open(path).map_err(unwritable)?;
+    store::refuse_terminal(&file)?;
+    let stdout = io::stdout().as_fd().try_clone_to_owned().and_then(|stdout| File::from(stdout).metadata());
+    let fills_stdout = same_file(stdout, file.metadata());
+    let written = export(file.try_clone().map_err(unwritable)?)?;
+    destination.finish_whole(&file).map_err(unwritable)?;
+    say(format_args!("wrote {}", ByteSize(written.size)));
     if fills_stdout {
-        say(line);
-    } else {
-        writeln!(io::stdout(), "{line}")?;
+        say(checksum_line(written.digest, path));
+        return Ok(());
     }
-    Ok(())
+    Ok(writeln!(io::stdout(), "{}", checksum_line(written.digest, path))?)
 }
 
-fn part_size(given: &str) -> Result<u64, &'static str> {
-    given
-        .parse::<ByteSize>()
-        .ok()
-        .map(|size| size.0)
-        .filter(|size| *size >= 1024)
-        .ok_or("expected a size of 1KiB or more, such as 4000MiB")
-}
-
-fn split(input: impl Read, whole: &Path, most: u64) -> io::Result<Vec<Destination>> {
-    let (mut input, mut written) = (BufReader::with_capacity(256 << 10, input), Vec::new());
-    while !input.fill_buf()?.is_empty() {
-        let (mut file, part) = Destination::open(&parts::part(whole, written.len()))?;
-        io::copy(&mut input.by_ref().take(most), &mut file)?;
-        part.sync(&file)?;
-        written.push(part);
+fn write_parts(path: &Path, most: u64, export: impl FnOnce(File) -> Result<Written, Failure>) -> Result<(), Failure> {
+    if store::is_standard_stream(path) {
+        return Err(Failure::usage("--split writes files; give -o a name"));
     }
-    Ok(written)
+    let unwritable = |cause| unwritable(path, &cause);
+    let (reader, writer) = io::pipe().map_err(unwritable)?;
+    let whole = path.to_owned();
+    let split = move || destination::split(reader, &whole, most);
+    let splitter = std::thread::Builder::new().spawn(split).map_err(unwritable)?;
+    let written = export(OwnedFd::from(writer).into());
+    // A part that cannot be written breaks the pipe, so its error is the cause.
+    let parts = splitter.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(unwritable)?;
+    let written = written?;
+    destination::finish_parts(&parts, path).map_err(unwritable)?;
+    say(format_args!("wrote {} in {} parts", ByteSize(written.size), parts.len()));
+    Ok(writeln!(io::stdout(), "{}", checksum_line(written.digest, path))?)
 }
 
-/// Also deletes the further parts of an earlier export, which would be taken for this one's.
-fn finish_parts(written: Vec<Destination>, whole: &Path) -> io::Result<()> {
-    let count = written.len();
-    written.into_iter().enumerate().try_for_each(|(number, part)| part.finish(&parts::part(whole, number)))?;
-    let stale = (count..).map(|number| parts::part(whole, number));
-    stale.take_while(|path| path.is_file()).try_for_each(std::fs::remove_file)
+/// As `sha256sum` prints it, so that `sha256sum -c` reads it.
+fn checksum_line(digest: Digest, path: &Path) -> String {
+    format!("{}  {}", digest.hex(), path.display())
+}
+
+fn unwritable(path: &Path, cause: &io::Error) -> Failure {
+    Failure::failed(format_args!("cannot write {}: {cause}; check the path and its disk", path.display()))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a size of 1KiB or more, such as 4000MiB")]
+struct BadPartSize;
+
+fn part_size(given: &str) -> Result<u64, BadPartSize> {
+    given.parse::<ByteSize>().ok().map(|size| size.0).filter(|size| *size >= 1024).ok_or(BadPartSize)
 }
 
 fn same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
     a.is_ok_and(|a| b.is_ok_and(|b| (a.dev(), a.ino()) == (b.dev(), b.ino())))
-}
-
-/// A file gets its name only when it is whole, so a failure leaves an earlier bundle as it was.
-struct Destination {
-    partial: Option<PathBuf>,
-}
-
-impl Destination {
-    fn open(path: &Path) -> io::Result<(File, Self)> {
-        if store::is_standard_stream(path) {
-            return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), Self { partial: None }));
-        }
-        // A device, a pipe or a link must be written to, not replaced.
-        if std::fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
-            return Ok((File::create(path)?, Self { partial: None }));
-        }
-        let partial = parts::suffixed(path, ".part");
-        Ok((File::create(&partial)?, Self { partial: Some(partial) }))
-    }
-
-    /// The medium may be pulled out next.
-    fn sync(&self, file: &File) -> io::Result<()> {
-        self.partial.as_ref().map_or(Ok(()), |_| file.sync_all())
-    }
-
-    fn finish(self, path: &Path) -> io::Result<()> {
-        self.partial.as_ref().map_or(Ok(()), |partial| std::fs::rename(partial, path))
-    }
-}
-
-impl Drop for Destination {
-    fn drop(&mut self) {
-        if let Some(partial) = &self.partial {
-            let _ = std::fs::remove_file(partial);
-        }
-    }
 }

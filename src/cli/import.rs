@@ -64,9 +64,11 @@ pub(super) struct Args {
 }
 
 pub(super) fn add(args: AddArgs) -> Result<(), Failure> {
-    let (name, file) = (store::reference(&args.name)?, store::open_input(&args.file)?);
+    let name = store::reference(&args.name)?;
+    let file = store::open_input(&args.file)?;
     store::refuse_terminal(&file)?;
-    let (trust, size) = (Trust::new(args.sha256, None), file.metadata().map_or(0, |found| found.len()));
+    let trust = Trust::new(args.sha256, None);
+    let size = file.metadata().map_or(0, |found| found.len());
     let options = ImportOptions { trust, replace: args.replace, dry_run: false, partial: false, size };
     store::run(args.store, Command::Add { name, options }, Some(file)).map(drop)
 }

@@ -3,11 +3,12 @@
 use std::io::{self, BufWriter, Write};
 
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressFinish};
 
 use super::bundle_input::{BundleFlags, Input};
+use super::console::Console;
 use super::{Failure, list};
 use crate::bundle::{self, Inspection, Object};
+use crate::command::Reporter;
 use crate::config::StoreFlags;
 use crate::model::Kind;
 
@@ -31,11 +32,22 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (Input { file, size, advice }, trust) = args.bundle.open(&mut args.store.load().map_err(Failure::usage)?)?;
-    let bar = if size > 0 { ProgressBar::new(size) } else { ProgressBar::new_spinner() };
-    let inspection =
-        bundle::inspect(bar.with_finish(ProgressFinish::AndClear).wrap_read(file), &trust).map_err(|cause| {
-            Failure::failed(format_args!("the bundle fails its check: {}", cause.advising(advice.as_deref())))
-        })?;
+    let (reporter, mut events) = Reporter::new();
+    let show_progress = move || {
+        let mut console = Console::new();
+        while let Some(event) = events.blocking_recv() {
+            console.show(event);
+        }
+    };
+    let inspection = std::thread::scope(|scope| {
+        let _ = std::thread::Builder::new().spawn_scoped(scope, show_progress);
+        let input = reporter.meter("reading", size).wrap(file);
+        drop(reporter);
+        bundle::inspect(input, &trust)
+    });
+    let inspection = inspection.map_err(|cause| {
+        Failure::failed(format_args!("the bundle fails its check: {}", cause.advising(advice.as_deref())))
+    })?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json { list::write_json(&mut out, &inspection) } else { write_table(&mut out, &inspection) }?;
     Ok(out.flush()?)
@@ -50,7 +62,8 @@ fn write_table(
     writeln!(out, "{:>10}  {:7}  {:71}  NAME", "SIZE", "WHERE", "DIGEST")?;
     for object in objects.iter().filter(|object| object.name.kind() != Kind::Blob) {
         let name = object.name.image_reference().unwrap_or_else(|| object.name.to_string());
-        let (size, place) = (ByteSize(object.size).to_string(), if is_omitted(&object) { "site" } else { "bundle" });
+        let size = ByteSize(object.size).to_string();
+        let place = if is_omitted(&object) { "site" } else { "bundle" };
         writeln!(out, "{size:>10}  {place:7}  {}  {name}", object.digest)?;
     }
     let layers = objects.iter().filter(|object| object.name.kind() == Kind::Blob).count();
@@ -59,7 +72,7 @@ fn write_table(
         writeln!(
             out,
             "Incomplete: {} lists parts that the bundle does not name.",
-            name.image_reference().unwrap_or_default()
+            name.image_reference().unwrap_or_else(|| name.to_string())
         )?;
     }
     for (digest, size) in unnamed {

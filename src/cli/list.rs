@@ -4,11 +4,13 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use bytesize::ByteSize;
 
+use super::diagnostics::say;
 use super::selection::SelectionFlags;
-use super::{Failure, say, store};
+use super::{Failure, store};
 use crate::admin::{Command, Listed, Output};
 use crate::config::StoreFlags;
-use crate::model::text;
+use crate::model::{Platform, text};
+use crate::store::Misses;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -53,10 +55,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             write_for_terminal(&mut out, &objects, console::Term::stdout().size().1.into())?;
         }
         Output::Listed(objects) => write_table(&mut out, &objects)?,
-        Output::Missed { names, .. } if args.json => {
+        Output::Missed(Misses { names, .. }) if args.json => {
             write_json(&mut out, &names.iter().map(|name| serde_json::json!({"name": name})).collect::<Vec<_>>())?;
         }
-        Output::Missed { names, nameless } => {
+        Output::Missed(Misses { names, nameless }) => {
             names.iter().try_for_each(|name| writeln!(out, "{name}"))?;
             // A client wrote some of this, so it must stay a comment.
             let mut lines = nameless.iter().flat_map(|description| description.lines());
@@ -76,7 +78,8 @@ pub(super) fn write_json(out: &mut impl Write, value: &impl serde::Serialize) ->
 fn write_table(out: &mut impl Write, objects: &[Listed]) -> io::Result<()> {
     writeln!(out, "{:>10}  {:6}  {:12}  NAME", "SIZE", "PINNED", "DIGEST")?;
     for object in objects {
-        let (size, pinned) = (ByteSize(object.total_size).to_string(), if object.pinned { "yes" } else { "no" });
+        let size = ByteSize(object.total_size).to_string();
+        let pinned = if object.pinned { "yes" } else { "no" };
         let name = object.image.clone().unwrap_or_else(|| object.name.to_string());
         writeln!(out, "{size:>10}  {pinned:6}  {:.12}  {name}", object.digest.hex())?;
     }
@@ -97,7 +100,15 @@ fn write_for_terminal(out: &mut impl Write, objects: &[Listed], width: usize) ->
         } else {
             "no"
         };
-        row(&ByteSize(object.total_size).to_string(), pin, &object.used, &object.name.label())?;
+        let mut remarks = Vec::new();
+        if !object.complete {
+            remarks.push("incomplete".to_owned());
+        }
+        if !object.platforms.is_empty() {
+            remarks.push(Platform::join(&object.platforms));
+        }
+        let remarks = if remarks.is_empty() { String::new() } else { format!("  ({})", remarks.join("; ")) };
+        row(&ByteSize(object.total_size).to_string(), pin, &object.used, &(object.name.label() + &remarks))?;
     }
     let total = ByteSize(objects.iter().map(|object| object.total_size).sum());
     row(&total.to_string(), "", "", &format!("total of {}, counting shared layers in each", objects.len()))

@@ -3,6 +3,7 @@
 mod bundle_input;
 mod client_config;
 mod console;
+mod destination;
 mod diagnostics;
 mod export;
 mod import;
@@ -17,7 +18,6 @@ mod selection;
 mod serve;
 mod store;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -25,6 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::admin::Command as StoreCommand;
 use crate::failure::{self, Failure};
+use diagnostics::say;
 
 const NAME: &str = "talos-image-cache";
 
@@ -130,7 +131,9 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     let Err(Failure { status, message }) = outcome else { return ExitCode::SUCCESS };
-    message.inspect(|message| say(format_args!("error: {message}")));
+    if let Some(message) = message {
+        say(format_args!("error: {message}"));
+    }
     ExitCode::from(status)
 }
 
@@ -149,9 +152,4 @@ fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
     Ok(io::stdout().write_all(&script)?)
-}
-
-/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed pipe.
-fn say(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
 }

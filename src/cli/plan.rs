@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::{Failure, diagnostics};
+use super::diagnostics;
 use crate::config::{FetchFlags, PlatformFlags, StoreFlags};
-use crate::model::{NameError, asset};
+use crate::failure::Failure;
+use crate::model::{NameError, asset, installer};
 use crate::plan::{self, Factory, Request};
 
 pub(super) const EXAMPLES: &str = "\
@@ -52,7 +53,7 @@ pub(super) struct Args {
     pxe: Vec<String>,
 
     /// An installer; repeatable [default: those of the files, or metal-installer]
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = plan::installer_name)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = installer::parse_name)]
     installer: Vec<String>,
 
     /// A machine configuration, for its versions and images; - is stdin; repeatable
@@ -79,10 +80,12 @@ pub(super) struct Args {
     fetch: FetchFlags,
 }
 
-fn version(given: &str) -> Result<String, &'static str> {
-    asset::version(given.trim())
-        .map(Into::into)
-        .map_err(|_| "expected an exact version, with three numbers as in v1.13.6")
+#[derive(Debug, thiserror::Error)]
+#[error("expected an exact version, with three numbers as in v1.13.6")]
+struct InexactVersion;
+
+fn version(given: &str) -> Result<String, InexactVersion> {
+    asset::version(given.trim()).map(Into::into).map_err(|_| InexactVersion)
 }
 
 fn file_name(given: &str) -> Result<String, NameError> {

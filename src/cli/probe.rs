@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::failure::Failure;
-use super::say;
+use super::diagnostics::say;
+use crate::failure::Failure;
 use crate::report::units;
 use crate::upstream::probe::{Fault, Probe, ProbeUrl};
 use crate::upstream::tls;
@@ -46,11 +46,15 @@ pub(super) struct Args {
     ca_file: Option<PathBuf>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("give a time above zero, such as 45s or 2m")]
+struct NotATimeout;
+
 /// A bare number is seconds, as it is for curl.
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+fn parse_timeout(text: &str) -> Result<Duration, NotATimeout> {
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
     let timeout = humantime::parse_duration(text).ok().or_else(seconds);
-    timeout.filter(|timeout| !timeout.is_zero()).ok_or("give a time above zero, such as 45s or 2m")
+    timeout.filter(|timeout| !timeout.is_zero()).ok_or(NotATimeout)
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
@@ -65,7 +69,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let probe = runtime.block_on(async {
         loop {
             let probe = Probe::run(&url, &tls, timeout).await;
-            let Some(fault) = probe.fault.as_ref().filter(|_| attempts <= retry.into()) else { break probe };
+            let Some(fault) = &probe.fault else { break probe };
+            if attempts > retry.into() {
+                break probe;
+            }
             say(format_args!("attempt {attempts}: {}; trying again", fault.cause(&url)));
             attempts += 1;
             tokio::time::sleep(RETRY_PAUSE).await;

@@ -1,13 +1,14 @@
 //! `report`: where each client's time went, read from the access log.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use super::diagnostics::say;
 use super::failure::Failure;
-use super::say;
-use crate::model::text;
+use crate::input;
 use crate::report::{self, Format, Names};
 
 pub(super) const EXAMPLES: &str = "\
@@ -41,7 +42,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let Args { file, json, client, names, top } = args;
-    let names = names.as_deref().map(read_names).transpose()?.unwrap_or_default();
+    let names = match names {
+        Some(path) => read_names(&path)?,
+        None => Names::default(),
+    };
     let file = file.filter(|path| path != Path::new("-"));
     let name = file.as_ref().map_or_else(|| "stdin".to_owned(), |path| path.display().to_string());
     let unreadable = |error: io::Error| {
@@ -76,11 +80,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn read_names(path: &Path) -> Result<Names, Failure> {
-    let unusable = |cause: &dyn std::fmt::Display| {
+    let unusable = |cause: &dyn Display| {
         let next = "give --names lines of an address and a name, such as `kubectl get pods -o wide` prints";
         Failure::failed(format_args!("cannot use {}: {cause}; {next}", path.display()))
     };
-    let file =
-        text::decode(&std::fs::read(path).map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
-    Names::parse(&file).ok_or_else(|| unusable(&"it has no address with a name"))
+    let file = input::read_text(path, 64 * input::MIB).map_err(|error| unusable(&error))?;
+    Names::parse(&file).map_err(|error| unusable(&error))
 }

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Failure, say, selection, store};
+use super::diagnostics::say;
+use super::{Failure, selection, store};
 use crate::admin::{Command, Seed};
 use crate::config::{FetchFlags, PlatformFlags, StoreFlags};
 use crate::model::parse_reference;
@@ -48,21 +49,23 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         specs.push(SeedSpec::Name(reference));
     }
     let list = selection::read_lists(&args.file)?;
+    let platforms = list.platforms_unless_given(&settings.platform);
     specs.extend(list.specs);
-    let platforms =
-        if settings.platform.is_empty() { list.platforms.unwrap_or_default() } else { settings.platform.clone() };
     if args.references.is_empty() && args.file.is_empty() {
         specs = settings.take_seeds().map_err(Failure::usage)?;
         if specs.is_empty() {
             return Err(Failure::usage("nothing to seed: give a REF, or a list with -f"));
         }
     }
-    let [give_up_after, tag_ttl] = [settings.give_up_after, settings.tag_ttl].map(|time| time.map(|time| time.0));
-    let (fill_connections, max_upstream_rate) =
-        (settings.fill_connections.map(|count| count.0), settings.max_upstream_rate.map(|rate| rate.0));
+    let give_up_after = settings.give_up_after.map(|time| time.0);
+    let tag_ttl = settings.tag_ttl.map(|time| time.0);
+    let fill_connections = settings.fill_connections.map(|count| count.0);
+    let max_upstream_rate = settings.max_upstream_rate.map(|rate| rate.0);
     let core = settings.into_core().map_err(Failure::usage)?;
-    if specs.is_empty() {
-        say("warning: the list is empty, so there is nothing to seed or check");
+    if specs.is_empty() && args.dry_run && core.upstream.offline {
+        return Err(Failure::usage("the list is empty, so there is nothing to check; make it again"));
+    } else if specs.is_empty() {
+        say("warning: the list is empty, so there is nothing to seed");
     }
     let seed = Seed {
         specs,

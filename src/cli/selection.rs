@@ -1,15 +1,42 @@
 //! The flags that choose stored things, and the lists that `-f` names.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Failure, say, store};
+use super::diagnostics::say;
+use super::store;
 use crate::admin::Selection;
-use crate::config::Settings;
+use crate::config::{ConfigError, Settings};
+use crate::failure::Failure;
+use crate::input::{self, InputError};
 use crate::model::VersionRange;
-use crate::seed::{SeedList, SeedSpec, parse_list};
+use crate::model::text::{self, NotText};
+use crate::seed::{ListError, ListFile, SeedList, parse_list};
 
-const LARGEST_LIST: u64 = 8 << 20;
+const LARGEST_LIST: u64 = 8 * input::MIB;
+
+#[derive(Debug, thiserror::Error)]
+enum FlagError {
+    #[error("expected a version such as v1.13.6 or v1.13")]
+    Version,
+    #[error("expected a schematic ID, or its first hex digits")]
+    Schematic,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum UnusableList {
+    #[error("{0}; check the path")]
+    Unreadable(#[from] InputError),
+    #[error(transparent)]
+    NotText(#[from] NotText),
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error(transparent)]
+    Configuration(#[from] ConfigError),
+    #[error("it is a configuration file with no seeds; give it with --config, or add a seed key")]
+    NoSeeds,
+    #[error("it names nothing")]
+    Empty,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing")]
@@ -30,71 +57,62 @@ impl SelectionFlags {
     pub(super) fn with(self, references: &[String]) -> Result<(Selection, SeedList), Failure> {
         let mut list = read_nonempty_lists(&self.file)?;
         let listed = (!self.file.is_empty()).then(|| std::mem::take(&mut list.specs));
-        Ok((
-            Selection {
-                references: store::references(references)?,
-                versions: self.talos,
-                schematics: self.schematic,
-                listed,
-            },
-            list,
-        ))
+        let references = store::references(references)?;
+        Ok((Selection { references, versions: self.talos, schematics: self.schematic, listed }, list))
     }
 }
 
-fn release_or_minor(given: &str) -> Result<VersionRange, &'static str> {
-    given
-        .trim()
-        .parse()
-        .ok()
-        .filter(|range| *range != VersionRange::Latest)
-        .ok_or("expected a version such as v1.13.6 or v1.13")
+fn release_or_minor(given: &str) -> Result<VersionRange, FlagError> {
+    match given.trim().parse() {
+        Ok(VersionRange::Latest) | Err(_) => Err(FlagError::Version),
+        Ok(range) => Ok(range),
+    }
 }
 
-fn id_prefix(given: &str) -> Result<String, &'static str> {
+fn id_prefix(given: &str) -> Result<String, FlagError> {
     let is_hex = (1..=64).contains(&given.len()) && given.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hex.then(|| given.to_ascii_lowercase()).ok_or("expected a schematic ID, or its first hex digits")
+    if is_hex { Ok(given.to_ascii_lowercase()) } else { Err(FlagError::Schematic) }
 }
 
 pub(super) fn read_lists(paths: &[PathBuf]) -> Result<SeedList, Failure> {
-    join(paths, |_| Ok(()))
+    join(paths, read_list)
 }
 
 /// An empty list is most likely the output of a command that failed.
 pub(super) fn read_nonempty_lists(paths: &[PathBuf]) -> Result<SeedList, Failure> {
-    join(paths, |specs| if specs.is_empty() { Err("it names nothing".to_owned()) } else { Ok(()) })
+    join(paths, |path| {
+        let list = read_list(path)?;
+        if list.specs.is_empty() { Err(UnusableList::Empty) } else { Ok(list) }
+    })
 }
 
-fn join(paths: &[PathBuf], check: impl Fn(&[SeedSpec]) -> Result<(), String>) -> Result<SeedList, Failure> {
+fn join(paths: &[PathBuf], read: fn(&Path) -> Result<SeedList, UnusableList>) -> Result<SeedList, Failure> {
     let mut all = SeedList::default();
     for path in paths {
-        let list = read_list(path).and_then(|list| check(&list.specs).map(|()| list));
-        let list =
-            list.map_err(|cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display())))?;
-        all.join(list);
+        let unusable = |cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display()));
+        all.join(read(path).map_err(unusable)?);
     }
     Ok(all)
 }
 
-fn read_list(path: &Path) -> Result<SeedList, String> {
-    let mut bytes = Vec::new();
-    let input: Box<dyn Read> = if store::is_standard_stream(path) {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path).map_err(|error| format!("{error}; check the path"))?)
-    };
-    if input.take(LARGEST_LIST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > LARGEST_LIST {
-        return Err("it is larger than the limit of 8 MiB".to_owned());
+fn read_list(path: &Path) -> Result<SeedList, UnusableList> {
+    let text = text::decode(&input::read_or_stdin(path, LARGEST_LIST)?)?;
+    let directory = path.parent().unwrap_or(Path::new(""));
+    match parse_list(&text, directory, Settings::KEYS)? {
+        ListFile::List(list) => Ok(list),
+        ListFile::Configuration => list_in_configuration(&text, path),
     }
-    parse_list(&bytes, path.parent().unwrap_or(Path::new(""))).or_else(|cause| {
-        // A configuration file is a list too.
-        let settings = path.is_file().then(|| Settings::load(path).ok()).flatten();
-        let mut settings = settings.filter(|settings| !settings.seed.is_empty()).ok_or(cause)?;
-        say("note: -f takes only the seeds, registries and platforms of a configuration file; --config takes the rest");
-        Ok(SeedList {
-            specs: settings.take_seeds()?,
-            registries: settings.registry,
-            platforms: Some(settings.platform),
-        })
+}
+
+fn list_in_configuration(text: &str, path: &Path) -> Result<SeedList, UnusableList> {
+    let mut settings = Settings::parse(text, path).map_err(ListError::Content)?;
+    if settings.seed.is_empty() {
+        return Err(UnusableList::NoSeeds);
+    }
+    say("note: -f takes only the seeds, registries and platforms of a configuration file; --config takes the rest");
+    Ok(SeedList {
+        specs: settings.take_seeds()?,
+        registries: settings.registry,
+        platforms: Some(settings.platform.into_iter().collect()),
     })
 }

@@ -2,9 +2,10 @@
 
 use std::io;
 
-use super::{Failure, diagnostics};
+use super::diagnostics;
 use crate::app;
 use crate::config::{FetchFlags, KeyFlags, PlatformFlags, Serve, ServeFlags, StoreFlags};
+use crate::failure::Failure;
 use crate::telemetry::Sink;
 
 pub(super) const EXAMPLES: &str = "\
@@ -33,7 +34,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let settings =
         Serve::resolve(args.store, args.fetch, args.images, args.keys, args.serve).map_err(Failure::usage)?;
     // Neither pipe may stall a transfer.
-    let (access_log, warnings) = (Sink::spawn(io::stdout())?, Sink::spawn(io::stderr())?);
+    let access_log = Sink::spawn(io::stdout())?;
+    let warnings = Sink::spawn(io::stderr())?;
     let writer = warnings.clone();
     diagnostics::init(settings.core.log_level, move || writer.clone());
     let outcome = app::serve(settings, access_log.clone());

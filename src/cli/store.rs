@@ -6,10 +6,12 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use super::console::Console;
-use super::{Failure, diagnostics};
+use super::diagnostics;
 use crate::admin::{Command, Output};
 use crate::app;
 use crate::config::{Core, Settings, StoreFlags};
+use crate::failure::Failure;
+pub(super) use crate::input::is_standard_stream;
 use crate::model::{Digest, Kind, Reference, parse_reference};
 
 /// Runs a command that fetches nothing.
@@ -19,8 +21,11 @@ pub(super) fn run(flags: StoreFlags, command: Command, file: Option<File>) -> Re
 
 pub(super) fn run_offline(settings: Settings, command: Command, file: Option<File>) -> Result<Output, Failure> {
     let mut core = settings.into_core().map_err(Failure::usage)?;
-    core.upstream =
-        crate::upstream::Settings { offline: true, factory_names: core.upstream.own_names(), ..Default::default() };
+    core.upstream = crate::upstream::UpstreamSettings {
+        offline: true,
+        factory_names: core.upstream.own_names(),
+        ..Default::default()
+    };
     if !core.data_dir.exists() && !matches!(command, Command::Add { .. } | Command::Import { .. }) {
         diagnostics::init(core.log_level, io::stderr);
         tracing::warn!("there was no store at {}; check --data-dir", core.data_dir.display());
@@ -49,14 +54,14 @@ pub(super) fn reference(given: &str) -> Result<Reference, Failure> {
     Ok(reference)
 }
 
-/// Takes what `sha256sum` prints, and an OCI digest.
-pub(super) fn sha256(given: &str) -> Result<Digest, &'static str> {
-    let digits = given.split_whitespace().next().unwrap_or_default();
-    Digest::from_hex(digits.strip_prefix("sha256:").unwrap_or(digits)).ok_or("expected 64 hex digits")
-}
+#[derive(Debug, thiserror::Error)]
+#[error("expected 64 hex digits")]
+pub(super) struct NotASha256;
 
-pub(super) fn is_standard_stream(path: &Path) -> bool {
-    path == Path::new("-")
+/// Takes what `sha256sum` prints, and an OCI digest.
+pub(super) fn sha256(given: &str) -> Result<Digest, NotASha256> {
+    let digits = given.split_whitespace().next().unwrap_or_default();
+    Digest::from_hex(digits.strip_prefix("sha256:").unwrap_or(digits)).ok_or(NotASha256)
 }
 
 /// `-` is stdin.

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 
-use super::frame::FRAME_SIZE;
+use super::error::Limit;
 use super::seek_table::{self, MAX_FRAMES};
 use super::xz_decode::{DECODER_MEMORY, MAX_DICTIONARY};
 use super::xz_index::{self, BlockGroup, Section};
-use super::{CodecError, Job, MIB};
+use super::{CodecError, FRAME_SIZE, Job, MIB};
 use crate::memory::{self, Lease};
 
 /// Memory for one whole decode. It leaves the server room in a 128 MiB container.
@@ -34,24 +34,20 @@ impl BlockMap {
         let mut groups = Vec::new();
         let disk_size = xz_index::walk(xz, size, |group| {
             if groups.len() == MAX_GROUPS {
-                return Err(CodecError::TooLarge(format!(
-                    "the xz file has more than the limit of {MAX_GROUPS} blocks"
-                )));
+                return Err(Limit::Blocks { most: MAX_GROUPS }.into());
             }
             groups.push(group);
             job.check_cancelled()
         })?;
         if disk_size > job.max_disk_size {
-            return Err(CodecError::TooLarge(format!(
-                "the disk is {disk_size} bytes decompressed, over the --max-disk-size limit of {} bytes",
-                job.max_disk_size
-            )));
+            return Err(Limit::DiskSize { size: disk_size, most: job.max_disk_size }.into());
         }
         // The first sector takes a frame of its own.
         let frames = 1 + groups.iter().map(|group| group.size.div_ceil(FRAME_SIZE as u64)).sum::<u64>();
-        let frames = usize::try_from(frames).ok().filter(|&frames| frames <= MAX_FRAMES).ok_or_else(|| {
-            CodecError::TooLarge(format!("the disk needs more than the limit of {MAX_FRAMES} frames of 1 MiB"))
-        })?;
+        let frames = usize::try_from(frames).unwrap_or(usize::MAX);
+        if frames > MAX_FRAMES {
+            return Err(Limit::Frames { most: MAX_FRAMES }.into());
+        }
         groups.sort_unstable_by_key(|group| group.blocks.start);
         let originals = find_originals(xz, &groups, job)?;
         Ok(Self { groups, originals, frames })
@@ -66,17 +62,16 @@ impl BlockMap {
         let each = each + dictionary + DECODER_MEMORY;
         let tables = self.groups.len() * GROUP_MEMORY + self.frames * seek_table::ENTRY;
         let available = MEMORY_LIMIT.saturating_sub(tables + shared);
-        match (available / each).min(job.threads.max(1)) {
-            0 => Err(CodecError::TooLarge(format!(
-                "the xz file has too many blocks of too great a size for the memory limit of {} MiB",
-                MEMORY_LIMIT / MIB
-            ))),
-            most => {
-                let mut lease = memory::take_blocking(tables + shared + each)?;
-                let more = (1..most).take_while(|_| lease.try_grow(each)).count();
-                Ok((1 + more, lease))
-            }
+        let most = (available / each).min(job.threads.max(1));
+        if most == 0 {
+            return Err(Limit::Memory { mib: MEMORY_LIMIT / MIB }.into());
         }
+        let mut lease = memory::take_blocking(tables + shared + each)?;
+        let mut threads = 1;
+        while threads < most && lease.try_grow(each) {
+            threads += 1;
+        }
+        Ok((threads, lease))
     }
 }
 
@@ -110,12 +105,15 @@ fn same_bytes(xz: &File, a: &Range<u64>, b: &Range<u64>, job: &Job) -> Result<bo
         return Ok(false);
     }
     let length = usize::try_from(a.end - a.start).unwrap_or(usize::MAX).min(COMPARE_BUFFER);
-    let (mut ours, mut theirs) = (vec![0; length], vec![0; length]);
-    let (mut a, mut b) = (Section(xz, a.clone()), Section(xz, b.clone()));
+    let mut ours = vec![0; length];
+    let mut theirs = vec![0; length];
+    let mut a = Section(xz, a.clone());
+    let mut b = Section(xz, b.clone());
     // `Section` never reads short, so the two buffers always cover the same stretch.
-    while a.read(&mut ours).and_then(|_| b.read(&mut theirs)).map_err(CodecError::reading)? > 0 {
+    while a.read(&mut ours).map_err(CodecError::reading)? > 0 {
+        let length = b.read(&mut theirs).map_err(CodecError::reading)?;
         job.check_cancelled()?;
-        if ours != theirs {
+        if ours[..length] != theirs[..length] {
             return Ok(false);
         }
     }

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 
-use super::CodecError;
-use super::frame::{self, FRAME_SIZE};
+use super::error::Damage;
 use super::frame_cache::{self, FrameId};
 use super::seek_table::{FrameLocation, SeekTable};
 use super::xz_index::Section;
 use super::zero_frame::{ZERO_FRAME, ZEROS};
+use super::{CodecError, FRAME_SIZE, frame};
 
 pub(crate) struct Disk {
     /// Names this disk in the frame cache. Unlike a descriptor or an address, it is never reused.
@@ -22,6 +22,21 @@ pub(crate) struct Disk {
     zstd: Arc<File>,
     table: SeekTable,
     is_zeros: Vec<bool>,
+}
+
+/// Where one byte of the disk is.
+struct Place {
+    frame: usize,
+    location: FrameLocation,
+    /// The byte's offset within the frame.
+    skip: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("byte {offset} is past the end of a disk of {size} bytes")]
+struct PastTheEnd {
+    offset: u64,
+    size: u64,
 }
 
 impl Disk {
@@ -42,10 +57,10 @@ impl Disk {
     ///
     /// The bytes are a copy, so a slow client holds only what it asked for and not a whole frame.
     pub(crate) fn read(&self, offset: u64, most: usize) -> Result<Bytes, CodecError> {
-        let (frame, location, skip) = self.locate(offset).ok_or_else(|| {
-            let cause = format!("byte {offset} is past the end of a disk of {} bytes", self.size());
-            CodecError::Read(io::Error::new(io::ErrorKind::InvalidInput, cause))
-        })?;
+        let Some(Place { frame, location, skip }) = self.locate(offset) else {
+            let cause = PastTheEnd { offset, size: self.size() };
+            return Err(CodecError::Read(io::Error::new(io::ErrorKind::InvalidInput, cause)));
+        };
         let wanted = skip..skip + most.clamp(1, location.size - skip);
         if self.is_zeros[frame] {
             return Ok(Bytes::from_static(&ZEROS[wanted]));
@@ -59,13 +74,14 @@ impl Disk {
 
     /// Returns the rest of the frame at `offset`, if it is known to be all zeros. Never blocks.
     pub(crate) fn zeros(&self, offset: u64) -> Option<Bytes> {
-        let (frame, location, skip) = self.locate(offset)?;
+        let Place { frame, location, skip } = self.locate(offset)?;
         self.is_zeros[frame].then(|| Bytes::from_static(&ZEROS[skip..location.size]))
     }
 
     /// Returns the byte range of each frame that is not all zeros. Blocks.
     pub(super) fn data_extents(&self) -> Result<Vec<Range<u64>>, CodecError> {
-        let (mut extents, mut content) = (Vec::new(), Vec::new());
+        let mut extents = Vec::new();
+        let mut content = Vec::new();
         for frame in (0..self.table.frames()).filter(|frame| !self.is_zeros[*frame]) {
             let location = self.table.location(frame);
             // Only full frames of zeros are known by their bytes. A short one is a few bytes too, and quick to decode.
@@ -80,19 +96,18 @@ impl Disk {
         Ok(extents)
     }
 
-    /// Returns the index and location of the frame that holds `offset`, and the offset within that frame.
-    fn locate(&self, offset: u64) -> Option<(usize, FrameLocation, usize)> {
+    fn locate(&self, offset: u64) -> Option<Place> {
         let frame = self.table.find(offset)?;
         let location = self.table.location(frame);
-        Some((frame, location, usize::try_from(offset - location.disk_offset).ok()?))
+        let skip = usize::try_from(offset - location.disk_offset).ok()?;
+        Some(Place { frame, location, skip })
     }
 
     fn decode(&self, location: FrameLocation, content: &mut Vec<u8>) -> Result<(), CodecError> {
         let mut bytes = vec![0; location.length];
         self.zstd.read_exact_at(&mut bytes, location.file_offset).map_err(CodecError::reading)?;
-        frame::decode(&bytes, location.size, content).map_err(|cause| {
-            CodecError::Damaged(format!("the zstd frame at byte {} is corrupt: {cause}", location.file_offset))
-        })
+        frame::decode(&bytes, location.size, content)
+            .map_err(|fault| Damage::Frame { offset: location.file_offset, fault }.into())
     }
 }
 
@@ -100,14 +115,16 @@ impl Disk {
 fn find_zero_frames(zstd: &File, file_size: u64, table: &SeekTable) -> io::Result<Vec<bool>> {
     let mut bytes = vec![0; ZERO_FRAME.len()];
     let mut run = None;
-    let is_zeros = |frame| {
+    let mut is_zeros = vec![false; table.frames()];
+    for (frame, is_zeros) in is_zeros.iter_mut().enumerate() {
         let FrameLocation { file_offset, length, size, .. } = table.location(frame);
-        if (length, size) != (bytes.len(), FRAME_SIZE) {
+        if length != bytes.len() || size != FRAME_SIZE {
             run = None;
-            return Ok(false);
+            continue;
         }
-        run.get_or_insert_with(|| BufReader::new(Section(zstd, file_offset..file_size))).read_exact(&mut bytes)?;
-        Ok(bytes == *ZERO_FRAME)
-    };
-    (0..table.frames()).map(is_zeros).collect()
+        let reader = run.get_or_insert_with(|| BufReader::new(Section(zstd, file_offset..file_size)));
+        reader.read_exact(&mut bytes)?;
+        *is_zeros = bytes == *ZERO_FRAME;
+    }
+    Ok(is_zeros)
 }

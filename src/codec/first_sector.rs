@@ -3,6 +3,8 @@
 //! CDI reads 512 bytes to detect the format, replays that buffer to its decoder, and then reads decoded bytes into the
 //! same buffer. If the first block ended sooner, that would overwrite input which the decoder has yet to read.
 
+use std::io;
+
 use super::CodecError;
 use super::frame::{self, Frame, FrameEncoder};
 use super::seek_table::SeekableWriter;
@@ -23,7 +25,8 @@ impl<'a> FirstSectorWriter<'a> {
     pub(super) fn push(&mut self, frame: &Frame) -> Result<(), CodecError> {
         let Some(start) = &mut self.start else { return self.writer.push(frame) };
         let mut content = Vec::new();
-        frame::decode(&frame.bytes, frame.size, &mut content).map_err(CodecError::Write)?;
+        frame::decode(&frame.bytes, frame.size, &mut content)
+            .map_err(|fault| CodecError::Write(io::Error::other(fault)))?;
         start.extend(content);
         if start.len() >= SECTOR { self.write_start() } else { Ok(()) }
     }

@@ -5,11 +5,10 @@ use std::io;
 use bytes::Bytes;
 use zstd::bulk::Compressor;
 
+use super::error::FrameFault;
 use super::zero_frame::{RAW_BLOCK, ZERO_FRAME, ZEROS, block_header, frame_header};
-use super::{CodecError, MIB};
+use super::{CodecError, FRAME_SIZE, MIB};
 
-/// A frame's maximum decompressed size. It is the factory's xz block size, so a block becomes exactly one frame.
-pub(super) const FRAME_SIZE: usize = MIB;
 /// A frame's maximum compressed length: above zstd's worst case for `FRAME_SIZE` bytes.
 pub(super) const MAX_FRAME_LENGTH: usize = FRAME_SIZE + FRAME_SIZE / 128;
 /// Memory for zstd's tables at `LEVEL`, and for the frame being written.
@@ -57,15 +56,15 @@ impl FrameEncoder {
 }
 
 /// Decompresses `frame` into `content`. Fails unless the result is `size` bytes and passes the frame's checksum.
-pub(super) fn decode(frame: &[u8], size: usize, content: &mut Vec<u8>) -> io::Result<()> {
+pub(super) fn decode(frame: &[u8], size: usize, content: &mut Vec<u8>) -> Result<(), FrameFault> {
     const CHECKSUM_FLAG: u8 = 1 << 2;
     if frame.get(4).is_none_or(|descriptor| descriptor & CHECKSUM_FLAG == 0) {
-        return Err(io::Error::other("it has no checksum"));
+        return Err(FrameFault::NoChecksum);
     }
     content.clear();
     content.reserve_exact(size);
     if zstd::bulk::Decompressor::new()?.decompress_to_buffer(frame, content)? != size {
-        return Err(io::Error::other("its size disagrees with the seek table"));
+        return Err(FrameFault::WrongSize);
     }
     Ok(())
 }

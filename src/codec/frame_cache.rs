@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::CodecError;
-use super::frame::FRAME_SIZE;
+use super::{CodecError, FRAME_SIZE};
 use crate::memory::{self, Lease};
 
 const SLOTS: usize = 8;
@@ -56,11 +55,12 @@ pub(super) fn with_frame<R>(
 
 fn choose_slot(frame: FrameId) -> usize {
     let mut lru = LRU.lock();
-    let (slot, used) = (lru.len(), Instant::now());
+    let unused_slot = lru.len();
+    let used = Instant::now();
     let chosen = if let Some(position) = lru.iter().position(|assigned| assigned.frame == frame) {
         lru.remove(position)
-    } else if let Some(lease) = pay_for(slot) {
-        Assignment { frame, slot, used, _lease: lease }
+    } else if let Some(lease) = pay_for(unused_slot) {
+        Assignment { frame, slot: unused_slot, used, _lease: lease }
     } else {
         lru.remove(0)
     };

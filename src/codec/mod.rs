@@ -4,6 +4,7 @@
 
 mod block_map;
 mod disk;
+mod error;
 mod first_sector;
 mod frame;
 mod frame_cache;
@@ -19,55 +20,19 @@ mod zero_frame;
 mod tests;
 
 use std::fs::File;
-use std::io;
 
 pub(crate) use disk::Disk;
+pub(crate) use error::CodecError;
 pub(crate) use frame_cache::drop_idle_frames;
 pub(crate) use qcow2::Qcow2;
 pub(crate) use transcode::{derive, verify};
-use xz_index::IndexError;
 
 const MIB: usize = 1 << 20;
+/// A frame's maximum decompressed size. It is the factory's xz block size, so a block becomes exactly one frame.
+const FRAME_SIZE: usize = MIB;
 
 /// The format version of [`derive`]'s output. Raise it when files derived earlier must no longer be served.
 pub(crate) const VIEW_VERSION: u32 = 1;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum CodecError {
-    #[error("{0}")]
-    Damaged(String),
-    #[error("{0}")]
-    TooLarge(String),
-    #[error("decoding was cancelled")]
-    Cancelled,
-    #[error(transparent)]
-    Memory(#[from] crate::memory::Exhausted),
-    #[error("cannot read the compressed disk: {0}")]
-    Read(io::Error),
-    #[error("cannot write the zstd file: {0}")]
-    Write(io::Error),
-}
-
-impl CodecError {
-    /// A file that ends before its recorded size is damaged, and reading it again will not help.
-    fn reading(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::UnexpectedEof {
-            Self::Damaged("the compressed disk is shorter than its recorded size".into())
-        } else {
-            Self::Read(error)
-        }
-    }
-}
-
-impl From<IndexError> for CodecError {
-    fn from(error: IndexError) -> Self {
-        match error {
-            IndexError::Damaged(cause) => Self::Damaged(format!("the xz file {cause}")),
-            IndexError::TooLarge(cause) => Self::TooLarge(format!("the xz file {cause}")),
-            IndexError::Read(error) => Self::reading(error),
-        }
-    }
-}
 
 /// The limits of one full decode.
 pub(crate) struct Job<'a> {

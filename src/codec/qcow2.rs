@@ -23,11 +23,23 @@ const HEADER_LENGTH: u32 = 104;
 /// qemu ignores the part of a virtual size that does not fill a sector.
 const SECTOR: u64 = 512;
 
+/// A stretch of the disk that has data.
+struct Run {
+    clusters: Range<u64>,
+    /// The number of data clusters in all earlier runs.
+    data_before: u64,
+}
+
+impl Run {
+    fn data_end(&self) -> u64 {
+        self.data_before + self.clusters.end - self.clusters.start
+    }
+}
+
 /// All positions are in clusters.
 pub(crate) struct Qcow2 {
     disk_size: u64,
-    /// The disk's stretches of data, each with the number of data clusters before it.
-    runs: Vec<(Range<u64>, u64)>,
+    runs: Vec<Run>,
     /// The L1 index of each L2 table, in the file's order.
     l2_tables: Vec<u64>,
     refcount_table: u64,
@@ -40,20 +52,20 @@ pub(crate) struct Qcow2 {
 impl Qcow2 {
     /// Blocks.
     pub(crate) fn new(disk: &Disk) -> Result<Self, CodecError> {
-        let mut runs: Vec<(Range<u64>, u64)> = Vec::new();
+        let mut runs: Vec<Run> = Vec::new();
         for extent in disk.data_extents()? {
             let clusters = extent.start / CLUSTER..extent.end.div_ceil(CLUSTER);
             match runs.last_mut() {
-                Some((run, _)) if run.end >= clusters.start => run.end = clusters.end,
-                last => {
-                    let before = last.map_or(0, |(run, before)| *before + run.end - run.start);
-                    runs.push((clusters, before));
+                Some(run) if run.clusters.end >= clusters.start => run.clusters.end = clusters.end,
+                _ => {
+                    let data_before = runs.last().map_or(0, Run::data_end);
+                    runs.push(Run { clusters, data_before });
                 }
             }
         }
-        let data = runs.last().map_or(0, |(run, before)| before + run.end - run.start);
+        let data = runs.last().map_or(0, Run::data_end);
         let mut l2_tables: Vec<u64> =
-            runs.iter().flat_map(|(run, _)| run.start / POINTERS..run.end.div_ceil(POINTERS)).collect();
+            runs.iter().flat_map(|run| run.clusters.start / POINTERS..run.clusters.end.div_ceil(POINTERS)).collect();
         l2_tables.dedup();
 
         let refcount_table = 1 + l1_entries(disk.size()).div_ceil(POINTERS);
@@ -81,16 +93,16 @@ impl Qcow2 {
 
     /// Reads between one and `most` bytes of the file. `offset` is within it. Blocks.
     pub(crate) fn read(&self, disk: &Disk, offset: u64, most: usize) -> Result<Bytes, CodecError> {
-        let (cluster, skip) = (offset / CLUSTER, offset % CLUSTER);
+        let cluster = offset / CLUSTER;
+        let skip = offset % CLUSTER;
         let at_most = |count: u64| usize::try_from(count).map_or(most, |count| count.min(most)).max(1);
         let Some(data) = cluster.checked_sub(self.first_data) else {
-            return Ok(Bytes::from(self.metadata(cluster))
-                .split_off(usize::try_from(skip).unwrap_or(0))
-                .split_to(at_most(CLUSTER - skip)));
+            let mut rest = Bytes::from(self.metadata(cluster)).split_off(usize::try_from(skip).unwrap_or(0));
+            return Ok(rest.split_to(at_most(CLUSTER - skip)));
         };
-        let (run, before) = &self.runs[self.runs.partition_point(|(_, before)| *before <= data) - 1];
-        let start = (run.start + data - before) * CLUSTER + skip;
-        let length = at_most(run.end * CLUSTER - start);
+        let run = &self.runs[self.runs.partition_point(|run| run.data_before <= data) - 1];
+        let start = (run.clusters.start + data - run.data_before) * CLUSTER + skip;
+        let length = at_most(run.clusters.end * CLUSTER - start);
         // The disk may end inside its last cluster.
         if start < self.disk_size { disk.read(start, length) } else { Ok(Bytes::from_static(&ZEROS[..length])) }
     }
@@ -110,8 +122,8 @@ impl Qcow2 {
         } else {
             let table = self.l2_tables[usize::try_from(cluster - self.first_l2).unwrap_or(0)];
             pointers(table, COPIED, |guest| {
-                let (run, before) = self.runs.get(self.runs.partition_point(|(run, _)| run.end <= guest))?;
-                Some(self.first_data + before + guest.checked_sub(run.start)?)
+                let run = self.runs.get(self.runs.partition_point(|run| run.clusters.end <= guest))?;
+                Some(self.first_data + run.data_before + guest.checked_sub(run.clusters.start)?)
             })
         };
         bytes.resize(1 << CLUSTER_BITS, 0);

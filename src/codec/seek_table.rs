@@ -6,9 +6,10 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 
-use super::CodecError;
-use super::frame::{FRAME_SIZE, Frame, MAX_FRAME_LENGTH};
+use super::error::{Damage, Limit};
+use super::frame::{Frame, MAX_FRAME_LENGTH};
 use super::xz_index::Section;
+use super::{CodecError, FRAME_SIZE};
 
 /// Bounds a table's size in memory. This many full frames hold 512 GiB.
 pub(super) const MAX_FRAMES: usize = 1 << 19;
@@ -59,7 +60,7 @@ fn envelope(frames: usize, crc: u32) -> Result<(Vec<u8>, Vec<u8>), CodecError> {
 }
 
 fn to_u32(value: usize) -> Result<u32, CodecError> {
-    u32::try_from(value).map_err(|_| CodecError::TooLarge("a size is over the seek table's limit of 4 GiB".into()))
+    u32::try_from(value).map_err(|_| Limit::SeekTable.into())
 }
 
 #[derive(Clone, Copy)]
@@ -72,14 +73,21 @@ pub(super) struct FrameLocation {
     pub size: usize,
 }
 
+/// One place, as an offset in the file and in the disk.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    file: u64,
+    disk: u64,
+}
+
 pub(super) struct SeekTable {
-    /// Each frame's offset in the file and in the disk. A last pair marks where the last frame ends.
-    starts: Vec<(u64, u64)>,
+    /// Where each frame starts, and then where the last one ends.
+    starts: Vec<Position>,
 }
 
 impl SeekTable {
     pub(super) fn read(zstd: &File, file_size: u64) -> Result<Self, CodecError> {
-        let damaged = || CodecError::Damaged("the zstd file's seek table is missing or corrupt".into());
+        let damaged = || CodecError::Damaged(Damage::SeekTable);
         let footer_start = file_size.checked_sub(FOOTER as u64).ok_or_else(damaged)?;
         let listed = read_u32(&mut Section(zstd, footer_start..file_size))? as usize;
         let frames = listed.checked_sub(1).filter(|&frames| frames <= MAX_FRAMES).ok_or_else(damaged)?;
@@ -90,19 +98,21 @@ impl SeekTable {
         input.read_exact(&mut before).map_err(CodecError::reading)?;
         let mut crc = crc32fast::Hasher::new();
         let mut starts = Vec::with_capacity(frames + 1);
-        let mut next = (0, 0);
+        let mut next = Position::default();
         for _ in 0..frames {
-            let (length, size) = (read_u32(&mut input)?, read_u32(&mut input)?);
+            let length = read_u32(&mut input)?;
+            let size = read_u32(&mut input)?;
             if length as usize > MAX_FRAME_LENGTH || size as usize > FRAME_SIZE {
                 return Err(damaged());
             }
             crc.update([length, size].map(u32::to_le_bytes).as_flattened());
             starts.push(next);
-            next = (next.0 + u64::from(length), next.1 + u64::from(size));
+            next.file += u64::from(length);
+            next.disk += u64::from(size);
         }
         starts.push(next);
         input.read_exact(&mut after).map_err(CodecError::reading)?;
-        if next.0 != start || (before, after) != envelope(frames, crc.finalize())? {
+        if next.file != start || (before, after) != envelope(frames, crc.finalize())? {
             return Err(damaged());
         }
         Ok(Self { starts })
@@ -113,22 +123,26 @@ impl SeekTable {
     }
 
     pub(super) fn disk_size(&self) -> u64 {
-        self.starts[self.frames()].1
+        self.starts[self.frames()].disk
     }
 
     /// Returns the index of the frame that holds the disk's byte at `offset`.
     pub(super) fn find(&self, offset: u64) -> Option<usize> {
-        (offset < self.disk_size()).then(|| self.starts.partition_point(|start| start.1 <= offset) - 1)
+        if offset >= self.disk_size() {
+            return None;
+        }
+        Some(self.starts.partition_point(|start| start.disk <= offset) - 1)
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "each difference was read as 32 bits")]
     pub(super) fn location(&self, frame: usize) -> FrameLocation {
-        let ((file_offset, disk_offset), end) = (self.starts[frame], self.starts[frame + 1]);
+        let start = self.starts[frame];
+        let end = self.starts[frame + 1];
         FrameLocation {
-            file_offset,
-            disk_offset,
-            length: (end.0 - file_offset) as usize,
-            size: (end.1 - disk_offset) as usize,
+            file_offset: start.file,
+            disk_offset: start.disk,
+            length: (end.file - start.file) as usize,
+            size: (end.disk - start.disk) as usize,
         }
     }
 }

@@ -12,6 +12,7 @@ use super::seek_table::SeekableWriter;
 use super::workers::{Emit, Outputs, WorkerPool};
 use super::xz_decode::GroupDecoder;
 use super::{CodecError, Job, MIB};
+use crate::memory::Lease;
 
 /// Memory for the frames of duplicated groups. A group that does not fit is decoded each time it occurs.
 const REPEATS_MEMORY: usize = 4 * MIB;
@@ -52,7 +53,8 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
     let room = if lease.try_grow(REPEATS_MEMORY) { REPEATS_MEMORY } else { LEAST_REPEATS_MEMORY };
     let groups = &map.groups;
     let new_worker = || {
-        let (mut decoder, mut encoder) = (GroupDecoder::new(xz, job), FrameEncoder::default());
+        let mut decoder = GroupDecoder::new(xz, job);
+        let mut encoder = FrameEncoder::default();
         move |&group: &usize, emit: Emit<Frame>| decoder.decode(&groups[group], |chunk| emit(encoder.encode(chunk)?))
     };
 
@@ -65,7 +67,9 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
         for original in &map.originals {
             job.check_cancelled()?;
             if let Some(frames) = kept.get(original) {
-                frames.iter().try_for_each(|frame| writer.push(frame))?;
+                for frame in frames {
+                    writer.push(frame)?;
+                }
             } else {
                 while let Some(frame) = outputs.next_of_task()? {
                     writer.push(&frame)?;
@@ -77,13 +81,17 @@ pub(crate) fn derive(xz: &File, size: u64, job: &Job, out: &mut (dyn Write + Sen
     writer.finish()
 }
 
-fn fit_workers(map: &BlockMap, job: &Job) -> Result<(WorkerPool, crate::memory::Lease), CodecError> {
+fn fit_workers(map: &BlockMap, job: &Job) -> Result<(WorkerPool, Lease), CodecError> {
     let each = ENCODER_MEMORY + MIN_BACKLOG * MAX_FRAME_LENGTH;
     let (threads, mut lease) = map.fit_threads(job, each, LEAST_REPEATS_MEMORY + MAX_FRAME_LENGTH)?;
     // Threads run in parallel only if each can queue a whole group while another's group is being written.
     let useful = if threads == 1 { 0 } else { map.frames / map.groups.len().max(1) };
     let step = threads * MAX_FRAME_LENGTH;
-    let more = (0..useful.min(BACKLOG_MEMORY / step)).take_while(|_| lease.try_grow(step)).count();
+    let most = useful.min(BACKLOG_MEMORY / step);
+    let mut more = 0;
+    while more < most && lease.try_grow(step) {
+        more += 1;
+    }
     Ok((WorkerPool { threads, backlog: MIN_BACKLOG + more }, lease))
 }
 

@@ -1,6 +1,6 @@
 //! Runs tasks on several threads, and hands back what they emit in the tasks' order.
 
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, RecvError, sync_channel};
 use std::{io, thread};
 
 use super::CodecError;
@@ -8,8 +8,15 @@ use super::CodecError;
 /// Passes one output to the consumer. Fails once the consumer has left, which is how a worker learns to stop.
 pub(super) type Emit<'a, T> = &'a dyn Fn(T) -> Result<(), CodecError>;
 
-/// An output, or `None` to mark the end of a task.
-type Message<T> = Result<Option<T>, CodecError>;
+enum Message<T> {
+    Output(T),
+    TaskDone,
+    TaskFailed(CodecError),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start a thread: {0}")]
+struct NoThread(io::Error);
 
 #[derive(Clone, Copy)]
 pub(super) struct WorkerPool {
@@ -38,18 +45,21 @@ impl WorkerPool {
                 outputs.queues.push(queue);
                 let work = move || {
                     let mut worker = new_worker();
-                    let emit = |output| sender.send(Ok(Some(output))).map_err(|_| CodecError::Cancelled);
+                    let emit = |output| sender.send(Message::Output(output)).map_err(|_| CodecError::Cancelled);
                     for task in tasks.iter().skip(first).step_by(threads) {
-                        let outcome = worker(task, &emit);
-                        let failed = outcome.is_err();
-                        if sender.send(outcome.map(|()| None)).is_err() || failed {
+                        if let Err(error) = worker(task, &emit) {
+                            let _ = sender.send(Message::TaskFailed(error));
+                            break;
+                        }
+                        if sender.send(Message::TaskDone).is_err() {
                             break;
                         }
                     }
                 };
-                thread::Builder::new().name("codec".into()).spawn_scoped(scope, work).map_err(|error| {
-                    CodecError::Read(io::Error::new(error.kind(), format!("cannot start a thread: {error}")))
-                })?;
+                thread::Builder::new()
+                    .name("codec".into())
+                    .spawn_scoped(scope, work)
+                    .map_err(|error| CodecError::Read(io::Error::new(error.kind(), NoThread(error))))?;
             }
             consume(&mut outputs)
         })
@@ -64,8 +74,15 @@ pub(super) struct Outputs<T> {
 impl<T> Outputs<T> {
     /// Returns the current task's next output, or `None` once it has succeeded. The next call reads the next task.
     pub(super) fn next_of_task(&mut self) -> Result<Option<T>, CodecError> {
-        let output = self.queues[self.task % self.queues.len()].recv().map_err(|_| CodecError::Cancelled)??;
-        self.task += usize::from(output.is_none());
-        Ok(output)
+        let queue = &self.queues[self.task % self.queues.len()];
+        match queue.recv() {
+            Ok(Message::Output(output)) => Ok(Some(output)),
+            Ok(Message::TaskDone) => {
+                self.task += 1;
+                Ok(None)
+            }
+            Ok(Message::TaskFailed(error)) => Err(error),
+            Err(RecvError) => Err(CodecError::Cancelled),
+        }
     }
 }

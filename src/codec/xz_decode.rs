@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader};
 
 use liblzma::stream::{Action, Error, Status, Stream, TELL_UNSUPPORTED_CHECK};
 
-use super::frame::FRAME_SIZE;
+use super::error::{BlockFault, Damage, Limit};
 use super::xz_index::BlockGroup;
-use super::{CodecError, Job, MIB};
+use super::{CodecError, FRAME_SIZE, Job, MIB};
 
 /// The dictionary size of `xz -9`, the largest preset.
 pub(super) const MAX_DICTIONARY: usize = 64 * MIB;
@@ -41,7 +41,8 @@ impl<'a> GroupDecoder<'a> {
         let mut filled = 0;
         loop {
             self.job.check_cancelled()?;
-            let (read_before, written_before) = (stream.total_in(), stream.total_out());
+            let read_before = stream.total_in();
+            let written_before = stream.total_out();
             let status = stream
                 .process(input.fill_buf().map_err(CodecError::reading)?, &mut self.chunk[filled..], Action::Run)
                 .map_err(|error| explain(error, group))?;
@@ -50,12 +51,12 @@ impl<'a> GroupDecoder<'a> {
 
             // liblzma compares sizes only at the index, which is too late for a block that understates its own.
             if stream.total_out() > group.size {
-                return Err(damaged(group, "holds more than the index says"));
+                return Err(damaged(group, BlockFault::TooLong));
             }
             let ended = match status {
                 Status::Ok | Status::GetCheck => false,
                 Status::StreamEnd => true,
-                Status::MemNeeded => return Err(damaged(group, "is cut short")),
+                Status::MemNeeded => return Err(damaged(group, BlockFault::CutShort)),
             };
             if filled == FRAME_SIZE || (ended && filled > 0) {
                 emit(&self.chunk[..filled])?;
@@ -65,7 +66,7 @@ impl<'a> GroupDecoder<'a> {
                 // A stream end hidden inside the blocks must not pass for the end that the index describes.
                 let is_whole =
                     stream.total_out() == group.size && input.fill_buf().map_err(CodecError::reading)?.is_empty();
-                return if is_whole { Ok(()) } else { Err(damaged(group, "disagrees with the index")) };
+                return if is_whole { Ok(()) } else { Err(damaged(group, BlockFault::IndexMismatch)) };
             }
         }
     }
@@ -78,19 +79,14 @@ fn advance(before: u64, after: u64) -> usize {
 
 fn explain(error: Error, group: &BlockGroup) -> CodecError {
     match error {
-        Error::MemLimit => CodecError::TooLarge(format!(
-            "the xz file needs a dictionary larger than the limit of {} MiB",
-            MAX_DICTIONARY / MIB
-        )),
+        Error::MemLimit => Limit::Dictionary { mib: MAX_DICTIONARY / MIB }.into(),
         Error::Mem => CodecError::Read(std::io::ErrorKind::OutOfMemory.into()),
-        Error::UnsupportedCheck => damaged(group, "has an unknown type of check"),
-        Error::Options => damaged(group, "has an unknown filter or option"),
-        Error::Data | Error::Format | Error::Program | Error::NoCheck => {
-            damaged(group, "is corrupt or fails its check")
-        }
+        Error::UnsupportedCheck => damaged(group, BlockFault::UnknownCheck),
+        Error::Options => damaged(group, BlockFault::UnknownOption),
+        Error::Data | Error::Format | Error::Program | Error::NoCheck => damaged(group, BlockFault::Corrupt),
     }
 }
 
-fn damaged(group: &BlockGroup, fault: &str) -> CodecError {
-    CodecError::Damaged(format!("the xz data between bytes {} and {} {fault}", group.blocks.start, group.blocks.end))
+fn damaged(group: &BlockGroup, fault: BlockFault) -> CodecError {
+    Damage::Blocks { start: group.blocks.start, end: group.blocks.end, fault }.into()
 }

@@ -14,18 +14,42 @@ const HEADER_LENGTH: u64 = 12;
 /// The smallest unpadded block size that the format allows.
 const MIN_BLOCK: u64 = 5;
 /// Each stream costs several reads, so their number bounds the time of a walk.
-const MAX_STREAMS: u32 = 1 << 18;
+pub(crate) const MAX_STREAMS: u32 = 1 << 18;
 /// Small blocks are grouped until they hold this much, so that tiny blocks do not make tiny frames.
 const GROUP_SIZE: u64 = 1 << 20;
 /// Bounds the index that is built in memory for one group.
 const MAX_GROUP_BLOCKS: u16 = 4096;
 
-/// Each message completes a sentence that begins "the xz file".
 #[derive(Debug)]
 pub(crate) enum IndexError {
-    Damaged(&'static str),
-    TooLarge(String),
+    Damaged(ContainerFault),
+    TooManyStreams,
     Read(io::Error),
+}
+
+/// Each message completes a sentence that begins "the xz file".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ContainerFault {
+    #[error("has an index that is longer than the file")]
+    IndexTooLong,
+    #[error("is shorter than the blocks its index lists")]
+    BlocksMissing,
+    #[error("lacks a stream footer, so it is cut short or is not xz")]
+    NoFooter,
+    #[error("has a stream footer that fails its checksum")]
+    FooterChecksum,
+    #[error("has unknown stream flags")]
+    UnknownFlags,
+    #[error("lacks a stream header where its index places one")]
+    NoHeader,
+    #[error("has a stream header that disagrees with its footer")]
+    HeaderMismatch,
+    #[error("has a malformed index")]
+    MalformedIndex,
+    #[error("has an index that fails its checksum")]
+    IndexChecksum,
+    #[error("has an index whose sizes overflow")]
+    SizeOverflow,
 }
 
 pub(crate) trait ReadAt {
@@ -101,13 +125,14 @@ pub(crate) fn walk<S: ReadAt + ?Sized, E: From<IndexError>>(
     size: u64,
     mut visit: impl FnMut(BlockGroup) -> Result<(), E>,
 ) -> Result<u64, E> {
-    let (mut end, mut total) = (size, 0);
+    let mut end = size;
+    let mut total = 0;
     for _ in 0..MAX_STREAMS {
         let footer = Footer::before(source, end)?;
-        let index = footer.index().ok_or(IndexError::Damaged("has an index that is longer than the file"))?;
+        let index = footer.index().ok_or(IndexError::Damaged(ContainerFault::IndexTooLong))?;
         // The first pass finds where the blocks start, and checks the index before any record is passed on.
         let sums = read_index(source, index.clone(), |_| Ok::<_, IndexError>(()))?;
-        end = sums.stream_start(&index).ok_or(IndexError::Damaged("is shorter than the blocks its index lists"))?;
+        end = sums.stream_start(&index).ok_or(IndexError::Damaged(ContainerFault::BlocksMissing))?;
         check_header(source, end, footer.check)?;
         total = add(total, sums.size)?;
         gather_groups(source, index, end + HEADER_LENGTH, footer.check, &mut visit)?;
@@ -115,7 +140,7 @@ pub(crate) fn walk<S: ReadAt + ?Sized, E: From<IndexError>>(
             return Ok(total);
         }
     }
-    Err(IndexError::TooLarge(format!("has more than the limit of {MAX_STREAMS} streams")).into())
+    Err(IndexError::TooManyStreams.into())
 }
 
 /// Checks the last stream's footer, then its index and its header if they too lie in `tail`.
@@ -123,7 +148,8 @@ pub(crate) fn check_tail(tail: &[u8]) -> Result<(), IndexError> {
     let footer = Footer::before(tail, tail.len() as u64)?;
     let Some(index) = footer.index() else { return Ok(()) };
     let sums = read_index(tail, index.clone(), |_| Ok::<_, IndexError>(()))?;
-    sums.stream_start(&index).map_or(Ok(()), |start| check_header(tail, start, footer.check))
+    let Some(start) = sums.stream_start(&index) else { return Ok(()) };
+    check_header(tail, start, footer.check)
 }
 
 fn gather_groups<S: ReadAt + ?Sized, E: From<IndexError>>(
@@ -153,7 +179,10 @@ fn gather_groups<S: ReadAt + ?Sized, E: From<IndexError>>(
         group.count += 1;
         Ok::<_, E>(())
     })?;
-    open.map_or(Ok(()), visit)
+    if let Some(last) = open {
+        visit(last)?;
+    }
+    Ok(())
 }
 
 struct Footer {
@@ -165,17 +194,17 @@ struct Footer {
 impl Footer {
     /// Reads the footer that ends at `end`, or where the stream padding before `end` begins.
     fn before<S: ReadAt + ?Sized>(source: &S, end: u64) -> Result<Self, IndexError> {
-        const MISSING: IndexError = IndexError::Damaged("lacks a stream footer, so it is cut short or is not xz");
+        const MISSING: IndexError = IndexError::Damaged(ContainerFault::NoFooter);
         let start = skip_padding(source, end)?.checked_sub(HEADER_LENGTH).ok_or(MISSING)?;
         let bytes = read_header_or_footer(source, start)?;
         if !bytes.ends_with(FOOTER_MAGIC) {
             return Err(MISSING);
         }
         if bytes[..4] != crc(&bytes[4..10]) {
-            return Err(IndexError::Damaged("has a stream footer that fails its checksum"));
+            return Err(IndexError::Damaged(ContainerFault::FooterChecksum));
         }
         let [_, _, _, _, a, b, c, d, 0, check @ ..16, _, _] = bytes else {
-            return Err(IndexError::Damaged("has unknown stream flags"));
+            return Err(IndexError::Damaged(ContainerFault::UnknownFlags));
         };
         Ok(Self { start, index_length: (u64::from(u32::from_le_bytes([a, b, c, d])) + 1) * 4, check })
     }
@@ -203,10 +232,10 @@ fn skip_padding<S: ReadAt + ?Sized>(source: &S, mut end: u64) -> Result<u64, Ind
 fn check_header<S: ReadAt + ?Sized>(source: &S, start: u64, check: u8) -> Result<(), IndexError> {
     let bytes = read_header_or_footer(source, start)?;
     if !bytes.starts_with(HEADER_MAGIC) {
-        return Err(IndexError::Damaged("lacks a stream header where its index places one"));
+        return Err(IndexError::Damaged(ContainerFault::NoHeader));
     }
     if bytes[6..8] != [0, check] || bytes[8..] != crc(&[0, check]) {
-        return Err(IndexError::Damaged("has a stream header that disagrees with its footer"));
+        return Err(IndexError::Damaged(ContainerFault::HeaderMismatch));
     }
     Ok(())
 }
@@ -237,7 +266,7 @@ impl Sums {
     }
 }
 
-const MALFORMED: IndexError = IndexError::Damaged("has a malformed index");
+const MALFORMED: IndexError = IndexError::Damaged(ContainerFault::MalformedIndex);
 
 fn read_index<S: ReadAt + ?Sized, E: From<IndexError>>(
     source: &S,
@@ -251,7 +280,8 @@ fn read_index<S: ReadAt + ?Sized, E: From<IndexError>>(
     reader.zero()?;
     for _ in 0..reader.varint()? {
         let start = reader.rest.start;
-        let (unpadded, size) = (reader.varint()?, reader.varint()?);
+        let unpadded = reader.varint()?;
+        let size = reader.varint()?;
         if unpadded < MIN_BLOCK {
             return Err(MALFORMED.into());
         }
@@ -268,7 +298,7 @@ fn read_index<S: ReadAt + ?Sized, E: From<IndexError>>(
     let mut stored = [0; 4];
     source.fill(&mut stored, reader.rest.end).map_err(IndexError::Read)?;
     if stored != reader.crc.finalize().to_le_bytes() {
-        return Err(IndexError::Damaged("has an index that fails its checksum").into());
+        return Err(IndexError::Damaged(ContainerFault::IndexChecksum).into());
     }
     Ok(sums)
 }
@@ -281,7 +311,10 @@ struct IndexReader<R> {
 
 impl<R: Read> IndexReader<R> {
     fn byte(&mut self) -> Result<u8, IndexError> {
-        self.rest.next().ok_or(MALFORMED)?;
+        if self.rest.is_empty() {
+            return Err(MALFORMED);
+        }
+        self.rest.start += 1;
         let mut byte = [0];
         self.bytes.read_exact(&mut byte).map_err(IndexError::Read)?;
         self.crc.update(&byte);
@@ -310,7 +343,7 @@ impl<R: Read> IndexReader<R> {
 
 /// Adds two sizes. The format requires every size and sum to be below 2^63.
 fn add(a: u64, b: u64) -> Result<u64, IndexError> {
-    a.checked_add(b).filter(|sum| sum >> 63 == 0).ok_or(IndexError::Damaged("has an index whose sizes overflow"))
+    a.checked_add(b).filter(|sum| sum >> 63 == 0).ok_or(IndexError::Damaged(ContainerFault::SizeOverflow))
 }
 
 fn crc(bytes: &[u8]) -> [u8; 4] {

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use super::frame::FRAME_SIZE;
+use super::FRAME_SIZE;
 
 /// A frame's worth of zeros. Nothing writes to it, so its pages cost no memory.
 pub(super) static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; FRAME_SIZE]);
@@ -58,7 +58,8 @@ fn repeat_last(length: usize) -> Vec<u8> {
 
     // A code says where a value's top bit is, and the bit stream holds the bits below it. The stream is read
     // backwards from a marker bit, for which the offset's top bit serves.
-    let (offset, matched) = (length as u64 + 3, length as u64 - 3);
+    let offset = length as u64 + 3;
+    let matched = length as u64 - 3;
     let [offset_code, match_bits] = [offset, matched].map(|value| value.ilog2().to_le_bytes()[0]);
     let bits = (offset << match_bits) | (matched - (1 << match_bits));
     let codes = [NO_LITERALS, offset_code, LONG_MATCH_CODES + match_bits];

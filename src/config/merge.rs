@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Platform, parse_reference};
-use crate::seed::{SeedEntry, one_or_many};
-use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
+use super::error::{ConfigError, ValueError};
+use crate::model::yaml::one_or_many;
+use crate::model::{BaseUrl, Platform, RegistrySpec, parse_reference};
+use crate::seed::SeedEntry;
+use crate::upstream::SharedStoreUrl;
 
 /// One value of a setting.
 pub(crate) trait Value: Sized {
@@ -15,7 +17,7 @@ pub(crate) trait Value: Sized {
     /// Whether a list flag that is given only blanks counts as not given.
     const MAY_BE_BLANK: bool = false;
 
-    fn from_flag(flag: Self::Flag) -> Result<Self, String>;
+    fn from_flag(flag: Self::Flag) -> Result<Self, ValueError>;
 
     /// Resolves a path from the file, which is in `directory`.
     fn locate(&mut self, _directory: &Path) {}
@@ -26,20 +28,20 @@ macro_rules! parsed_after_clap {
         impl Value for $type {
             type Flag = String;
 
-            fn from_flag(flag: String) -> Result<Self, String> {
-                flag.parse::<Self>().map_err(|error| error.to_string())
+            fn from_flag(flag: String) -> Result<Self, ValueError> {
+                Ok(flag.parse::<Self>()?)
             }
         }
     )*};
 }
-parsed_after_clap!(BaseUrl, super::values::HostName, Platform, RegistrySpec, SharedStoreUrl);
+parsed_after_clap!(BaseUrl, Platform, RegistrySpec, SharedStoreUrl);
 
 impl Value for SeedEntry {
     type Flag = String;
     const MAY_BE_BLANK: bool = true;
 
-    fn from_flag(flag: String) -> Result<Self, String> {
-        parse_reference(&flag).map(Self::Name).map_err(|error| error.to_string())
+    fn from_flag(flag: String) -> Result<Self, ValueError> {
+        Ok(Self::Name(parse_reference(&flag)?))
     }
 }
 
@@ -47,7 +49,7 @@ impl Value for PathBuf {
     type Flag = Self;
 
     /// Paths are made absolute because a command may be run by a server, which has another working directory.
-    fn from_flag(path: Self) -> Result<Self, String> {
+    fn from_flag(path: Self) -> Result<Self, ValueError> {
         Ok(std::path::absolute(&path).unwrap_or(path))
     }
 
@@ -59,13 +61,17 @@ impl Value for PathBuf {
     }
 }
 
+fn value_of<T: Value>(name: &str, flag: T::Flag) -> Result<T, ConfigError> {
+    T::from_flag(flag).map_err(|cause| ConfigError::Flag { flag: name.to_owned(), cause })
+}
+
 /// An optional value or a list.
 pub(super) trait Setting: Sized {
     type Flag;
 
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
     /// Replaces the value if the flag called `name` was given.
-    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), String>;
+    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), ConfigError>;
 }
 
 impl<T: Value + for<'de> Deserialize<'de>> Setting for Option<T> {
@@ -75,8 +81,10 @@ impl<T: Value + for<'de> Deserialize<'de>> Setting for Option<T> {
         Self::deserialize(deserializer)
     }
 
-    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), String> {
-        *self = flag.map(T::from_flag).transpose().map_err(|cause| format!("{name}: {cause}"))?.or(self.take());
+    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), ConfigError> {
+        if let Some(flag) = flag {
+            *self = Some(value_of(name, flag)?);
+        }
         Ok(())
     }
 }
@@ -91,20 +99,19 @@ where
         one_or_many(deserializer)
     }
 
-    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), String> {
-        let given = flag
-            .iter()
-            .map(|value| value.as_ref().to_string_lossy().trim().to_owned())
-            .filter(|value| !value.is_empty());
-        let values = given
-            .map(|value| T::from_flag(value.into()))
-            .collect::<Result<Self, _>>()
-            .map_err(|cause| format!("{name}: {cause}"))?;
+    fn set(&mut self, name: &str, flag: Self::Flag) -> Result<(), ConfigError> {
+        let mut values = Vec::new();
+        for given in &flag {
+            let given = given.as_ref().to_string_lossy().trim().to_owned();
+            if !given.is_empty() {
+                values.push(value_of(name, given.into())?);
+            }
+        }
         if !values.is_empty() {
             *self = values;
         } else if !flag.is_empty() && !T::MAY_BE_BLANK {
             // Most likely an unset shell variable, and the default would open what was meant to be closed.
-            return Err(format!("{name} is empty; give it a value, or leave it out"));
+            return Err(ConfigError::EmptyFlag { flag: name.to_owned() });
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Settings: a flag beats its variable, which beats the file, which beats the default.
 
+mod error;
 mod merge;
 mod settings;
 mod values;
@@ -7,13 +8,16 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use error::ConfigError;
 pub(crate) use settings::{FetchFlags, KeyFlags, PlatformFlags, ServeFlags, Settings};
 
-use crate::model::{text, yaml};
+use crate::model::yaml::{self, YamlError};
+use crate::model::{BaseUrl, Platform};
 use crate::seed::{SeedEntry, SeedSpec};
 use crate::telemetry::LogFormat;
-use crate::{cache, server, upstream};
+use crate::{cache, input, server, upstream};
 
+const LARGEST_FILE: u64 = 16 * input::MIB;
 const GIB: u64 = 1 << 30;
 /// Kubernetes gives a pod 30 s to stop, by default.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
@@ -25,18 +29,18 @@ pub(crate) struct Core {
     pub(crate) max_size: Option<u64>,
     pub(crate) max_memory: Option<u64>,
     pub(crate) log_level: tracing::Level,
-    pub(crate) cache: cache::Settings,
-    pub(crate) upstream: upstream::Settings,
+    pub(crate) cache: cache::CacheSettings,
+    pub(crate) upstream: upstream::UpstreamSettings,
 }
 
 pub(crate) struct Serve {
     pub(crate) core: Core,
-    pub(crate) server: server::Settings,
+    pub(crate) server: server::ServerSettings,
     pub(crate) log_format: LogFormat,
     pub(crate) scrub_interval: Option<Duration>,
     pub(crate) wait_for_lock: Duration,
     pub(crate) seeds: Vec<SeedSpec>,
-    pub(crate) platforms: Vec<crate::model::Platform>,
+    pub(crate) platforms: Vec<Platform>,
 }
 
 #[derive(clap::Args)]
@@ -51,35 +55,45 @@ pub(crate) struct StoreFlags {
 
 impl StoreFlags {
     /// Reads the file, if there is one, and applies these flags.
-    pub(crate) fn load(self) -> Result<Settings, String> {
-        let mut settings = self.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-        self.settings.apply(&mut settings).map(|()| settings)
+    pub(crate) fn load(self) -> Result<Settings, ConfigError> {
+        let mut settings = match self.config {
+            Some(path) => Settings::load(&path)?,
+            None => Settings::default(),
+        };
+        self.settings.apply(&mut settings)?;
+        Ok(settings)
     }
 }
 
 impl Settings {
-    pub(crate) fn load(path: &Path) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string());
-        let parsed = bytes.and_then(|bytes| yaml::parse_loosely::<Option<Self>>(&text::decode(&bytes)?));
-        let file = parsed.map_err(|cause| format!("cannot use the configuration file {}: {cause}", path.display()))?;
-        let directory = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.into())).unwrap_or_default();
-        let mut settings = Self { directory, ..file.unwrap_or_default() };
-        settings.locate_paths(&settings.directory.clone());
+    fn load(path: &Path) -> Result<Self, ConfigError> {
+        let text = input::read_text(path, LARGEST_FILE)
+            .map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })?;
+        Self::parse(&text, path).map_err(|cause| ConfigError::Malformed { path: path.into(), cause })
+    }
+
+    /// `text` is that of the file at `path`, from whose directory its relative paths start.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, YamlError> {
+        let mut settings = yaml::parse::<Option<Self>>(text)?.unwrap_or_default();
+        let path = std::path::absolute(path).unwrap_or_default();
+        let directory = path.parent().unwrap_or(Path::new(""));
+        settings.locate_paths(directory);
+        directory.clone_into(&mut settings.directory);
         Ok(settings)
     }
 
-    pub(crate) fn take_seeds(&mut self) -> Result<Vec<SeedSpec>, String> {
-        SeedEntry::into_specs(std::mem::take(&mut self.seed), &self.directory)
+    pub(crate) fn take_seeds(&mut self) -> Result<Vec<SeedSpec>, ConfigError> {
+        Ok(SeedEntry::into_specs(std::mem::take(&mut self.seed), &self.directory)?)
     }
 
-    pub(crate) fn into_core(self) -> Result<Core, String> {
+    pub(crate) fn into_core(self) -> Result<Core, ConfigError> {
         let seconds = Duration::from_secs;
         Ok(Core {
             data_dir: self.data_dir.map_or_else(default_data_dir, Ok)?,
             max_size: self.max_size.map(|size| size.0),
             max_memory: self.max_memory.map(|size| size.0),
             log_level: self.log_level.map_or(tracing::Level::INFO, |level| level.0),
-            cache: cache::Settings {
+            cache: cache::CacheSettings {
                 bundle_keys: self.bundle_key,
                 stall_timeout: self.stall_timeout.map_or(seconds(30), |time| time.0),
                 build_timeout: self.build_timeout.map_or(seconds(25 * 60), |time| time.0),
@@ -92,7 +106,7 @@ impl Settings {
                 max_upstream_rate: self.max_upstream_rate.map(|rate| rate.0),
                 allowed_schematics: self.allow_schematic.iter().map(|id| id.0.hex()).collect(),
             },
-            upstream: upstream::Settings {
+            upstream: upstream::UpstreamSettings {
                 factory_names: self
                     .factory_name
                     .into_iter()
@@ -118,7 +132,7 @@ impl Serve {
         images: PlatformFlags,
         keys: KeyFlags,
         serve: ServeFlags,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ConfigError> {
         let mut settings = store.load()?;
         fetch.apply(&mut settings)?;
         images.apply(&mut settings)?;
@@ -127,16 +141,16 @@ impl Serve {
         let tls = match (settings.tls_listen.map(|at| at.0), settings.tls_cert.take(), settings.tls_key.take()) {
             (None, None, None) => None,
             (Some(listen), Some(certificate), Some(key)) => Some(server::TlsSettings { listen, certificate, key }),
-            _ => return Err("HTTPS needs all of --tls-listen, --tls-cert and --tls-key".to_owned()),
+            _ => return Err(ConfigError::PartialTls),
         };
         Ok(Self {
-            server: server::Settings {
+            server: server::ServerSettings {
                 listen: settings.listen.map_or(([127, 0, 0, 1], 8080).into(), |address| address.0),
                 ops_listen: settings.ops_listen.map(|address| address.0),
                 tls,
                 auth_file: settings.auth_file.take(),
-                public_url: settings.public_url.as_ref().map(upstream::BaseUrl::public),
-                status_base_url: settings.status_base_url.as_ref().map(upstream::BaseUrl::public),
+                public_url: settings.public_url.as_ref().map(BaseUrl::public),
+                status_base_url: settings.status_base_url.as_ref().map(BaseUrl::public),
                 drain_timeout: settings.drain_timeout.map_or(DEFAULT_DRAIN, |time| time.0),
                 max_connections: settings.max_connections.map_or(crate::server::DEFAULT_CONNECTIONS, |count| count.0),
                 pace_ranges: settings.pace_ranges.is_none_or(|switch| switch.0),
@@ -151,10 +165,10 @@ impl Serve {
     }
 }
 
-fn default_data_dir() -> Result<PathBuf, String> {
+fn default_data_dir() -> Result<PathBuf, ConfigError> {
     let from = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let base = from("XDG_DATA_HOME").or_else(|| Some(from("HOME")?.join(".local/share")));
-    Ok(base.ok_or("there is no home directory to keep the store in; give --data-dir")?.join("talos-image-cache"))
+    Ok(base.ok_or(ConfigError::NoHome)?.join("talos-image-cache"))
 }
 
 #[cfg(test)]
@@ -164,7 +178,7 @@ mod tests {
     #[test]
     fn the_file_takes_every_spelling_of_a_scalar() {
         let file = "max_fills: 3\nmax_size: \"1\\x4biB\"\noffline: yes\npublic_url: >-\n  http://cache.lan\n";
-        let settings: Settings = yaml::parse_loosely(file).expect("settings");
+        let settings: Settings = yaml::parse(file).expect("settings");
         assert_eq!(settings.max_fills.map(|count| count.0), Some(3));
         assert_eq!(settings.max_size.map(|size| size.0), Some(1024));
         assert!(settings.offline.is_some_and(|switch| switch.0) && settings.public_url.is_some());

@@ -3,13 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::error::ConfigError;
 use super::merge::{Setting, Value};
 use super::values::{
     Address, Count, Format, HostName, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout,
 };
-use crate::model::Platform;
+use crate::model::{BaseUrl, Platform, RegistrySpec};
 use crate::seed::SeedEntry;
-use crate::upstream::{BaseUrl, RegistrySpec, SharedStoreUrl};
+use crate::upstream::SharedStoreUrl;
 
 // One flat struct for the file, because `#[serde(flatten)]` would lose the line numbers and accept unknown keys.
 macro_rules! settings {
@@ -25,8 +26,13 @@ macro_rules! settings {
         }
 
         impl Settings {
+            /// The keys that the file may have.
+            pub(crate) const KEYS: &[&str] = &[$($(stringify!($name),)*)*];
+
             pub(super) fn locate_paths(&mut self, directory: &Path) {
-                $($(self.$name.iter_mut().for_each(|value| value.locate(directory));)*)*
+                $($(for value in self.$name.iter_mut() {
+                    value.locate(directory);
+                })*)*
             }
         }
 
@@ -39,7 +45,7 @@ macro_rules! settings {
         }
 
         impl $group {
-            pub(crate) fn apply(self, settings: &mut Settings) -> Result<(), String> {
+            pub(crate) fn apply(self, settings: &mut Settings) -> Result<(), ConfigError> {
                 $(settings.$name.set(&format!("--{}", stringify!($name).replace('_', "-")), self.$name)?;)*
                 Ok(())
             }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tracing::Level;
 
+use super::error::ValueError;
 use super::merge::Value;
-use crate::model::{Digest, NameError, asset, canonical_registry, text};
+use crate::model::{Digest, NameError, asset, canonical_registry};
 use crate::telemetry::LogFormat;
 
 /// Longer than this is the same as never, and could overflow a clock.
@@ -22,18 +23,19 @@ macro_rules! value {
         pub(crate) struct $name(pub(crate) $inner);
 
         impl FromStr for $name {
-            type Err = String;
+            type Err = ValueError;
 
-            fn from_str(given: &str) -> Result<Self, String> {
+            fn from_str(given: &str) -> Result<Self, ValueError> {
                 let parse: fn(&str) -> Option<$inner> = $parse;
-                parse(given.trim()).map(Self).ok_or_else(|| format!("{} is not {}", text::quoted(given), $expected))
+                let unexpected = || ValueError::Unexpected { given: given.to_owned(), expected: $expected };
+                parse(given.trim()).map(Self).ok_or_else(unexpected)
             }
         }
 
         impl Value for $name {
             type Flag = $flag;
 
-            fn from_flag(flag: $flag) -> Result<Self, String> {
+            fn from_flag(flag: $flag) -> Result<Self, ValueError> {
                 $convert(flag)
             }
         }
@@ -91,5 +93,13 @@ impl FromStr for HostName {
 
     fn from_str(given: &str) -> Result<Self, NameError> {
         canonical_registry(given.trim()).map(Self)
+    }
+}
+
+impl Value for HostName {
+    type Flag = String;
+
+    fn from_flag(flag: String) -> Result<Self, ValueError> {
+        Ok(flag.parse()?)
     }
 }

@@ -55,7 +55,8 @@ impl Attempt {
         until: u64,
         traffic: Traffic,
     ) -> Self {
-        let (context, meter) = (context.clone(), Arc::new(Meter::default()));
+        let context = context.clone();
+        let meter = Arc::new(Meter::default());
         let own_meter = Arc::clone(&meter);
         let opening = async move {
             let (body, end) = open(&context, source, &mut so_far, until, own_meter, traffic).await?;
@@ -106,7 +107,9 @@ async fn open(
             return Err(AttemptError::RangeRefused.into());
         } else if so_far.received == 0 {
             check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
-            (so_far.size, so_far.media_type, so_far.next_page) = (None, answer.media_type, answer.next_page);
+            so_far.size = None;
+            so_far.media_type = answer.media_type;
+            so_far.next_page = answer.next_page;
             so_far.server = answer.server;
         } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
             // A login page is no reason to give up bytes that could be resumed.
@@ -127,7 +130,9 @@ async fn open(
         so_far.build =
             can_resume.then(|| Build { size: so_far.size.or(answer.size), digest: so_far.promised, validator });
     }
-    (so_far.size, so_far.link, so_far.unconfirmed) = (so_far.size.or(answer.size), answer.link, false);
+    so_far.size = so_far.size.or(answer.size);
+    so_far.link = answer.link;
+    so_far.unconfirmed = false;
     so_far.latency = answer.latency;
     Ok((body, end))
 }

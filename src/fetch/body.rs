@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{FetchContext, Via};
 use crate::memory::{self, Lease};
-use crate::model::clamp;
+use crate::model::to_usize;
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{Answer, AttemptError, Part, Request, Source};
 
@@ -92,7 +92,7 @@ impl Body {
                 Err(AttemptError::transient(RetryReason::Timeout, format!("no answer for {patience} (--build-timeout)")))
             }
         }?;
-        let cost = answer.size.map_or(READ_BUFFER, |size| clamp(size).min(READ_BUFFER));
+        let cost = answer.size.map_or(READ_BUFFER, |size| to_usize(size).min(READ_BUFFER));
         // A further connection only makes it faster, so it does not wait.
         let lease =
             if matches!(traffic, Traffic::Lead) { memory::take(cost).await } else { memory::take_for_client(cost) };
@@ -116,7 +116,9 @@ impl Body {
         if !self.unread.is_empty() {
             return Ok(Some(std::mem::take(&mut self.unread)));
         }
-        let (FetchContext { policy, progress, key, .. }, meter, began) = (&self.context, &self.meter, Instant::now());
+        let FetchContext { policy, progress, key, .. } = &self.context;
+        let meter = &self.meter;
+        let began = Instant::now();
         let stalled = |_| {
             let patience = humantime::format_duration(policy.stall_timeout);
             AttemptError::transient(RetryReason::Stall, format!("no byte for {patience} (--stall-timeout)"))
@@ -149,7 +151,7 @@ impl Body {
         while count > 0
             && let Some(mut bytes) = self.read().await?
         {
-            self.unread = bytes.split_off(bytes.len().min(clamp(count)));
+            self.unread = bytes.split_off(bytes.len().min(to_usize(count)));
             self.context.progress.count(Traffic::Refetched, bytes.len() as u64);
             visit(&bytes);
             count -= bytes.len() as u64;

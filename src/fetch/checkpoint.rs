@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, CodecError};
 use crate::model::{Digest, Hasher};
-use crate::upstream::{Answer, Link};
+use crate::upstream::{Answer, Hop};
 
 /// A resumed answer repeats this many known bytes, which must match.
 pub(super) const OVERLAP: usize = 4096;
@@ -52,7 +52,7 @@ pub(crate) struct Checkpoint {
     /// `None` if it can be continued only by reading it again from the start.
     pub(super) build: Option<Build>,
     /// Where the source last redirected to.
-    pub(super) link: Option<Link>,
+    pub(super) link: Option<Hop>,
     /// How long that server took to answer.
     pub(super) latency: Duration,
     /// The bytes are from an earlier download, and no source has confirmed their build yet.

@@ -18,7 +18,7 @@ pub(crate) struct FetchContext {
     pub(crate) page: Option<String>,
     pub(crate) policy: Policy,
     pub(crate) joined: watch::Receiver<Joined>,
-    pub(crate) progress: Arc<dyn Progress>,
+    pub(crate) progress: Arc<dyn Observer>,
 }
 
 /// What the requests that share a download bring to it. It grows as they join.
@@ -61,7 +61,7 @@ pub(crate) struct RetryState {
 }
 
 /// Hears how a download is going.
-pub(crate) trait Progress: Send + Sync {
+pub(crate) trait Observer: Send + Sync {
     fn count(&self, _traffic: Traffic, _bytes: u64) {}
     fn connections(&self, _open: usize) {}
     fn advanced(&self, _received: u64, _size: Option<u64>) {}
@@ -78,12 +78,24 @@ pub(crate) trait Progress: Send + Sync {
     }
 }
 
-impl Progress for () {}
+impl Observer for () {}
 
 impl FetchContext {
+    /// The same, with no other source to fall back on.
+    pub(crate) fn limited_to(&self, source: &Source) -> Self {
+        let mut limited = self.clone();
+        if limited.policy.sources.iter().any(|other| other.id() != source.id() && other.is_upstream()) {
+            limited.policy.retries = Retries::None;
+        }
+        limited.policy.sources = vec![source.clone()];
+        limited.joined = watch::channel(Joined { via: self.joined.borrow().via.clone(), ..Joined::default() }).1;
+        limited
+    }
+
     /// Returns the index of the first that was new.
     pub(super) fn add_sources(&mut self, offered: fn(&Joined) -> &[Source]) -> Option<usize> {
-        let (sources, known) = (&mut self.policy.sources, self.joined.borrow_and_update());
+        let sources = &mut self.policy.sources;
+        let known = self.joined.borrow_and_update();
         let first = sources.len();
         for offered in offered(&known) {
             if sources.iter().all(|source| source.id() != offered.id()) {

@@ -12,7 +12,7 @@ use super::race::Race;
 use super::ranges::Ranges;
 use super::retry::Retry;
 use super::{Checkpoint, FetchContext, FetchError, Spool};
-use crate::model::{Format, clamp};
+use crate::model::{Format, to_usize};
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{AttemptError, Source};
 
@@ -47,12 +47,18 @@ impl Download {
 
     /// Reports to another listener from here on, and retries as `context` says.
     pub(crate) fn with_context(mut self, context: FetchContext) -> Self {
-        (self.context.progress, self.context.policy.retries) = (context.progress, context.policy.retries);
+        self.context.progress = context.progress;
+        self.context.policy.retries = context.policy.retries;
         self
     }
 
     pub(crate) fn context(&self) -> &FetchContext {
         &self.context
+    }
+
+    /// The source that is being asked, or that gave the last bytes.
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.context.policy.sources.get(self.retry.source())
     }
 
     pub(crate) fn so_far(&self) -> &Checkpoint {
@@ -71,7 +77,8 @@ impl Download {
             so_far
         });
         self.so_far = hashing.await.unwrap_or_default();
-        (self.ranges, self.has_spooled) = (Some(Ranges::new(spool, false)), true);
+        self.ranges = Some(Ranges::new(spool, false));
+        self.has_spooled = true;
         self.context.progress.count(Traffic::Kept, kept);
         self.context.progress.advanced(self.so_far.received, self.so_far.size);
     }
@@ -113,7 +120,8 @@ impl Download {
             "upstream's bytes differ from those received"
         };
         self.context.progress.retrying(RetryReason::Rebuilt, self.so_far.received, 0, cause);
-        (self.so_far, self.has_spooled) = (Checkpoint::default(), false);
+        self.so_far = Checkpoint::default();
+        self.has_spooled = false;
         Ok(())
     }
 
@@ -123,7 +131,8 @@ impl Download {
         if let Some(ranges) = ranges
             && let Some(bytes) = ranges.next(context, retry.source(), so_far, race.as_ref().map(Race::meter)).await
         {
-            (*race, self.has_spooled) = (None, true);
+            *race = None;
+            self.has_spooled = true;
             return self.accept(bytes);
         }
         if race.is_none() && so_far.received > 0 && so_far.size == Some(so_far.received) {
@@ -141,7 +150,7 @@ impl Download {
                 }
             }
             Step::Bytes(mut bytes) => {
-                running.put_back(bytes.split_off(bytes.len().min(clamp(until - so_far.received))));
+                running.put_back(bytes.split_off(bytes.len().min(to_usize(until - so_far.received))));
                 return self.accept(bytes);
             }
             Step::End(End::OfRange) => *race = None,
@@ -168,7 +177,8 @@ impl Download {
     }
 
     fn check_end(&mut self, end: End) -> Result<Option<Bytes>, Fault> {
-        let (so_far, key) = (&mut self.so_far, &self.context.key);
+        let so_far = &mut self.so_far;
+        let key = &self.context.key;
         let cut = |reason, detail| Err(AttemptError::transient(reason, detail).into());
         if so_far.size.is_some_and(|size| so_far.received < size) {
             return cut(RetryReason::Network, "the body ended before its length");
@@ -221,7 +231,7 @@ impl Download {
         };
         if let Some(ranges) = &mut self.ranges {
             ranges.stop().await;
-            ranges.forgive();
+            ranges.reset_failures();
         }
         let has_kept_bytes =
             |source: &Source| self.so_far.build.as_ref().is_some_and(|build| build.is_only_at(source.id()));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::attempt::{Attempt, Fault, Step};
 use super::body::Meter;
 use super::{Checkpoint, FetchContext, FetchError};
-use crate::model::clamp;
+use crate::model::to_usize;
 use crate::telemetry::Traffic;
 use crate::upstream::AttemptError;
 
@@ -23,25 +23,44 @@ pub(super) struct Race {
     pending: Option<Step>,
     /// The source of the last hedge.
     hedged_at: usize,
-    /// How many of the lead's alarms to let pass, and how many the next time. A narrow link gains nothing from a hedge.
-    rest: (u32, u32),
+    rest: Backoff,
     /// The lead has been silent or slow. A seed's hedge does not wait for that.
     has_lagged: bool,
+}
+
+/// How many of the lead's alarms to let pass. A narrow link gains nothing from a hedge.
+struct Backoff {
+    left: u32,
+    next_time: u32,
+}
+
+/// The bytes that each attempt has brought.
+#[derive(Clone, Copy)]
+struct Standing {
+    lead: u64,
+    hedge: u64,
 }
 
 struct Hedge {
     attempt: Attempt,
     /// Its own progress, which must reach the lead's and match it.
     so_far: Checkpoint,
-    /// Both meters' bytes at the lead's last alarm.
-    compared: (u64, u64),
+    at_last_alarm: Standing,
     was_silent: bool,
 }
 
 impl Race {
     pub(super) fn start(context: &FetchContext, source: usize, so_far: &Checkpoint, until: u64) -> Self {
         let lead = Attempt::start(context, source, so_far.clone(), until, Traffic::Lead);
-        Self { lead, hedge: None, until, pending: None, hedged_at: source, rest: (0, 1), has_lagged: false }
+        Self {
+            lead,
+            hedge: None,
+            until,
+            pending: None,
+            hedged_at: source,
+            rest: Backoff { left: 0, next_time: 1 },
+            has_lagged: false,
+        }
     }
 
     pub(super) fn source(&self) -> usize {
@@ -72,7 +91,8 @@ impl Race {
             if let Some(offered) = from_seed.or(fallback) {
                 self.hedge_at(offered, context, so_far.clone());
             }
-            let (meter, hedge) = (Arc::clone(&self.lead.meter), self.hedge.as_mut());
+            let meter = Arc::clone(&self.lead.meter);
+            let hedge = self.hedge.as_mut();
             let hedge_step = async move { Some(hedge?.attempt.next().await) };
             tokio::select! {
                 step = self.lead.next() => return step,
@@ -88,26 +108,33 @@ impl Race {
     fn hedge_at(&mut self, source: usize, context: &FetchContext, from: Checkpoint) {
         self.hedged_at = source % context.policy.sources.len();
         let attempt = Attempt::start(context, self.hedged_at, from.clone(), self.until, Traffic::Beside);
-        self.hedge = Some(Hedge { attempt, so_far: from, compared: (self.lead.meter.bytes(), 0), was_silent: false });
+        self.hedge = Some(Hedge {
+            attempt,
+            so_far: from,
+            at_last_alarm: Standing { lead: self.lead.meter.bytes(), hedge: 0 },
+            was_silent: false,
+        });
     }
 
     fn on_alarm(&mut self, context: &FetchContext, so_far: &Checkpoint) {
         self.has_lagged = true;
         if let Some(hedge) = &mut self.hedge {
-            let now = (self.lead.meter.bytes(), hedge.attempt.meter.bytes());
-            let (lead_gain, hedge_gain) = (now.0 - hedge.compared.0, now.1 - hedge.compared.1);
-            hedge.compared = now;
+            let now = Standing { lead: self.lead.meter.bytes(), hedge: hedge.attempt.meter.bytes() };
+            let lead_gain = now.lead - hedge.at_last_alarm.lead;
+            let hedge_gain = now.hedge - hedge.at_last_alarm.hedge;
+            hedge.at_last_alarm = now;
             // It stays while it is clearly catching up, and has two periods in which to answer.
-            if hedge_gain > 2 * lead_gain || (now.1 == 0 && !std::mem::replace(&mut hedge.was_silent, true)) {
+            if hedge_gain > 2 * lead_gain || (now.hedge == 0 && !std::mem::replace(&mut hedge.was_silent, true)) {
                 return;
             }
             self.hedge = None;
-            if now.1 > 0 {
-                self.rest = (self.rest.1, (2 * self.rest.1).min(LONGEST_REST));
+            if now.hedge > 0 {
+                self.rest.left = self.rest.next_time;
+                self.rest.next_time = (2 * self.rest.next_time).min(LONGEST_REST);
             }
         }
-        match self.rest.0.checked_sub(1) {
-            Some(less) => self.rest.0 = less,
+        match self.rest.left.checked_sub(1) {
+            Some(less) => self.rest.left = less,
             None => self.hedge_at(self.hedged_at + 1, context, so_far.clone()),
         }
     }
@@ -120,12 +147,13 @@ impl Race {
         so_far: &Checkpoint,
     ) -> Result<Option<Checkpoint>, Fault> {
         let Some(mut hedge) = self.hedge.take() else { return Ok(None) };
-        let (source, behind) = (hedge.attempt.source, so_far.received.saturating_sub(hedge.so_far.received));
+        let source = hedge.attempt.source;
+        let behind = so_far.received.saturating_sub(hedge.so_far.received);
         let mut next = None;
         match step {
             Ok(Step::Opened(opened)) => hedge.so_far = *opened,
             Ok(Step::Bytes(mut bytes)) => {
-                let repeated = bytes.split_to(bytes.len().min(clamp(behind)));
+                let repeated = bytes.split_to(bytes.len().min(to_usize(behind)));
                 context.progress.count(Traffic::Refetched, repeated.len() as u64);
                 hedge.so_far.extend(&repeated);
                 next = (!bytes.is_empty()).then_some(Step::Bytes(bytes));
@@ -156,7 +184,8 @@ impl Race {
             self.hedge = Some(hedge);
             return Ok(None);
         }
-        (self.lead, self.pending) = (hedge.attempt, next);
+        self.lead = hedge.attempt;
+        self.pending = next;
         let same_size = so_far.received == 0 || hedge.so_far.size.zip(so_far.size).is_none_or(|(new, old)| new == old);
         if !same_size || hedge.so_far.digest() != so_far.digest() {
             return Err(FetchError::Rebuilt.into());

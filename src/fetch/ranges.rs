@@ -16,9 +16,9 @@ use super::attempt::{check_range, part_of};
 use super::body::{Body, Meter, SLOW};
 use super::checkpoint::OVERLAP;
 use super::{Build, Checkpoint, FetchContext};
-use crate::model::clamp;
+use crate::model::to_usize;
 use crate::telemetry::{RetryReason, Traffic};
-use crate::upstream::{AttemptError, Link, Part, Source};
+use crate::upstream::{Answered, AttemptError, Hop, Part, Source};
 
 /// A range takes about a second, so that all stay near the front, where readers are waiting.
 const SHORTEST: u64 = 1 << 20;
@@ -73,7 +73,8 @@ struct Claim {
 
 impl Ranges {
     pub(super) fn new(spool: Arc<dyn Spool>, is_off: bool) -> Self {
-        let (build, written) = (spool.build(), Arc::default());
+        let build = spool.build();
+        let written = Arc::default();
         Self {
             spool,
             build,
@@ -118,7 +119,7 @@ impl Ranges {
     }
 
     /// After an outage, refused connections say nothing about the source.
-    pub(super) fn forgive(&mut self) {
+    pub(super) fn reset_failures(&mut self) {
         self.refused = 0;
     }
 
@@ -151,7 +152,8 @@ impl Ranges {
                 // The lead has caught up with a connection that has brought nothing, so the next starts further ahead.
                 self.claims.swap_remove(claim?).cancel().await;
                 self.refused += usize::from(self.latency == LONGEST_LATENCY);
-                (self.latency, self.length) = ((2 * self.latency).clamp(MEASURING_TIME, LONGEST_LATENCY), None);
+                self.latency = (2 * self.latency).clamp(MEASURING_TIME, LONGEST_LATENCY);
+                self.length = None;
             } else if claim.is_none() {
                 tokio::time::sleep_until(self.not_before.take()?).await;
                 return None;
@@ -165,7 +167,9 @@ impl Ranges {
     }
 
     async fn read(&mut self, so_far: &Checkpoint) -> Option<Bytes> {
-        let (spool, offset, before) = (Arc::clone(&self.spool), so_far.received, so_far.tail.clone());
+        let spool = Arc::clone(&self.spool);
+        let offset = so_far.received;
+        let before = so_far.tail.clone();
         let read = spawn_blocking(move || spool.read(offset, &before)).await.map_err(io::Error::other).flatten();
         if let Err(cause) = &read {
             tracing::warn!("fetching the rest on one connection: {cause}");
@@ -186,13 +190,13 @@ impl Ranges {
                 self.length =
                     self.length.map(|_| claim.meter.rate().max(4 * self.bytes_in_latency).clamp(SHORTEST, LONGEST));
             }
-            Err(AttemptError::Transient { reason, detail, retry_after }) => {
+            Err(AttemptError::Transient { reason, detail, answered, retry_after }) => {
                 self.not_before = retry_after.map(|pause| Instant::now() + pause.min(context.policy.stall_timeout));
                 let reached = self.spool.gap(claim.range.start).start;
                 context.progress.retrying(reason, reached, reached, &detail);
                 context.progress.failing(None);
                 // A status such as 429 or 503 asks for fewer requests.
-                self.is_off |= reason == RetryReason::Status && !detail.contains("signed link");
+                self.is_off |= matches!(answered, Answered::Status(_));
                 self.refused += usize::from(reached == claim.range.start || reason == RetryReason::Stall);
             }
             Err(_) => self.is_off = true,
@@ -211,7 +215,8 @@ impl Ranges {
     ) -> Option<()> {
         let allowed =
             context.policy.connections.checked_sub(self.refused).filter(|allowed| *allowed > 1 && !self.is_off)?;
-        let (size, source) = (so_far.size?, context.policy.sources.get(source)?);
+        let size = so_far.size?;
+        let source = context.policy.sources.get(source)?;
         let build = so_far.build.as_ref().filter(|build| !so_far.unconfirmed && build.can_resume_at(source.id()))?;
         if self.length.is_none() {
             let rate = lead.filter(|lead| lead.waited() >= MEASURING_TIME)?.rate();
@@ -224,7 +229,8 @@ impl Ranges {
         }
         // Ranges shrink toward the end, so that the connections finish together, but stay worth a request.
         let shortest = (2 * self.bytes_in_latency).clamp(SHORTEST, LONGEST);
-        let (usual, share) = (self.length?.max(shortest), context.policy.connections as u64);
+        let usual = self.length?.max(shortest);
+        let share = context.policy.connections as u64;
         let length = |start: u64| (size.saturating_sub(start) / share).clamp(shortest, usual);
         let mut start = so_far.received + if lead.is_some() { length(so_far.received) } else { 0 };
         while self.claims.len() + usize::from(lead.is_some()) < allowed {
@@ -238,9 +244,12 @@ impl Ranges {
             let range = Some(start..(start + length(start)).min(self.next_taken(start)).min(size))
                 .filter(|range| is_near && !range.is_empty())?;
             let permit = CONNECTIONS.try_acquire().ok()?;
-            let (meter, spool) = (Arc::<Meter>::default(), Arc::new(Mutex::new(Some(Arc::clone(&self.spool)))));
-            let (source, build, link, written) =
-                (source.clone(), build.clone(), so_far.link.clone(), Arc::clone(&self.written));
+            let meter = Arc::<Meter>::default();
+            let spool = Arc::new(Mutex::new(Some(Arc::clone(&self.spool))));
+            let source = source.clone();
+            let build = build.clone();
+            let link = so_far.link.clone();
+            let written = Arc::clone(&self.written);
             let fetch = RangeFetch {
                 context: context.clone(),
                 source,
@@ -275,7 +284,7 @@ struct RangeFetch {
     context: FetchContext,
     source: Source,
     build: Build,
-    link: Option<Link>,
+    link: Option<Hop>,
     meter: Arc<Meter>,
     spool: Arc<Mutex<Option<Arc<dyn Spool>>>>,
     written: Arc<Notify>,
@@ -283,7 +292,8 @@ struct RangeFetch {
 
 impl RangeFetch {
     async fn run(&self, mut range: Range<u64>) -> Result<(), AttemptError> {
-        let (first, last) = (range.start.saturating_sub(OVERLAP as u64), Some(range.end - 1));
+        let first = range.start.saturating_sub(OVERLAP as u64);
+        let last = Some(range.end - 1);
         let part = Part { link: self.link.as_ref(), ..part_of(&self.build, first, last) };
         let (answer, mut body) =
             Body::request(&self.context, &self.source, Some(part), Arc::clone(&self.meter), Traffic::Beside).await?;
@@ -297,11 +307,13 @@ impl RangeFetch {
                 .read()
                 .await?
                 .ok_or_else(|| AttemptError::transient(RetryReason::Network, "a range ended before its length"))?;
-            bytes.truncate(clamp(range.end - range.start));
+            bytes.truncate(to_usize(range.end - range.start));
             if bytes.is_empty() {
                 continue;
             }
-            let (spool, offset, overlap) = (Arc::clone(&self.spool).lock_owned().await, range.start, overlap.take());
+            let spool = Arc::clone(&self.spool).lock_owned().await;
+            let offset = range.start;
+            let overlap = overlap.take();
             range.start += bytes.len() as u64;
             let write = move || spool.as_ref()?.write(offset, &bytes, overlap.as_deref()).ok();
             spawn_blocking(write).await.ok().flatten().ok_or(AttemptError::Absent)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use super::{FetchError, Policy, Progress, Retries, RetryState};
+use super::{FetchError, Observer, Policy, Retries, RetryState};
 use crate::upstream::{AttemptError, Source};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ impl Retry {
         self.source
     }
 
-    pub(super) fn note_new_bytes(&mut self, progress: &dyn Progress) {
+    pub(super) fn note_new_bytes(&mut self, progress: &dyn Observer) {
         self.gained = true;
         if self.state.take().is_some() {
             self.backoff = backoff();
@@ -82,23 +82,24 @@ impl Retry {
         error: AttemptError,
         (offset, kept): (u64, u64),
         policy: &Policy,
-        progress: &dyn Progress,
+        progress: &dyn Observer,
     ) -> Result<(), FetchError> {
         let gained = std::mem::take(&mut self.gained);
         // A fallback's refusal is no reason to drop what another source has partly sent.
         let is_fallback = offset > 0 && self.source > 0 && !gained && self.state.is_some();
         let mut failure = None;
         match error {
-            AttemptError::Transient { reason, detail, retry_after } => {
+            AttemptError::Transient { reason, detail, retry_after, .. } => {
                 self.defer_source(retry_after.unwrap_or_default());
                 let since = self.state.as_ref().map_or_else(Instant::now, |state| state.since);
                 self.state = Some(RetryState { since, cause: detail.clone(), between_attempts: false });
                 failure = Some((reason, detail));
             }
             AttemptError::Absent | AttemptError::RangeRefused => {}
-            AttemptError::Refused { .. } | AttemptError::Fatal(_) if is_fallback => {}
+            AttemptError::Refused { .. } | AttemptError::Fatal { .. } if is_fallback => {}
             AttemptError::Refused { status, detail } => return Err(FetchError::Refused { status, detail }),
-            AttemptError::Fatal(cause) => return Err(FetchError::Unusable(cause)),
+            AttemptError::Fatal { detail, .. } => return Err(FetchError::Unusable(detail)),
+            AttemptError::NoReferrersApi(detail) => return Err(FetchError::NoReferrersApi(detail)),
             AttemptError::Loop => return Err(FetchError::Loop),
         }
         let report = || failure.inspect(|(reason, detail)| progress.retrying(*reason, offset, kept, detail));
@@ -148,13 +149,13 @@ mod tests {
 
     use super::*;
     use crate::telemetry::RetryReason;
-    use crate::upstream::{Settings, Upstreams};
+    use crate::upstream::{Answered, UpstreamSettings, Upstreams};
 
     /// Notes each pause in place of waiting.
     #[derive(Default)]
     struct Pauses(Mutex<Vec<Duration>>);
 
-    impl Progress for Pauses {
+    impl Observer for Pauses {
         fn idle(&self, pause: Duration) -> BoxFuture<'_, Result<(), FetchError>> {
             self.0.lock().push(pause);
             Box::pin(async { Ok(()) })
@@ -164,7 +165,9 @@ mod tests {
     /// Returns the source that follows each error, and the pauses.
     fn run(retries: Retries, errors: &[AttemptError]) -> (Vec<Result<usize, FetchError>>, Vec<Duration>) {
         let factories = ["http://127.0.0.1:1", "http://127.0.0.1:2"].map(|url| url.parse().expect(url)).into();
-        let sources = Upstreams::new(Settings { factories, ..Settings::default() }).expect("upstreams").factories();
+        let sources = Upstreams::new(UpstreamSettings { factories, ..UpstreamSettings::default() })
+            .expect("upstreams")
+            .factories();
         let policy = Policy {
             sources,
             retries,
@@ -174,7 +177,8 @@ mod tests {
             connections: 1,
             throttles: Vec::new(),
         };
-        let (mut retry, pauses) = (Retry::new(), Pauses::default());
+        let mut retry = Retry::new();
+        let pauses = Pauses::default();
         let next = |error: &AttemptError| {
             retry
                 .after(error.clone(), (0, 0), &policy, &pauses)
@@ -186,7 +190,12 @@ mod tests {
     }
 
     fn outage(retry_after: Option<Duration>) -> AttemptError {
-        AttemptError::Transient { reason: RetryReason::Status, detail: "503".to_owned(), retry_after }
+        AttemptError::Transient {
+            reason: RetryReason::Status,
+            detail: "503".to_owned(),
+            answered: Answered::Nothing,
+            retry_after,
+        }
     }
 
     #[test]

@@ -1,21 +1,18 @@
 //! Storing the files under `image/` that the store did not put there, such as the previous server's.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use tokio::sync::watch;
-
-use crate::cache::CacheError;
-use crate::cache::ingest::{Conflict, Ingester, Route};
+use crate::cache::ingest::{Conflict, Route};
+use crate::cache::{Adoption, Cache, CacheError};
 use crate::model::Key;
 
-/// Signals `adopted` after each file, and sets it at the end. Blocks.
-pub(crate) fn adopt_untracked(ingester: &Arc<Ingester>, adopted: &watch::Sender<bool>) {
-    let store = &ingester.store;
+/// Blocks.
+pub(crate) fn adopt_untracked(cache: &Cache) {
+    let store = cache.store();
     for (path, key) in store.find_untracked() {
         let shown = path.display();
         let outcome = match &key {
-            Some(key) => adopt(ingester, &path, key),
+            Some(key) => adopt(cache, &path, key),
             // A harness would find it, and ask for a URL that cannot work.
             None if path.to_string_lossy().ends_with(".raw.xz") => {
                 Err(CacheError::damaged("its path is not image/SCHEMATIC/VERSION/ASSET"))
@@ -34,21 +31,21 @@ pub(crate) fn adopt_untracked(ingester: &Arc<Ingester>, adopted: &watch::Sender<
         if let Some(entry) = key.and_then(|key| store.get(&key)).filter(|_| !path.exists()) {
             store.link(&entry);
         }
-        adopted.send_replace(false);
+        cache.report_adoption(Adoption::Running);
     }
-    adopted.send_replace(true);
+    cache.report_adoption(Adoption::Done);
 }
 
-fn adopt(ingester: &Arc<Ingester>, path: &Path, key: &Key) -> Result<(), CacheError> {
-    let mut ingest = ingester.begin(Route::Adopted);
+fn adopt(cache: &Cache, path: &Path, key: &Key) -> Result<(), CacheError> {
+    let mut ingest = cache.begin_ingest(Route::Adopted);
     let digest = ingest.link(path)?;
     // Copying a data directory turns its hard links into such files, under names that are already stored.
-    if ingester.store.get(key).is_none() {
+    if cache.store().get(key).is_none() {
         ingest.name(key, digest, None)?;
     }
     ingest.commit(Conflict::Keep)?;
-    let stored = ingester.store.get(key).filter(|entry| entry.digest == digest);
+    let stored = cache.store().get(key).filter(|entry| entry.digest == digest);
     let stored = stored.ok_or_else(|| CacheError::damaged("other bytes are stored under its name"))?;
-    ingester.store.replace_untracked(path, &stored);
+    cache.store().replace_untracked(path, &stored);
     Ok(())
 }

@@ -7,19 +7,19 @@ use std::time::{Duration, SystemTime};
 use futures_util::stream;
 use tokio::sync::watch;
 
-use crate::cache::{Cache, CacheError, Fetcher, Verifier, blocking};
+use crate::cache::{Cache, CacheError, blocking};
 use crate::fetch::FetchError;
-use crate::model::{Digest, Hasher, Key, clamp};
+use crate::model::{Digest, Hasher, Key, to_usize};
 use crate::store::Entry;
 use crate::upstream::{SharedError, SharedName, SharedStore};
 
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
+const MOST_FAILURES: usize = 3;
 const READ_STEP: u64 = 512 << 10;
 
 pub(crate) struct Replicator {
     shared: Arc<SharedStore>,
-    verifier: Verifier,
-    fetcher: Arc<Fetcher>,
+    cache: Arc<Cache>,
     /// A changeable object that was stored after this is newer than the shared copy.
     started: SystemTime,
     /// The digest with which each name was last compared to the shared store.
@@ -28,29 +28,32 @@ pub(crate) struct Replicator {
 
 impl Replicator {
     /// `None` without a shared store.
-    pub(crate) fn new(cache: &Cache) -> Option<Self> {
-        let (shared, verifier, fetcher) =
-            (Arc::clone(cache.upstreams.shared()?), cache.verifier.clone(), Arc::clone(&cache.fetcher));
-        Some(Self { shared, verifier, fetcher, started: SystemTime::now(), synced: HashMap::new() })
+    pub(crate) fn new(cache: &Arc<Cache>) -> Option<Self> {
+        let shared = Arc::clone(cache.upstreams().shared()?);
+        Some(Self { shared, cache: Arc::clone(cache), started: SystemTime::now(), synced: HashMap::new() })
     }
 
     pub(super) async fn run(mut self, mut news: watch::Receiver<()>) {
-        let mut failing = false;
+        let mut was_failing = false;
         loop {
-            if let Err(cause) = self.sync_all().await {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("cannot write to the shared store, and will keep trying: {cause}");
+            match self.sync_all().await {
+                Ok(()) => {
+                    was_failing = false;
+                    let _ = news.changed().await;
                 }
-                tokio::time::sleep(AFTER_FAILURE).await;
-            } else {
-                failing = false;
-                let _ = news.changed().await;
+                Err(cause) => {
+                    if !was_failing {
+                        tracing::warn!("cannot write to the shared store, and will keep trying: {cause}");
+                    }
+                    was_failing = true;
+                    tokio::time::sleep(AFTER_FAILURE).await;
+                }
             }
         }
     }
 
     pub(crate) async fn sync_all(&mut self) -> Result<(), SharedError> {
-        let store = &self.verifier.store;
+        let store = self.cache.store();
         self.synced.retain(|key, digest| store.get(key).is_some_and(|entry| entry.digest == *digest));
         // A damaged disk must not become every replica's build, so it is decoded first.
         let ready = |entry: &Entry| !entry.name.kind().is_derived() && (entry.decoded || !entry.name.is_disk());
@@ -63,7 +66,7 @@ impl Replicator {
                 Err(cause) => failures.push(cause),
             }
             // One bad object must not block the rest, and an outage must not be met with every object in turn.
-            if failures.len() == 3 {
+            if failures.len() == MOST_FAILURES {
                 break;
             }
         }
@@ -71,7 +74,8 @@ impl Replicator {
     }
 
     async fn sync(&self, entry: &Arc<Entry>) -> Result<(), SharedError> {
-        let (shared, key) = (&self.shared, &entry.name);
+        let shared = &self.shared;
+        let key = &entry.name;
         let media_type = entry.media_type.as_deref().map(str::to_owned);
         let ours = SharedName { digest: entry.digest, size: entry.size, media_type };
         let mut theirs = shared.name(key).await?;
@@ -88,7 +92,7 @@ impl Replicator {
             theirs = shared.name(key).await?;
         }
         if theirs.is_some_and(|theirs| theirs.digest != ours.digest) && !key.kind().is_document() && !entry.provided {
-            match self.fetcher.take_shared_build(key, entry.digest).await {
+            match self.cache.take_shared_build(key, entry.digest).await {
                 Ok(()) => tracing::info!("{key} is now the build that another replica stored first"),
                 Err(error @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::Offline(_))) => {
                     return Err(SharedError::Local(error.into()));
@@ -103,16 +107,18 @@ impl Replicator {
 
     /// Returns `false` if the blob is no longer here.
     async fn upload(&self, entry: &Arc<Entry>, name: &SharedName) -> Result<bool, SharedError> {
-        let (store, opened) = (Arc::clone(&self.verifier.store), Arc::clone(entry));
+        let store = Arc::clone(self.cache.store());
+        let opened = Arc::clone(entry);
         let Ok(Ok(blob)) = blocking(move || store.open_blob(&opened)).await else { return Ok(false) };
-        let (size, digest) = (entry.size, entry.digest);
+        let SharedName { size, digest, .. } = *name;
         let chunks = stream::try_unfold((0, Hasher::default()), |(offset, mut hasher)| {
-            let (verifier, blob) = (self.verifier.clone(), Arc::clone(&blob));
+            let verifier = self.cache.verifier().clone();
+            let blob = Arc::clone(&blob);
             let read = move || {
                 if offset == size {
                     return verifier.confirm_digest(digest, &blob, &hasher).map(|()| None);
                 }
-                let bytes = blob.read(offset, clamp(READ_STEP.min(size - offset)))?;
+                let bytes = blob.read(offset, to_usize(READ_STEP.min(size - offset)))?;
                 hasher.update(&bytes);
                 let next = offset + bytes.len() as u64;
                 Ok(Some((bytes, (next, hasher))))

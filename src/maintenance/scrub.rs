@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::cache::Verifier;
-use crate::cache::ingest::Ingester;
+use crate::cache::{Cache, Verifier};
 use crate::codec::CodecError;
 use crate::store::Entry;
 use crate::sys;
@@ -18,24 +17,28 @@ const PAUSE_FOR_MEMORY: Duration = Duration::from_secs(30);
 const SCRUB_BYTES_PER_SECOND: u64 = 16 << 20;
 
 /// Also signals `news` for each disk that passes, since it may be shared from then on.
-pub(super) async fn decode_new_disks(verifier: Verifier, ingester: Arc<Ingester>) {
+pub(super) async fn decode_new_disks(cache: Arc<Cache>) {
+    let verifier = cache.verifier();
     // Those beyond the limits, or unreadable: trying again would not help.
     let mut skipped = HashSet::new();
     while !verifier.decoder.is_stopped() {
         let is_unchecked = |entry: &Entry| entry.name.is_disk() && !entry.decoded && !skipped.contains(&entry.digest);
         for entry in verifier.store.entries(is_unchecked) {
-            let (verifier, digest) = (verifier.clone(), entry.digest);
+            let verifier = verifier.clone();
+            let digest = entry.digest;
             match at_low_priority(move || decode(&verifier, &entry)).await {
-                Some(Ok(()) | Err(CodecError::Damaged(_))) => ingester.news.send_replace(()),
-                Some(Err(CodecError::Cancelled)) => ingester.new_disks.notify_one(),
+                Some(Ok(()) | Err(CodecError::Damaged(_))) => cache.news().send_replace(()),
+                Some(Err(CodecError::Cancelled)) => cache.new_disks().notify_one(),
                 Some(Err(CodecError::Memory(_))) => {
                     tokio::time::sleep(PAUSE_FOR_MEMORY).await;
-                    ingester.new_disks.notify_one();
+                    cache.new_disks().notify_one();
                 }
-                _ => drop(skipped.insert(digest)),
+                Some(Err(_)) | None => {
+                    skipped.insert(digest);
+                }
             }
         }
-        ingester.new_disks.notified().await;
+        cache.new_disks().notified().await;
     }
 }
 
@@ -45,7 +48,8 @@ fn decode(verifier: &Verifier, entry: &Entry) -> Result<(), CodecError> {
     }
     let failed = |error| CodecError::Read(std::io::Error::other(error));
     let blob = verifier.store.open_blob(entry).map_err(failed)?;
-    verifier.set_aside_if_damaged(entry, &blob, verifier.decoder.verify_when_idle(&blob, entry.size))?;
+    let verdict = verifier.decoder.verify_when_idle(&blob, entry.size);
+    verifier.set_aside_if_damaged(entry, &blob, verdict)?;
     verifier.store.update(entry, |record| record.decoded = true).map_err(failed)
 }
 

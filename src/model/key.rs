@@ -1,13 +1,12 @@
 //! The canonical name of anything the cache can hold.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::repository::check_tag;
-use super::{Digest, FACTORY_HOST, NameError, Repository, asset, path};
+use super::{Digest, FACTORY_HOST, Installer, NameError, Repository, asset};
 
 /// A checked [`Name`]. It prints as the path that serves it, which is safe in a file's path, a URL, a header and a log
 /// line.
@@ -19,8 +18,8 @@ pub(crate) struct Key(Arc<Name>);
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumDiscriminants)]
 #[strum_discriminants(name(Kind), derive(PartialOrd, Ord, Hash))]
 pub(crate) enum Name {
-    Asset(Build),
-    Pxe(Build),
+    Asset(AssetName),
+    Pxe(AssetName),
     Schematic(Box<str>),
     Talosctl {
         version: Box<str>,
@@ -55,16 +54,19 @@ pub(crate) enum Name {
 
 /// Something that the factory builds from a schematic.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Build {
+pub(crate) struct AssetName {
     pub(crate) schematic: Box<str>,
     pub(crate) version: Box<str>,
     pub(crate) file: Box<str>,
 }
 
-impl Build {
+impl AssetName {
     fn parse(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
-        let (schematic, version) = (asset::schematic_id(schematic)?.into(), asset::version(version)?.into());
-        Ok(Self { schematic, version, file: asset::file_name(file)?.into() })
+        Ok(Self {
+            schematic: asset::schematic_id(schematic)?.into(),
+            version: asset::version(version)?.into(),
+            file: asset::file_name(file)?.into(),
+        })
     }
 }
 
@@ -75,11 +77,11 @@ impl Key {
     }
 
     pub(crate) fn asset(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
-        Ok(Self::new(Name::Asset(Build::parse(schematic, version, file)?)))
+        Ok(Self::new(Name::Asset(AssetName::parse(schematic, version, file)?)))
     }
 
     pub(crate) fn pxe(schematic: &str, version: &str, file: &str) -> Result<Self, NameError> {
-        Ok(Self::new(Name::Pxe(Build::parse(schematic, version, file)?)))
+        Ok(Self::new(Name::Pxe(AssetName::parse(schematic, version, file)?)))
     }
 
     pub(crate) fn schematic(id: &str) -> Result<Self, NameError> {
@@ -98,7 +100,8 @@ impl Key {
         version: &str,
         rest: &[&str],
     ) -> Result<Self, NameError> {
-        let (schematic, version) = (schematic.map(asset::schematic_id).transpose()?, asset::version(version)?);
+        let schematic = schematic.map(asset::schematic_id).transpose()?;
+        let version = asset::version(version)?;
         let rest = rest.iter().map(|segment| asset::file_name(segment)).collect::<Result<Vec<_>, _>>()?.join("/");
         let owner = schematic.as_ref().map(|id| format!("/{id}")).unwrap_or_default();
         let path = format!("/{route}{owner}/{version}/{rest}").into();
@@ -133,8 +136,7 @@ impl Key {
     /// Whether it is an installer's tag that the factory can have no image for.
     pub(crate) fn is_impossible_installer(&self) -> bool {
         let Name::Tag(Repository { registry: None, name }, tag) = self.name() else { return false };
-        name.contains("installer")
-            && self.schematic_ids().next().is_some()
+        Installer::of(name).and_then(Installer::schematic).is_some()
             && !self.is_signature()
             && &**tag != "latest"
             && asset::version(tag).is_err()
@@ -155,7 +157,7 @@ impl Key {
     /// A file's name, a tag, a digest, or whatever else ends the path.
     pub(crate) fn last_segment(&self) -> std::borrow::Cow<'_, str> {
         match self.name() {
-            Name::Asset(Build { file: last, .. }) | Name::Tag(_, last) => (&**last).into(),
+            Name::Asset(AssetName { file: last, .. }) | Name::Tag(_, last) => (&**last).into(),
             _ => self.to_string().rsplit('/').next().unwrap_or_default().to_owned().into(),
         }
     }
@@ -165,7 +167,7 @@ impl Key {
         let Name::Asset(build) = self.name() else { return None };
         let file = [build.file.strip_suffix(old_suffix)?, suffix].concat();
         asset::file_name(&file).ok()?;
-        Some(Self::new(Name::Asset(Build { file: file.into(), ..build.clone() })))
+        Some(Self::new(Name::Asset(AssetName { file: file.into(), ..build.clone() })))
     }
 
     /// Whether it is a `.raw.xz`, the one format that is decoded and has views.
@@ -268,10 +270,8 @@ impl Key {
 
     /// The same, and the ID in an installer's repository under any registry's name, since that may be the factory too.
     pub(crate) fn guarded_schematic_ids(&self) -> impl Iterator<Item = &str> {
-        let segments = self.repository().map_or("", |repository| &repository.name).split('/');
-        let pairs = segments.clone().zip(segments.skip(1));
-        let installers = pairs.filter(|(name, id)| name.contains("installer") && asset::schematic_id(id).is_ok());
-        self.schematic_ids().chain(installers.map(|(_, id)| id))
+        let installer = self.repository().and_then(|repository| Installer::of(&repository.name));
+        self.schematic_ids().chain(installer.and_then(Installer::schematic))
     }
 
     /// The Talos version that it belongs to: also for a version's lists and `talosctl`, and for an installer elsewhere.
@@ -281,10 +281,7 @@ impl Key {
             | Name::TalosctlList { version }
             | Name::Catalog { version, .. }
             | Name::Report { version, .. } => Some(version),
-            Name::Tag(repository, tag)
-                if repository.name.ends_with("siderolabs/installer")
-                    || self.guarded_schematic_ids().next().is_some() =>
-            {
+            Name::Tag(repository, tag) if Installer::of(&repository.name).is_some() => {
                 Some(&**tag).filter(|tag| asset::version(tag).is_ok())
             }
             _ => self.talos_version(),
@@ -294,7 +291,7 @@ impl Key {
     /// A name for people: without the route, and with IDs and digests cut short.
     pub(crate) fn label(&self) -> String {
         super::text::short_hex(&match self.name() {
-            Name::Asset(Build { schematic, version, file }) => format!("{file} {version} {schematic}"),
+            Name::Asset(AssetName { schematic, version, file }) => format!("{file} {version} {schematic}"),
             Name::Tag(repository, tag) => format!("{repository}:{tag}"),
             Name::Manifest(repository, digest) | Name::Blob(repository, digest) => format!("{repository}@{digest}"),
             _ => self.to_string(),
@@ -311,23 +308,11 @@ impl Key {
     }
 }
 
-impl FromStr for Key {
-    type Err = NameError;
-
-    /// Reads back what `Display` wrote.
-    fn from_str(name: &str) -> Result<Self, NameError> {
-        match name.strip_prefix("/view/") {
-            Some(source) => source.parse().map(Self::view),
-            None => path::parse_key(name),
-        }
-    }
-}
-
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name() {
-            Name::Asset(Build { schematic, version, file }) => write!(f, "/image/{schematic}/{version}/{file}"),
-            Name::Pxe(Build { schematic, version, file }) => write!(f, "/pxe/{schematic}/{version}/{file}"),
+            Name::Asset(AssetName { schematic, version, file }) => write!(f, "/image/{schematic}/{version}/{file}"),
+            Name::Pxe(AssetName { schematic, version, file }) => write!(f, "/pxe/{schematic}/{version}/{file}"),
             Name::Schematic(id) => write!(f, "/schematics/{id}"),
             Name::Talosctl { version, file } => write!(f, "/talosctl/{version}/{file}"),
             Name::TalosctlList { version } => write!(f, "/talosctl/{version}"),

@@ -1,12 +1,11 @@
 //! What the cache needs to know of OCI manifests and indexes. Their bytes are always kept as they came.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde::de::{Error as _, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Digest, Key, Platform, Repository};
+use super::outline::StatedPlatform;
+use super::{Digest, Key, Outline, Repository, text};
 
 /// Each stays in memory while its manifest is stored. Container runtimes stop at 127 layers.
 const MOST_PARTS: usize = 4_096;
@@ -44,49 +43,30 @@ struct Annotations {
     predicate: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Descriptor {
+struct Descriptor {
     #[serde(default)]
-    pub(crate) media_type: String,
-    pub(crate) digest: String,
+    media_type: String,
+    digest: String,
     #[serde(default)]
-    pub(crate) size: u64,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
-    pub(crate) annotations: Option<BTreeMap<String, String>>,
-    #[serde(default, skip_serializing)]
-    pub(crate) platform: Option<Box<DescriptorPlatform>>,
+    size: u64,
+    platform: Option<Box<StatedPlatform>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct DescriptorPlatform {
-    os: String,
-    architecture: String,
-    variant: Option<String>,
-}
-
-/// Something that a manifest names.
-pub(crate) struct Part {
-    pub(crate) key: Key,
-    pub(crate) size: u64,
-    /// Registries need not hold foreign layers.
-    pub(crate) required: bool,
-}
-
-/// A required part whose size is not known.
-impl From<Key> for Part {
-    fn from(key: Key) -> Self {
-        Self { key, size: 0, required: true }
-    }
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ManifestError {
+    #[error("it is not a manifest ({0})")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it is JSON, but not a manifest")]
+    OtherJson,
 }
 
 impl Manifest {
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let manifest: Self =
-            serde_json::from_slice(bytes).map_err(|error| format!("it is not a manifest ({error})"))?;
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, ManifestError> {
+        let manifest: Self = serde_json::from_slice(bytes)?;
         if manifest.schema_version.is_none() && manifest.config.is_none() && manifest.manifests.is_none() {
-            return Err("it is JSON, but not a manifest".to_owned());
+            return Err(ManifestError::OtherJson);
         }
         Ok(manifest)
     }
@@ -100,55 +80,41 @@ impl Manifest {
         self.media_type.as_deref().unwrap_or(if self.manifests.is_some() { INDEX } else { MANIFEST })
     }
 
-    pub(crate) fn parts(&self, repository: &Repository) -> Vec<Part> {
+    fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
+        self.config.iter().chain(self.layers.iter().flatten())
+    }
+
+    /// What it lists, each with the size that it states. An image's configuration comes before its layers.
+    pub(crate) fn parts(&self, repository: &Repository) -> Vec<(Key, u64)> {
         let part = |descriptor: &Descriptor, key: fn(&Repository, Digest) -> Key| {
-            let foreign = ["nondistributable", ".foreign."].iter().any(|word| descriptor.media_type.contains(word));
-            let key = key(repository, descriptor.digest.parse().ok()?);
-            Some(Part { key, size: descriptor.size, required: !foreign })
+            Some((key(repository, descriptor.digest.parse().ok()?), descriptor.size))
         };
         let manifests = self.manifests.iter().flatten().filter_map(|descriptor| part(descriptor, Key::manifest));
-        let blobs = self.config.iter().chain(self.layers.iter().flatten());
-        manifests.chain(blobs.filter_map(|descriptor| part(descriptor, Key::blob))).collect()
+        manifests.chain(self.blobs().filter_map(|descriptor| part(descriptor, Key::blob))).collect()
     }
 
-    /// Drops the manifests of an index that are for other platforms. No platforms means all. Returns `false` if the
-    /// index has manifests, but none for these.
-    pub(crate) fn keep_platforms(&mut self, platforms: &[Platform]) -> bool {
-        let Some(manifests) =
-            self.manifests.as_mut().filter(|manifests| !manifests.is_empty() && !platforms.is_empty())
-        else {
-            return true;
-        };
-        let is_wanted = |own: &DescriptorPlatform| {
-            platforms.iter().any(|wanted| wanted.matches(&own.os, &own.architecture, own.variant.as_deref()))
-        };
-        manifests.retain(|manifest| manifest.platform.as_deref().is_none_or(is_wanted));
-        !manifests.is_empty()
-    }
-
-    /// The platforms of an index whose manifests pass `is_chosen`. Docker lists attestations as `unknown/unknown`.
-    pub(crate) fn platforms_where(&self, is_chosen: impl Fn(Digest) -> bool) -> BTreeSet<Platform> {
-        let chosen = self.manifests.iter().flatten().filter(|manifest| manifest.digest.parse().is_ok_and(&is_chosen));
-        let platforms = chosen.filter_map(|manifest| manifest.platform.as_deref()).filter(|own| own.os != "unknown");
-        let spell = |own: &DescriptorPlatform| {
-            [&own.os, &own.architecture].into_iter().chain(&own.variant).cloned().collect::<Vec<_>>().join("/")
-        };
-        platforms.filter_map(|own| spell(own).parse().ok()).collect()
+    pub(crate) fn outline(&self) -> Outline {
+        let with_platform =
+            |manifest: &Descriptor| Some((manifest.digest.parse().ok()?, manifest.platform.as_ref()?.parse()?));
+        let is_foreign =
+            |blob: &&Descriptor| ["nondistributable", ".foreign."].iter().any(|word| blob.media_type.contains(word));
+        let mut all = self.blobs().chain(self.manifests.iter().flatten());
+        let unsupported = all.find(|descriptor| descriptor.digest.parse::<Digest>().is_err());
+        Outline {
+            platform: None,
+            manifests: self.manifests.iter().flatten().filter_map(with_platform).collect(),
+            foreign: self.blobs().filter(is_foreign).filter_map(|blob| blob.digest.parse().ok()).collect(),
+            fault: unsupported
+                .map(|part| format!("it names {}, and only sha256 is supported", text::quoted(&part.digest)).into()),
+        }
     }
 
     /// Whether it is a cosign, Sigstore or Notary signature, rather than an SBOM or an attestation.
     pub(crate) fn is_signature(&self) -> bool {
-        let parts = self.config.iter().chain(self.layers.iter().flatten());
-        let mut types = self.artifact_type.iter().chain(parts.map(|part| &part.media_type));
+        let mut types = self.artifact_type.iter().chain(self.blobs().map(|part| &part.media_type));
         let marks = ["sigstore.bundle", "cosign.artifact.sig", "cosign.simplesigning", "notary.signature"];
         let predicate = self.annotations.as_ref().and_then(|annotations| annotations.predicate.as_deref());
         types.any(|name| marks.iter().any(|mark| name.contains(mark)))
             && predicate.is_none_or(|predicate| predicate.contains("/cosign/sign/"))
-    }
-
-    /// The first digest in an algorithm that the cache cannot check, and so cannot hold.
-    pub(crate) fn unsupported_digest(&self) -> Option<&str> {
-        let all = self.config.iter().chain(self.layers.iter().flatten()).chain(self.manifests.iter().flatten());
-        all.map(|descriptor| descriptor.digest.as_str()).find(|digest| digest.parse::<Digest>().is_err())
     }
 }

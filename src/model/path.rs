@@ -1,4 +1,4 @@
-//! A request's path, parsed once into what it asks for.
+//! A path: its plain spelling, and the object that it names.
 
 use std::borrow::Cow;
 
@@ -11,19 +11,6 @@ pub(crate) enum Target {
     Asset(AssetRequest),
     /// Anything else that can be stored.
     Object(Key),
-    Endpoint(Endpoint),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Endpoint {
-    Root,
-    Status,
-    StatusJson,
-    Health,
-    Ready,
-    Metrics,
-    RegistryPing,
-    Schematics,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,22 +60,17 @@ pub(crate) enum Algorithm {
 impl Target {
     /// `namespace` is the registry that the request names outside its path.
     pub(crate) fn parse(path: &str, namespace: Option<&str>) -> Result<Self, NameError> {
-        let decoded = segments(path);
+        let (prefix, segments) = split(path);
+        let decoded: Vec<_> = segments.map(decode).collect();
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
-        let prefix = segments.first().and_then(|first| View::of_prefix(first));
-        let segments = &segments[usize::from(prefix.is_some())..];
-        let endpoint = match segments {
-            [] => Endpoint::Root,
-            ["status"] => Endpoint::Status,
-            ["status.json"] => Endpoint::StatusJson,
-            ["healthz"] => Endpoint::Health,
-            ["readyz"] => Endpoint::Ready,
-            ["metrics"] => Endpoint::Metrics,
-            ["v2"] => Endpoint::RegistryPing,
-            ["schematics"] => Endpoint::Schematics,
-            _ => return key_of(segments, namespace).and_then(|key| Self::of(key, prefix)),
-        };
-        Ok(Self::Endpoint(endpoint))
+        Self::of(key_of(&segments, namespace)?, prefix)
+    }
+
+    pub(crate) fn key(&self) -> &Key {
+        match self {
+            Self::Asset(request) => &request.key,
+            Self::Object(key) => key,
+        }
     }
 
     /// Applies the one query that makes a path name another object.
@@ -109,33 +91,62 @@ impl Target {
         if key.kind() != Kind::Asset {
             return Ok(Self::Object(key));
         }
-        let summed = |key: &Key| {
-            [(".sha256", Algorithm::Sha256), (".sha512", Algorithm::Sha512)]
-                .into_iter()
-                .find_map(|(suffix, algorithm)| Some((key.with_suffix(suffix, "")?, Some(algorithm))))
+        let Some((summed, algorithm)) = checksum_of(&key) else {
+            return Ok(Self::Asset(AssetRequest { key, prefix, checksum: None }));
         };
-        let (key, checksum) = summed(&key).unwrap_or((key, None));
         // It would be stored under a name that asks for something else.
-        if checksum.is_some() && summed(&key).is_some() {
-            return Err(NameError::Unknown(format!("{key} is a checksum, and has none of its own")));
+        if checksum_of(&summed).is_some() {
+            return Err(NameError::Unknown(format!("{summed} is a checksum, and has none of its own")));
         }
-        Ok(Self::Asset(AssetRequest { key, prefix, checksum }))
+        Ok(Self::Asset(AssetRequest { key: summed, prefix, checksum: Some(algorithm) }))
     }
 
     /// Whether the clients of `path` expect a registry's errors, even if it does not parse.
     pub(crate) fn is_registry_path(path: &str) -> bool {
-        segments(path).iter().find(|segment| View::of_prefix(segment).is_none()).is_some_and(|first| first == "v2")
+        let mut decoded = segments(path).map(decode);
+        decoded.find(|segment| View::of_prefix(segment).is_none()).is_some_and(|first| first == "v2")
     }
 }
 
-/// Splits before it decodes, so that an encoded slash never separates.
-fn segments(path: &str) -> Vec<Cow<'_, str>> {
-    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
-    path.split('/').filter(|segment| !segment.is_empty()).map(decode).collect()
+/// If `key` names a checksum, returns the asset that it is of.
+fn checksum_of(key: &Key) -> Option<(Key, Algorithm)> {
+    let suffixes = [(".sha256", Algorithm::Sha256), (".sha512", Algorithm::Sha512)];
+    suffixes.into_iter().find_map(|(suffix, algorithm)| Some((key.with_suffix(suffix, "")?, algorithm)))
+}
+
+/// Returns `path` without a view's prefix, extra slashes or needless escapes.
+pub(crate) fn plain_spelling(path: &str) -> String {
+    let needs_no_escape = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    let (_, segments) = split(path);
+    let mut plain = String::with_capacity(path.len());
+    for segment in segments {
+        let decoded = decode(segment);
+        plain.push('/');
+        plain.push_str(if decoded.bytes().all(needs_no_escape) { &decoded } else { segment });
+    }
+    if plain.is_empty() {
+        plain.push('/');
+    }
+    plain
+}
+
+/// Returns the view that a path's prefix asks for, and the segments after the prefix.
+fn split(path: &str) -> (Option<View>, impl Iterator<Item = &str>) {
+    let prefix = segments(path).next().and_then(|first| View::of_prefix(&decode(first)));
+    (prefix, segments(path).skip(usize::from(prefix.is_some())))
+}
+
+/// They are not yet decoded, so that an encoded slash never separates.
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|segment| !segment.is_empty())
+}
+
+fn decode(segment: &str) -> Cow<'_, str> {
+    percent_decode_str(segment).decode_utf8_lossy()
 }
 
 pub(super) fn parse_key(path: &str) -> Result<Key, NameError> {
-    key_of(&path.split('/').filter(|segment| !segment.is_empty()).collect::<Vec<_>>(), None)
+    key_of(&segments(path).collect::<Vec<_>>(), None)
 }
 
 fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> {
@@ -192,10 +203,19 @@ mod tests {
     use super::*;
 
     fn key(path: &str) -> Option<Key> {
-        match Target::parse(path, None).ok()? {
-            Target::Asset(request) => Some(request.key),
-            Target::Object(key) => Some(key),
-            Target::Endpoint(_) => None,
+        Target::parse(path, None).ok().map(|target| target.key().clone())
+    }
+
+    #[test]
+    fn the_plain_spelling_keeps_only_the_escapes_that_matter() {
+        for (given, plain) in [
+            ("", "/"),
+            ("/zstd/", "/"),
+            ("//%71cow2//%68ealthz/", "/healthz"),
+            ("/zstd/zstd/v2", "/zstd/v2"),
+            ("/v2%2Fa/%2568/a%3Fb", "/v2%2Fa/%2568/a%3Fb"),
+        ] {
+            assert_eq!(plain_spelling(given), plain);
         }
     }
 

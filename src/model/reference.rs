@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::repository::is_host;
-use super::{FACTORY_HOST, Key, NameError, Repository, Target, asset, text};
+use super::{FACTORY_HOST, ImageName, Installer, Key, NameError, Target, asset, text};
 
 /// First segments of the factory's paths.
 const ROUTES: [&str; 14] = [
@@ -54,8 +54,8 @@ impl fmt::Display for Reference {
 pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
     let given = given.trim().trim_matches(['"', '\'']);
     let bare = ["docker://", "oci://"].iter().find_map(|scheme| given.strip_prefix(scheme)).unwrap_or(given);
-    let (location, query) = bare.split('#').next().unwrap_or(bare).split_once('?').unwrap_or((bare, ""));
-    let location = location.split('#').next().unwrap_or(location);
+    let without_fragment = bare.split('#').next().unwrap_or(bare);
+    let (location, query) = without_fragment.split_once('?').unwrap_or((without_fragment, ""));
     // Most of a query is ignored, and a second REF would be lost with it.
     if query.trim_end().contains(char::is_whitespace) || query.contains(",http") {
         let given = text::quoted(location);
@@ -68,9 +68,11 @@ pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
         }
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let host = authority.rsplit('@').next().unwrap_or(authority);
-        return under_any_prefix(path, query).unwrap_or_else(|| {
-            if path.contains(':') { image(&format!("{host}/{path}")) } else { Err(not_a_reference(given)) }
-        });
+        return match under_any_prefix(path, query) {
+            Some(parsed) => parsed,
+            None if path.contains(':') => image(host, path),
+            None => Err(not_a_reference(given)),
+        };
     }
 
     let (first, rest) = location.split_once('/').unwrap_or((location, ""));
@@ -84,10 +86,10 @@ pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
         match factory_path(rest, query) {
             Ok(key) => Ok(key),
             Err(error) if !tagged && (rest.starts_with("image/") || rest.starts_with("pxe/")) => Err(error),
-            Err(_) => image(location),
+            Err(_) => image(first, rest),
         }
     } else if tagged {
-        image(&format!("{}/{location}", if names_installer(location) { FACTORY_HOST } else { "docker.io" }))
+        image(if is_factory_installer(location) { FACTORY_HOST } else { "docker.io" }, location)
     } else {
         Err(not_a_reference(given))
     }
@@ -106,33 +108,25 @@ fn factory_path(path: &str, query: &str) -> Result<Reference, NameError> {
     match Target::parse(path, namespace)?.with_query(query) {
         Target::Asset(request) => Ok(request.key.into()),
         Target::Object(key) => Ok(key.into()),
-        Target::Endpoint(_) => Err(not_a_reference(path)),
     }
 }
 
-fn names_installer(name: &str) -> bool {
-    name.split_once('/').is_some_and(|(first, rest)| {
-        first.contains("installer") && rest.split([':', '@']).next().is_some_and(|id| asset::schematic_id(id).is_ok())
-    })
+/// Whether a name with no host is `INSTALLER/SCHEMATIC`, as it is in the factory's own paths.
+fn is_factory_installer(location: &str) -> bool {
+    let name = location.split([':', '@']).next().unwrap_or(location);
+    name.split('/').count() == 2 && Installer::of(name).and_then(Installer::schematic).is_some()
 }
 
-/// `HOST/NAME[:TAG][@DIGEST]`.
-fn image(reference: &str) -> Result<Reference, NameError> {
-    let (host, rest) = reference.split_once('/').ok_or_else(|| not_a_reference(reference))?;
-    let (rest, digest) = rest.split_once('@').map_or((rest, None), |(rest, digest)| (rest, Some(digest)));
-    let (name, tag) = rest.split_once(':').map_or((rest, None), |(name, tag)| (name, Some(tag)));
-    let from_factory = host.eq_ignore_ascii_case(FACTORY_HOST);
-    let name = if from_factory { name.to_ascii_lowercase() } else { name.to_owned() };
-    let repository = Repository::parse(Some(host), &name)?;
+fn image(host: &str, name: &str) -> Result<Reference, NameError> {
+    let ImageName { repository, tag, digest } = ImageName::in_registry(host, name)?;
     let tagged = |tag| match asset::version(tag) {
-        Ok(version) if from_factory => Key::tag(&repository, &version),
+        Ok(version) if repository.registry.is_none() => Key::tag(&repository, &version),
         _ => Key::tag(&repository, tag),
     };
+    let tag = tag.as_deref();
     match digest {
-        Some(digest) => {
-            Ok(Reference { key: Key::manifest(&repository, digest.parse()?), tag: tag.map(tagged).transpose()? })
-        }
-        None => tagged(tag.unwrap_or("latest")).map(Reference::from),
+        Some(digest) => Ok(Reference { key: Key::manifest(&repository, digest), tag: tag.map(tagged).transpose()? }),
+        None => tagged(tag.unwrap_or(ImageName::DEFAULT_TAG)).map(Reference::from),
     }
 }
 
@@ -174,6 +168,9 @@ mod tests {
     fn other_text_is_refused() {
         for given in ["", "/", "hello", "two words", "metal-amd64.iso", "ftp://host/versions", "/image/x/v1.0.0/a"] {
             assert!(parse_reference(given).is_err(), "{given}");
+        }
+        for given in ["/v2/", "/schematics", "/zstd/healthz", "http://host/status"] {
+            assert!(parse_reference(given).is_err(), "{given} names no object");
         }
     }
 }

@@ -67,7 +67,7 @@ pub(crate) fn canonical_registry(given: &str) -> Result<String, NameError> {
     })
 }
 
-fn is_component(component: &str) -> bool {
+pub(super) fn is_component(component: &str) -> bool {
     let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     component.starts_with(is_letter)
         && component.ends_with(is_letter)

@@ -3,7 +3,8 @@
 //! Only spellings that the factory is known to read alike share a fingerprint. Anything else, such as a field that is
 //! newer than [`SCHEMATIC`] or a value of the wrong type, counts exactly as it is written.
 
-use super::yaml_tree::{Node, first_document};
+use super::text::NotText;
+use super::yaml::tree::{Node, TreeError, first_document};
 use super::{Digest, Hasher};
 
 /// The type of a field in the factory's `Schematic` struct.
@@ -39,11 +40,21 @@ const SCHEMATIC: Type = Type::Struct(&[
 const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"];
 const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SchematicError {
+    #[error(transparent)]
+    NotText(#[from] NotText),
+    #[error(transparent)]
+    Yaml(#[from] TreeError),
+    #[error("it is not a mapping, such as \"customization: {{}}\"")]
+    NotAMapping,
+}
+
 /// A digest that two bodies share only if the factory would give them one ID.
-pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, String> {
+pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, SchematicError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed || text.contains('\0') {
-        return Err(super::text::NOT_TEXT.into());
+        return Err(NotText.into());
     }
     let mut hasher = Hasher::default();
     match first_document(&text)? {
@@ -52,7 +63,7 @@ pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, String> {
         Some(root) if root.is_null() || matches!(root, Node::Mapping(_) | Node::Tagged(_)) => {
             hash(&canonical(&root, &SCHEMATIC).unwrap_or(Node::Mapping([].into())), &mut hasher);
         }
-        Some(_) => return Err("it is not a mapping, such as \"customization: {}\"".to_owned()),
+        Some(_) => return Err(SchematicError::NotAMapping),
     }
     Ok(hasher.digest())
 }
@@ -130,15 +141,20 @@ fn hash(node: &Node, hasher: &mut Hasher) {
         Node::Quoted(text) => start('q', text.len(), text),
         Node::Sequence(items) => {
             start('s', items.len(), "");
-            items.iter().for_each(|item| hash(item, hasher));
+            for item in items.iter() {
+                hash(item, hasher);
+            }
         }
         Node::Mapping(pairs) => {
             start('m', pairs.len(), "");
-            pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|node| hash(node, hasher));
+            for (key, value) in pairs.iter() {
+                hash(key, hasher);
+                hash(value, hasher);
+            }
         }
         Node::Tagged(tagged) => {
-            start('t', tagged.0.len(), &tagged.0);
-            hash(&tagged.1, hasher);
+            start('t', tagged.tag.len(), &tagged.tag);
+            hash(&tagged.value, hasher);
         }
     }
 }

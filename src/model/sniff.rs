@@ -43,7 +43,8 @@ pub(crate) fn sniff(key: &Key, head: &[u8], whole: bool, media_type: Option<&str
         Some(("zstd", _)) if matches!(head, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) => Verdict::Fits,
         Some((format, _)) => Verdict::Unfit(format!("it does not begin as a {format} file does")),
         None => {
-            let (start, is_enough) = (&head[..head.len().min(LOOKAHEAD)], whole || head.len() >= LOOKAHEAD);
+            let start = &head[..head.len().min(LOOKAHEAD)];
+            let is_enough = whole || head.len() >= LOOKAHEAD;
             unless_error_page(name, start, is_enough, media_type.unwrap_or_default())
         }
     }

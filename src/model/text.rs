@@ -1,34 +1,21 @@
 //! Text that people wrote, and text that must be safe to show them.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
 
-pub(super) const NOT_TEXT: &str = "it is not text; save it as UTF-8";
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is not text; save it as UTF-8")]
+pub(crate) struct NotText;
 
 /// Reads UTF-8, or UTF-16 that has a byte order mark, and turns every kind of line end into `\n`.
 ///
 /// A comment in a Windows code page does not spoil the file. In a name or password, U+FFFD is refused later.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(NOT_TEXT);
+        return Err(NotText);
     }
     // Files joined with `cat` have marks in the middle too.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
-}
-
-/// Follows a byte order mark and changes nothing else, for files whose bytes must stay exact.
-pub(crate) fn without_bom(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
-
-/// Reads a file of passwords or tokens.
-pub(crate) fn read_secrets(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    without_bom(File::open(path)?).read_to_end(&mut bytes)?;
-    if bytes.contains(&0) { Err(io::Error::other(NOT_TEXT)) } else { Ok(bytes) }
 }
 
 /// Cuts every run of 64 hex digits to 12, which is enough to tell it from the others.
@@ -107,9 +94,9 @@ mod tests {
     #[test]
     fn windows_encodings_read_like_plain_text() {
         let utf16: Vec<u8> = "\u{feff}a\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(decode(&utf16).as_deref(), Ok("a\nb"));
-        assert_eq!(decode(&utf16[2..]), Err(NOT_TEXT));
-        assert_eq!(decode("\u{feff}a\r\nb".as_bytes()).as_deref(), Ok("a\nb"));
+        assert_eq!(decode(&utf16), Ok("a\nb".to_owned()));
+        assert_eq!(decode(&utf16[2..]), Err(NotText));
+        assert_eq!(decode("\u{feff}a\r\nb".as_bytes()), Ok("a\nb".to_owned()));
     }
 
     #[test]

@@ -35,12 +35,14 @@ impl FromStr for VersionRange {
     type Err = NameError;
 
     fn from_str(given: &str) -> Result<Self, NameError> {
-        match (given, parse_version(given), parse_version(&format!("{given}.0"))) {
-            ("latest", ..) => Ok(Self::Latest),
-            (_, Some(exact), _) => Ok(Self::Exact(exact)),
-            (_, _, Some(first)) if first.pre.is_empty() && first.build.is_empty() => {
-                Ok(Self::Minor(first.major, first.minor))
-            }
+        if given == "latest" {
+            return Ok(Self::Latest);
+        }
+        if let Some(exact) = parse_version(given) {
+            return Ok(Self::Exact(exact));
+        }
+        match parse_version(&format!("{given}.0")) {
+            Some(first) if first.pre.is_empty() && first.build.is_empty() => Ok(Self::Minor(first.major, first.minor)),
             _ => Err(NameError::malformed("version", given, "a Talos version such as v1.13.6 or v1.13")),
         }
     }

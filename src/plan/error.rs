@@ -1,12 +1,21 @@
 //! Why there is no plan.
 
+use std::io;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use http::StatusCode;
+
 use crate::fetch::FetchError;
+use crate::input::InputError;
 use crate::model::NameError;
+use crate::model::text::{self, NotText};
+use crate::model::yaml::{Field, FieldError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PlanError {
     #[error("cannot use {file}: {cause}")]
-    Input { file: String, cause: String },
+    Input { file: String, cause: FileError },
     #[error(transparent)]
     Name(#[from] NameError),
     #[error("the {product} versions contradict each other: {first}, but {second}; make them agree, or plan each alone")]
@@ -21,24 +30,84 @@ pub(crate) enum PlanError {
     )]
     OtherTalosctl { program: String, found: String, wanted: String },
     #[error("plan needs {wanted}, and cannot use {program}: {cause}; {remedy}, or name one with --talosctl")]
-    NoTalosctl { program: String, cause: String, wanted: String, remedy: &'static str },
-    #[error("{0} needs --upstream, but --offline is set; {1}")]
-    Offline(String, &'static str),
+    NoTalosctl { program: String, cause: TalosctlError, wanted: String, remedy: &'static str },
+    #[error("{what} needs --upstream, but --offline is set; {remedy}")]
+    Offline { what: String, remedy: &'static str },
     #[error("cannot download {name}: {cause}; check the version and --upstream, or name a talosctl with --talosctl")]
     Download { name: String, cause: FetchError },
     #[error(
         "cannot use the downloaded talosctl: {0}; check --upstream, and that TMPDIR has room and may hold programs"
     )]
-    Downloaded(String),
+    Downloaded(TalosctlError),
     #[error("talosctl did not list its images: {0}; check that `talosctl image default` works")]
-    NoImages(String),
+    NoImages(TalosctlError),
     #[error("cannot get the ID of the schematic in {place}: {cause}")]
-    Post { place: String, cause: String },
+    Post { place: String, cause: FetchError },
+    /// The factory's explanation is left out, since it quotes the schematic.
+    #[error("cannot get the ID of the schematic in {place}: upstream answered {status}; check {}", suspect(*status))]
+    PostRefused { place: String, status: StatusCode },
 }
 
 impl PlanError {
     /// Whether the command or its files are wrong, so that trying again cannot help.
     pub(crate) fn is_usage(&self) -> bool {
-        !matches!(self, Self::Download { .. } | Self::Downloaded(_) | Self::NoImages(_) | Self::Post { .. })
+        !matches!(
+            self,
+            Self::Download { .. }
+                | Self::Downloaded(_)
+                | Self::NoImages(_)
+                | Self::Post { .. }
+                | Self::PostRefused { .. }
+        )
     }
+}
+
+fn suspect(status: StatusCode) -> &'static str {
+    if status == StatusCode::BAD_REQUEST { "its fields" } else { "--upstream and --upstream-auth-file" }
+}
+
+/// What is wrong with one of the user's files. No message quotes a value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FileError {
+    #[error("{0}; check the path")]
+    Unreadable(#[from] InputError),
+    #[error(transparent)]
+    NotText(#[from] NotText),
+    #[error(transparent)]
+    Field(#[from] FieldError),
+    #[error("line 1: it is encrypted; decrypt it into a pipe, and give - as the file")]
+    Encrypted,
+    #[error("{place}: it is encrypted with sops; pipe `sops -d FILE` in, and give - as the file")]
+    Sops { place: String },
+    #[error("it is not a machine configuration; {advice}")]
+    NotAMachineConfig { advice: &'static str },
+    #[error("it has no nodes, so it is not a talconfig.yaml; give a machine configuration with --machine-config")]
+    NotATalconfig,
+    #[error("more than one document has nodes; plan each cluster alone")]
+    SeveralClusters,
+    #[error("a schematic is one YAML document, such as \"customization: {{}}\"")]
+    NotOneSchematic,
+    #[error("expected text, or @ and a file's path")]
+    NotTextOrPath,
+    #[error("{}", Field::UNEXPANDED)]
+    UnexpandedPath,
+}
+
+/// Why a talosctl gave no usable answer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TalosctlError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it did not finish within {}s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("it ended with {status}, saying {}", text::quoted(stderr.trim()))]
+    Failed { status: ExitStatus, stderr: String },
+    #[error("it does not tell its version")]
+    NoVersion,
+    #[error("it is {found}, not {wanted}")]
+    OtherVersion { found: String, wanted: String },
+    #[error("{} is not an image", text::quoted(line))]
+    NotAnImage { line: String },
+    #[error("it names no kubelet")]
+    NoKubelet,
 }

@@ -8,13 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
-use serde::Deserialize;
 use tokio::runtime::Runtime;
 
 use super::PlanError;
-use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Joined, Policy, Progress, Retries, Via};
-use crate::model::{Key, asset};
+use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Joined, Observer, Policy, Retries, Via};
+use crate::model::Key;
 use crate::telemetry::RetryReason;
 use crate::{cache, upstream};
 
@@ -30,14 +28,9 @@ pub(crate) struct Factory {
     ids: RefCell<HashMap<String, String>>,
 }
 
-#[derive(Deserialize)]
-struct Created {
-    id: String,
-}
-
 struct Warnings;
 
-impl Progress for Warnings {
+impl Observer for Warnings {
     fn retrying(&self, _: RetryReason, _: u64, _: u64, cause: &str) {
         tracing::warn!("retrying after: {cause}");
     }
@@ -47,11 +40,11 @@ impl Factory {
     /// Dials nothing.
     pub(crate) fn new(
         runtime: Runtime,
-        upstream: upstream::Settings,
-        limits: &cache::Settings,
-    ) -> Result<Self, String> {
+        upstream: upstream::UpstreamSettings,
+        limits: &cache::CacheSettings,
+    ) -> Result<Self, upstream::SetupError> {
         let entered = runtime.enter();
-        let upstreams = upstream::Upstreams::new(upstream::Settings { shared_store: None, ..upstream })?;
+        let upstreams = upstream::Upstreams::new(upstream::UpstreamSettings { shared_store: None, ..upstream })?;
         drop(entered);
         let policy = Policy {
             sources: upstreams.factories(),
@@ -71,37 +64,31 @@ impl Factory {
             return Ok(id.clone());
         }
         if self.upstreams.is_offline() {
-            return Err(PlanError::Offline(format!("the schematic in {place}"), "give its ID instead, or go online"));
+            return Err(PlanError::Offline {
+                what: format!("the schematic in {place}"),
+                remedy: "give its ID instead, or go online",
+            });
         }
         let policy = Policy { retries: self.policy.retries.min(Retries::For(POST_PATIENCE)), ..self.policy.clone() };
-        let (body, limit) = (Bytes::from(yaml.to_owned()), POST_PATIENCE + policy.stall_timeout);
-        let via = self.via.header();
-        let post = async { tokio::time::timeout(limit, fetch::post_schematic(&policy, &body, &via)).await };
-        let failed = |cause| PlanError::Post { place: place.to_owned(), cause };
-        let answer = match self.runtime.block_on(post) {
-            Ok(Ok(answer)) => answer,
-            // The factory's explanation quotes the schematic.
-            Ok(Err(FetchError::Refused { status, .. })) => {
-                let check = match status {
-                    StatusCode::BAD_REQUEST => "its fields",
-                    _ => "--upstream and --upstream-auth-file",
-                };
-                return Err(failed(format!("upstream answered {status}; check {check}")));
+        let body = Bytes::from(yaml.to_owned());
+        let patience = POST_PATIENCE + policy.stall_timeout;
+        let id = match self.runtime.block_on(fetch::post_schematic(policy, &body, &self.via.header(), patience)) {
+            Ok(created) => created.id,
+            Err(FetchError::Refused { status, .. }) => {
+                return Err(PlanError::PostRefused { place: place.to_owned(), status });
             }
-            Ok(Err(error)) => return Err(failed(error.to_string())),
-            Err(_) => return Err(failed(format!("no answer within {}s; check --upstream", limit.as_secs()))),
+            Err(cause) => return Err(PlanError::Post { place: place.to_owned(), cause }),
         };
-        let id = serde_json::from_slice(&answer)
-            .ok()
-            .and_then(|Created { id }| Some(asset::schematic_id(&id).ok()?.into_owned()));
-        let id = id.ok_or_else(|| failed("upstream's answer has no schematic ID; check --upstream".to_owned()))?;
         self.ids.borrow_mut().insert(yaml.to_owned(), id.clone());
         Ok(id)
     }
 
     pub(super) fn download(&self, key: &Key, mut file: File) -> Result<(), PlanError> {
         if self.upstreams.is_offline() {
-            return Err(PlanError::Offline("--fetch-talosctl".to_owned(), "name a talosctl with --talosctl instead"));
+            return Err(PlanError::Offline {
+                what: "--fetch-talosctl".to_owned(),
+                remedy: "name a talosctl with --talosctl instead",
+            });
         }
         tracing::info!("downloading {key}");
         let context = FetchContext {
@@ -113,13 +100,14 @@ impl Factory {
         };
         let mut download = Download::new(context, Checkpoint::default());
         let failed = |cause| PlanError::Download { name: key.to_string(), cause };
-        let unwritten = |error: io::Error| PlanError::Downloaded(error.to_string());
+        let unwritten = |error: io::Error| PlanError::Downloaded(error.into());
         loop {
             match self.runtime.block_on(download.next()) {
                 Ok(Some(bytes)) => file.write_all(&bytes).map_err(unwritten)?,
                 Ok(None) => return Ok(()),
                 Err(FetchError::Rebuilt) => {
-                    file.set_len(0).and_then(|()| file.rewind()).map_err(unwritten)?;
+                    file.set_len(0).map_err(unwritten)?;
+                    file.rewind().map_err(unwritten)?;
                     download.restart().map_err(failed)?;
                 }
                 Err(error) => return Err(failed(error)),

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::error::FileError;
 use super::image::{Component, Image};
+use super::input;
 use super::needs::{Machine, Needs};
-use super::{PlanError, input};
 use crate::model::yaml::{self, Field, FieldError};
 
 /// Where the `v1alpha1` document describes a component, and the kind of document that does from Talos 1.14.
@@ -19,31 +20,40 @@ const COMPONENTS: [(Component, &str, Option<&str>); 7] = [
 ];
 const REMOTE: &str = "a manifest at a URL is not read";
 
-pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), PlanError> {
-    let documents = input::read(path).and_then(|text| input::documents(&text)).map_err(|e| input::refusal(path, e))?;
-    let has = |key| documents.iter().any(|document| document.at(key).is_ok_and(|field| field.exists()));
-    let is_talos = |document: &Field| document.at("apiVersion").is_ok_and(|field| field.scalar() == Some("v1alpha1"));
+pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), FileError> {
+    let documents = input::documents(&input::read(path)?)?;
+    let has = |key| documents.iter().any(|document| document.has(key));
+    let is_talos = |document: &Field| document.says("apiVersion", "v1alpha1");
     if !has("machine") && !has("cluster") && !documents.iter().any(is_talos) {
-        let advice = match (has("nodes"), has("customization"), has("spec")) {
-            (true, ..) => "give a talconfig.yaml with --talconfig",
-            (_, true, _) => "give a schematic with --schematic",
-            (.., true) => "of what `talosctl get machineconfig` prints, give the spec alone",
-            _ => "give a file such as the controlplane.yaml that `talosctl gen config` writes",
+        let advice = if has("nodes") {
+            "give a talconfig.yaml with --talconfig"
+        } else if has("customization") {
+            "give a schematic with --schematic"
+        } else if has("spec") {
+            "of what `talosctl get machineconfig` prints, give the spec alone"
+        } else {
+            "give a file such as the controlplane.yaml that `talosctl gen config` writes"
         };
-        return Err(input::refusal(path, format_args!("it is not a machine configuration; {advice}")));
+        return Err(FileError::NotAMachineConfig { advice });
     }
-    // Several nodes' files may have been joined into one.
-    let is_node = |document: &Field| document.at("machine.type").is_ok_and(|field| field.exists());
-    let first = documents.iter().position(is_node).unwrap_or(0);
-    let ends = (first + 1..documents.len()).filter(|at| is_node(&documents[*at])).chain([documents.len()]);
-    let mut start = 0;
-    for end in ends {
+    for node in by_node(&documents) {
         let mut reader = Reader { file: input::name(path), needs, machine: Machine::default() };
-        reader.configuration(&documents[start..end]).map_err(|error| input::refusal(path, error))?;
+        reader.configuration(node)?;
         reader.finish();
-        start = end;
     }
     Ok(())
+}
+
+/// Several nodes' files may have been joined into one. Each `machine.type` after the first begins another node's.
+fn by_node(documents: &[Field]) -> Vec<&[Field]> {
+    let mut nodes = Vec::new();
+    let mut start = 0;
+    for next in (0..documents.len()).filter(|at| documents[*at].has("machine.type")).skip(1) {
+        nodes.push(&documents[start..next]);
+        start = next;
+    }
+    nodes.push(&documents[start..]);
+    nodes
 }
 
 /// Collects what one node needs. A later document overrides an earlier one.
@@ -68,7 +78,7 @@ impl Reader<'_> {
 
     fn configuration(&mut self, documents: &[Field]) -> Result<(), FieldError> {
         // A configuration in the form of Talos 1.14 has Flannel only if a document asks for it.
-        let has = |kind| documents.iter().any(|document| document.at("kind").is_ok_and(|is| is.scalar() == Some(kind)));
+        let has = |kind| documents.iter().any(|document| document.says("kind", kind));
         if has("KubeNetworkConfig") && has("KubeAPIServerConfig") {
             self.enable(Component::Flannel, Some(false));
         }
@@ -141,17 +151,19 @@ impl Reader<'_> {
     }
 
     fn enable(&mut self, component: Component, enabled: Option<bool>) {
-        match enabled {
-            Some(true) => self.machine.disabled.remove(&component),
-            Some(false) => self.machine.disabled.insert(component),
-            None => false,
-        };
+        let Some(enabled) = enabled else { return };
+        if enabled {
+            self.machine.disabled.remove(&component);
+        } else {
+            self.machine.disabled.insert(component);
+        }
     }
 
     fn component(&mut self, component: Component, field: &Field) -> Result<(), FieldError> {
         if let Some(image) = Image::read(field)? {
-            let version = image.version().filter(|_| component.has_kubernetes_version());
-            self.needs.kubernetes.extend(version, &self.place(field));
+            if component.has_kubernetes_version() {
+                self.needs.kubernetes.add(image.version(), &self.place(field));
+            }
             self.machine.images.insert(component, image);
         }
         Ok(())
@@ -184,7 +196,7 @@ impl Reader<'_> {
         for document in yaml::documents(text) {
             match document {
                 Ok(object) if !object.children().is_empty() => {
-                    if object.at("spec.image").is_ok_and(|image| image.exists()) {
+                    if object.has("spec.image") {
                         self.gap(field, "a custom resource has a spec.image, which only its operator can interpret");
                     }
                     self.pods(&object.named(format!("{} ", field.path())))?;
@@ -208,8 +220,12 @@ impl Reader<'_> {
                 _ => continue,
             };
             for item in list.items().unwrap_or_default() {
-                let is_pulled = item.at("imagePullPolicy").is_ok_and(|policy| policy.scalar() != Some("Never"));
-                if let Some(image) = item.at(image).ok().filter(|image| is_pulled && image.scalar().is_some()) {
+                if item.says("imagePullPolicy", "Never") {
+                    continue;
+                }
+                if let Ok(image) = item.at(image)
+                    && image.scalar().is_some()
+                {
                     self.workload(&image)?;
                 }
             }

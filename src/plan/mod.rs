@@ -6,47 +6,31 @@ mod image;
 mod input;
 mod machine;
 mod needs;
+mod request;
 mod schematic;
 mod site;
 mod talconfig;
 mod talosctl;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 pub(crate) use error::PlanError;
 pub(crate) use factory::Factory;
-pub(crate) use image::installer_name;
+pub(crate) use request::Request;
 pub(crate) use site::Site;
 
-use crate::model::Platform;
-use needs::Needs;
+use needs::{Build, Needs};
 use schematic::Schematic;
-use site::Build;
+use site::SiteEntry;
 use talosctl::Talosctl;
 
 const DEFAULT_INSTALLER: &str = "metal-installer";
 
-/// Versions and names are already checked, and in their canonical spelling.
-pub(crate) struct Request {
-    pub(crate) talos: Option<String>,
-    pub(crate) kubernetes: Option<String>,
-    /// IDs, or paths of files.
-    pub(crate) schematics: Vec<String>,
-    pub(crate) assets: Vec<String>,
-    pub(crate) pxe: Vec<String>,
-    pub(crate) installers: Vec<String>,
-    pub(crate) platforms: Vec<Platform>,
-    pub(crate) machine_configs: Vec<PathBuf>,
-    pub(crate) talconfig: Option<PathBuf>,
-    pub(crate) talosctl: Option<PathBuf>,
-    pub(crate) fetch_talosctl: bool,
-}
-
 /// Every file is read and checked before anything is run or sent.
 pub(crate) fn plan(request: &Request, factory: &Factory) -> Result<Site, PlanError> {
     let needs = gather(request)?;
-    let (talos, kubernetes) = (needs.talos.agreed("Talos")?, needs.kubernetes.agreed("Kubernetes")?);
+    let talos = needs.talos.agreed("Talos")?;
+    let kubernetes = needs.kubernetes.agreed("Kubernetes")?;
     let platforms = needs.platforms(request)?;
     let talosctl = match talos.as_deref() {
         Some(version) if request.fetch_talosctl => Talosctl::fetch(factory, version)?,
@@ -59,8 +43,8 @@ pub(crate) fn plan(request: &Request, factory: &Factory) -> Result<Site, PlanErr
     }
     let (defaults, kubernetes) = talosctl.images(kubernetes)?;
 
-    let mut builds = BTreeMap::<String, Build>::new();
-    for (schematic, installer) in &needs.builds {
+    let mut builds = BTreeMap::<String, SiteEntry>::new();
+    for Build { schematic, installer } in &needs.builds {
         let build = builds.entry(schematic.id(factory)?).or_default();
         build.installers.extend(installer.iter().chain(&request.installers).cloned());
         build.assets.extend(request.assets.iter().cloned());
@@ -73,13 +57,13 @@ pub(crate) fn plan(request: &Request, factory: &Factory) -> Result<Site, PlanErr
 
 fn gather(request: &Request) -> Result<Needs, PlanError> {
     let mut needs = Needs::default();
-    needs.talos.extend(request.talos.clone(), "--talos");
-    needs.kubernetes.extend(request.kubernetes.clone(), "--kubernetes");
+    needs.talos.add(request.talos.clone(), "--talos");
+    needs.kubernetes.add(request.kubernetes.clone(), "--kubernetes");
     for path in &request.machine_configs {
-        machine::read(path, &mut needs)?;
+        machine::read(path, &mut needs).map_err(|cause| input::refusal(path, cause))?;
     }
     if let Some(path) = &request.talconfig {
-        talconfig::read(path, &mut needs)?;
+        talconfig::read(path, &mut needs).map_err(|cause| input::refusal(path, cause))?;
     }
     let default_installer = request.installers.is_empty().then(|| DEFAULT_INSTALLER.to_owned());
     for given in &request.schematics {

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::error::PlanError;
 use super::image::{Component, Image};
+use super::request::Request;
 use super::schematic::Schematic;
-use super::{PlanError, Request};
-use crate::model::Platform;
+use crate::model::Installer;
 
 #[derive(Default)]
 pub(super) struct Needs {
     pub(super) talos: Claims,
     pub(super) kubernetes: Claims,
-    /// Each schematic, with an installer if one is needed.
-    pub(super) builds: Vec<(Schematic, Option<String>)>,
+    pub(super) builds: Vec<Build>,
     /// Installers that a schematic and a version do not describe.
     pub(super) other_installers: BTreeSet<Image>,
     /// Images of pods, containers and extensions.
@@ -22,14 +22,25 @@ pub(super) struct Needs {
     pub(super) gaps: BTreeSet<String>,
 }
 
+/// A schematic, with an installer if one is needed.
+pub(super) struct Build {
+    pub(super) schematic: Schematic,
+    pub(super) installer: Option<String>,
+}
+
+/// A node's platform, with the place that states it.
+pub(super) struct StatedPlatform {
+    pub(super) platform: String,
+    pub(super) place: String,
+}
+
 /// How one node departs from Talos's defaults.
 #[derive(Default)]
 pub(super) struct Machine {
     pub(super) is_worker: bool,
     pub(super) images: BTreeMap<Component, Image>,
     pub(super) disabled: BTreeSet<Component>,
-    /// With the place that states it.
-    pub(super) platform: Option<(Platform, String)>,
+    pub(super) platform: Option<StatedPlatform>,
 }
 
 /// Each version that was stated, and where first.
@@ -37,7 +48,7 @@ pub(super) struct Machine {
 pub(super) struct Claims(BTreeMap<String, String>);
 
 impl Claims {
-    pub(super) fn extend(&mut self, version: Option<String>, place: &str) {
+    pub(super) fn add(&mut self, version: Option<String>, place: &str) {
         if let Some(version) = version {
             self.0.entry(version).or_insert_with(|| place.to_owned());
         }
@@ -54,20 +65,22 @@ impl Claims {
 
 impl Needs {
     pub(super) fn add_build(&mut self, schematic: Schematic, installer: Option<String>) {
-        self.builds.push((schematic, installer));
+        self.builds.push(Build { schematic, installer });
     }
 
     pub(super) fn add_installer(&mut self, image: Image, place: &str) {
-        let version = image.version().filter(|_| image.is_official_installer());
-        let is_plain = version.is_some() && version == image.tag && image.digest.is_none();
-        self.talos.extend(version, place);
-        let build = image.factory_installer().map(|(name, id)| (Schematic::Id(id.to_owned()), name.to_owned()));
-        if !is_plain || build.is_none() {
-            self.other_installers.insert(image);
+        let version = image.version();
+        let has_plain_version = version.is_some() && version == image.tag && image.digest.is_none();
+        if image.installer().is_some() {
+            self.talos.add(version, place);
         }
-        if let Some((schematic, name)) = build {
-            self.add_build(schematic, is_plain.then_some(name));
+        if let Some(Installer::Built { name, schematic }) = image.installer() {
+            self.add_build(Schematic::Id(schematic.to_owned()), has_plain_version.then(|| name.to_owned()));
+            if has_plain_version {
+                return;
+            }
         }
+        self.other_installers.insert(image);
     }
 
     pub(super) fn add_gap(&mut self, file: &str, field: &str, cause: &str) {
@@ -79,16 +92,16 @@ impl Needs {
     /// Empty means all. A node that does not state its architecture could have any.
     pub(super) fn platforms(&self, request: &Request) -> Result<BTreeSet<String>, PlanError> {
         let given: BTreeSet<String> = request.platforms.iter().map(ToString::to_string).collect();
-        let stated = self.machines.iter().filter_map(|machine| machine.platform.as_ref());
-        let stated: Vec<_> = stated.map(|(platform, place)| (platform.to_string(), place.clone())).collect();
-        if given.is_empty() {
-            let is_known = stated.len() == self.machines.len();
-            return Ok(stated.into_iter().map(|(platform, _)| platform).filter(|_| is_known).collect());
+        let stated: Vec<_> = self.machines.iter().filter_map(|machine| machine.platform.as_ref()).collect();
+        if given.is_empty() && stated.len() == self.machines.len() {
+            return Ok(stated.iter().map(|stated| stated.platform.clone()).collect());
         }
-        match stated.into_iter().find(|(platform, _)| !given.iter().any(|given| given.starts_with(platform))) {
-            Some((platform, place)) => Err(PlanError::PlatformLeftOut { place, platform }),
-            None => Ok(given),
+        for StatedPlatform { platform, place } in stated {
+            if !given.is_empty() && !given.iter().any(|given| given.starts_with(platform)) {
+                return Err(PlanError::PlatformLeftOut { place: place.clone(), platform: platform.clone() });
+            }
         }
+        Ok(given)
     }
 
     /// The images that the files name, and each of `defaults` that some node has neither replaced nor disabled.

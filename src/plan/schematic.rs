@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use super::{Factory, PlanError, input};
-use crate::model::yaml::{Field, FieldError};
+use super::error::{FileError, PlanError};
+use super::factory::Factory;
+use super::input;
+use crate::model::yaml::{Field, FieldError, emit};
 use crate::model::{asset, schematic};
 
 const VANILLA: &str = "customization: {}\n";
@@ -27,24 +29,8 @@ impl Schematic {
             return Ok(Self::Id(asset::schematic_id(given.trim())?.into()));
         }
         let path = Path::new(given);
-        let read = || {
-            let text = input::read(path)?;
-            let [root] = &input::documents(&text)?[..] else {
-                return Err("a schematic is one YAML document, such as \"customization: {}\"".to_owned());
-            };
-            let has_variable = |field: &Field, text: &str| {
-                let is_for_talos = |rest: &str| TALOS_VARIABLES.iter().any(|name| rest.starts_with(name));
-                !field.path().ends_with("embeddedMachineConfiguration")
-                    && !text.to_ascii_lowercase().split("${").skip(1).all(is_for_talos)
-            };
-            check(root, &has_variable).map_err(|error| error.to_string())?;
-            // The factory reads only the first document, even if that is empty.
-            match schematic::fingerprint(text.as_bytes()) {
-                Ok(found) if Ok(found) != schematic::fingerprint(VANILLA.as_bytes()) => Ok(text),
-                _ => root.to_yaml().map_err(|error| error.to_string()),
-            }
-        };
-        Ok(Self::Body { yaml: read().map_err(|cause| input::refusal(path, cause))?, place: input::name(path) })
+        let yaml = read_file(path).map_err(|cause| input::refusal(path, cause))?;
+        Ok(Self::Body { yaml, place: input::name(path) })
     }
 
     /// talhelper expands `$NAME` too, and reads `$$` as `$`.
@@ -52,7 +38,7 @@ impl Schematic {
         let starts_name = |rest: &str| rest.starts_with(|first: char| first.is_alphabetic() || "{_".contains(first));
         check(field, &|_, text| text.replace("$$", "").split('$').skip(1).any(starts_name))?;
         Ok(if field.exists() {
-            Self::Body { yaml: field.to_yaml()?.replace("$$", "$") + "\n", place }
+            Self::Body { yaml: emit::document(field)?.replace("$$", "$") + "\n", place }
         } else {
             Self::vanilla()
         })
@@ -61,14 +47,32 @@ impl Schematic {
     pub(super) fn id(&self, factory: &Factory) -> Result<String, PlanError> {
         match self {
             Self::Id(id) => Ok(id.clone()),
-            Self::Body { yaml, .. }
-                if schematic::fingerprint(yaml.as_bytes()) == schematic::fingerprint(VANILLA.as_bytes()) =>
-            {
-                Ok(VANILLA_ID.to_owned())
-            }
+            Self::Body { yaml, .. } if is_vanilla(yaml) => Ok(VANILLA_ID.to_owned()),
             Self::Body { yaml, place } => factory.schematic_id(yaml, place),
         }
     }
+}
+
+fn is_vanilla(yaml: &str) -> bool {
+    match (schematic::fingerprint(yaml.as_bytes()), schematic::fingerprint(VANILLA.as_bytes())) {
+        (Ok(found), Ok(vanilla)) => found == vanilla,
+        _ => false,
+    }
+}
+
+/// Returns the body to post.
+fn read_file(path: &Path) -> Result<String, FileError> {
+    let text = input::read(path)?;
+    let [root] = &input::documents(&text)?[..] else { return Err(FileError::NotOneSchematic) };
+    let has_variable = |field: &Field, text: &str| {
+        let is_for_talos = |rest: &str| TALOS_VARIABLES.iter().any(|name| rest.starts_with(name));
+        !field.path().ends_with("embeddedMachineConfiguration")
+            && !text.to_ascii_lowercase().split("${").skip(1).all(is_for_talos)
+    };
+    check(root, &has_variable)?;
+    // The factory reads only the first document, even if that is empty.
+    let is_first_document = schematic::fingerprint(text.as_bytes()).is_ok() && !is_vanilla(&text);
+    if is_first_document { Ok(text) } else { Ok(emit::document(root)?) }
 }
 
 /// Another kind of file, given by mistake, must not be sent upstream with its secrets.

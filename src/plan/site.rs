@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::image::Image;
+use crate::model::yaml::emit;
 use crate::model::{FACTORY_HOST, text};
 
 /// Everything is sorted, so that two plans differ only where the clusters do.
@@ -12,14 +13,14 @@ pub(crate) struct Site {
     pub(super) kubernetes: String,
     pub(super) platforms: BTreeSet<String>,
     /// By the schematic's ID.
-    pub(super) builds: BTreeMap<String, Build>,
+    pub(super) builds: BTreeMap<String, SiteEntry>,
     pub(super) other_installers: BTreeSet<Image>,
     pub(super) images: BTreeSet<Image>,
     pub(super) gaps: BTreeSet<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Build {
+pub(super) struct SiteEntry {
     pub(super) installers: BTreeSet<String>,
     pub(super) assets: BTreeSet<String>,
     pub(super) pxe: BTreeSet<String>,
@@ -53,35 +54,28 @@ impl Site {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.comments(f)?;
-        writeln!(f, "registry: {}", list(&self.registries()))?;
-        writeln!(f, "platform: {}{}", list(&self.platforms), if self.platforms.is_empty() { "  # all" } else { "" })?;
+        writeln!(f, "registry: {}", emit::list(&self.registries()))?;
+        writeln!(
+            f,
+            "platform: {}{}",
+            emit::list(&self.platforms),
+            if self.platforms.is_empty() { "  # all" } else { "" }
+        )?;
         writeln!(f, "seed:")?;
         for (id, build) in &self.builds {
-            writeln!(f, "  - schematic: \"{id}\"")?;
+            writeln!(f, "  - schematic: {}", emit::string(id))?;
             let mut lists = vec![("installers", &build.installers), ("assets", &build.assets), ("pxe", &build.pxe)];
             lists.retain(|(_, names)| !names.is_empty());
             if !lists.is_empty() {
-                writeln!(f, "    versions: [{}]", scalar(&self.talos))?;
+                writeln!(f, "    versions: {}", emit::list([&self.talos]))?;
             }
             for (key, names) in lists {
-                writeln!(f, "    {key}: {}", list(names))?;
+                writeln!(f, "    {key}: {}", emit::list(names))?;
             }
         }
-        self.images
-            .union(&self.other_installers)
-            .try_for_each(|image| writeln!(f, "  - {}", scalar(&image.to_string())))
+        for image in self.images.union(&self.other_installers) {
+            writeln!(f, "  - {}", emit::string(&image.to_string()))?;
+        }
+        Ok(())
     }
-}
-
-fn list(items: &BTreeSet<String>) -> String {
-    format!("[{}]", items.iter().map(|item| scalar(item)).collect::<Vec<_>>().join(", "))
-}
-
-/// Quotes whatever some YAML reader could take for a number, a switch or syntax.
-fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
-        && text.ends_with(|last: char| last.is_ascii_alphanumeric())
-        && text.contains(['.', '/', '-'])
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-_:@".contains(&byte));
-    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }

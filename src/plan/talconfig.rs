@@ -2,24 +2,22 @@
 
 use std::path::Path;
 
-use super::image::{Image, installer_name};
+use super::error::FileError;
+use super::image::Image;
+use super::input;
 use super::machine::Reader;
-use super::needs::{Machine, Needs};
+use super::needs::{Machine, Needs, StatedPlatform};
 use super::schematic::Schematic;
-use super::{PlanError, input};
-use crate::model::asset;
 use crate::model::yaml::{Field, FieldError};
+use crate::model::{ImageName, Installer, asset, installer};
 
-pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), PlanError> {
-    let documents = input::read(path).and_then(|text| input::documents(&text)).map_err(|e| input::refusal(path, e))?;
-    let mut configs = documents.iter().filter(|document| document.at("nodes").is_ok_and(|nodes| nodes.exists()));
-    match (configs.next(), configs.next()) {
-        (Some(root), None) => Talconfig { root, path }.read(needs).map_err(|error| input::refusal(path, error)),
-        (None, _) => Err(input::refusal(
-            path,
-            "it has no nodes, so it is not a talconfig.yaml; give a machine configuration with --machine-config",
-        )),
-        _ => Err(input::refusal(path, "more than one document has nodes; plan each cluster alone")),
+pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), FileError> {
+    let mut configs = input::documents(&input::read(path)?)?;
+    configs.retain(|document| document.has("nodes"));
+    match &configs[..] {
+        [] => Err(FileError::NotATalconfig),
+        [root] => Ok(Talconfig { root, path }.read(needs)?),
+        _ => Err(FileError::SeveralClusters),
     }
 }
 
@@ -37,7 +35,7 @@ impl Talconfig<'_> {
             let field = self.root.at(key)?;
             let version = field.word()?.map(asset::version).transpose();
             let version = version.map_err(|_| field.error(format!("expected an exact version such as {example}")))?;
-            claims.extend(version.map(Into::into), &format!("{key} in {file}"));
+            claims.add(version.map(Into::into), &format!("{key} in {file}"));
         }
         let list = self.root.at("nodes")?;
         let nodes = list.items()?;
@@ -61,29 +59,32 @@ impl Talconfig<'_> {
             let own = node.at(key)?;
             if own.exists() && own.scalar() != Some("") { Ok(own) } else { group.at(key) }
         };
-        let spec = Some(setting("machineSpec")?).filter(|spec| spec.scalar().is_some() || !spec.children().is_empty());
-        let spec = spec.map_or_else(|| group.at("machineSpec"), Ok)?;
-        let arch = spec.at("arch")?;
-        if let Some(name) = arch.word()? {
-            let platform = format!("linux/{name}").parse().ok().filter(|_| matches!(name, "amd64" | "arm64"));
-            reader.machine.platform =
-                Some((platform.ok_or_else(|| arch.error("expected amd64 or arm64"))?, reader.place(&arch)));
+        let mut spec = setting("machineSpec")?;
+        if spec.scalar().is_none() && spec.children().is_empty() {
+            spec = group.at("machineSpec")?;
         }
+        let arch = spec.at("arch")?;
+        reader.machine.platform = match arch.word()? {
+            None => None,
+            Some(name @ ("amd64" | "arm64")) => {
+                Some(StatedPlatform { platform: format!("linux/{name}"), place: reader.place(&arch) })
+            }
+            Some(_) => return Err(arch.error("expected amd64 or arm64")),
+        };
 
-        let (schematic, url) = (setting("schematic")?, setting("talosImageURL")?);
+        let schematic = setting("schematic")?;
+        let url = setting("talosImageURL")?;
         let image = Image::read(&url)?;
         if schematic.exists() || image.is_none() {
             let schematic = Schematic::from_talconfig(&schematic, reader.place(&schematic))?;
             reader.needs.add_build(schematic, Some(self.installer_name(&spec)?));
         }
         if let Some(image) = image {
-            if image.digest.is_some()
-                || url.scalar().is_some_and(|url| url.rsplit('/').take(1).any(|end| end.contains(':')))
-            {
+            if ImageName::parse(url.word()?.unwrap_or_default()).is_ok_and(|written| !written.is_bare()) {
                 return Err(url.error("talhelper adds the version itself; leave the tag out"));
             }
-            if let Some((name, id)) = image.factory_installer() {
-                reader.needs.add_build(Schematic::Id(id.to_owned()), Some(name.to_owned()));
+            if let Some(Installer::Built { name, schematic }) = image.installer() {
+                reader.needs.add_build(Schematic::Id(schematic.to_owned()), Some(name.to_owned()));
             } else {
                 let version = reader.needs.talos.agreed("Talos").ok().flatten();
                 // With no version, or with two, there will be no plan.
@@ -102,16 +103,17 @@ impl Talconfig<'_> {
 
     fn installer_name(&self, spec: &Field) -> Result<String, FieldError> {
         const CONDITION: &str = "{{if.Secureboot}}-secureboot{{end}}";
-        let (mode, template) = (spec.at("mode")?, self.root.at("imageFactory.installerURLTmpl")?);
+        let mode = spec.at("mode")?;
+        let template = self.root.at("imageFactory.installerURLTmpl")?;
         let suffix = if spec.at("secureboot")?.switch()? == Some(true) { "-secureboot" } else { "" };
         let platform = mode.word()?.unwrap_or("metal");
         let Some(text) = template.scalar().filter(|text| !text.is_empty()) else {
-            let name = installer_name(&format!("{platform}-installer{suffix}"));
+            let name = installer::parse_name(&format!("{platform}-installer{suffix}"));
             return name.map_err(|_| mode.error("expected a platform such as metal or nocloud"));
         };
         let text = text.replace(char::is_whitespace, "").replace(CONDITION, suffix).replace("{{.Mode}}", platform);
         let name = text.strip_suffix("/{{.ID}}:{{.Version}}").and_then(|start| start.rsplit('/').next());
-        name.and_then(|name| installer_name(name).ok()).ok_or_else(|| {
+        name.and_then(|name| installer::parse_name(name).ok()).ok_or_else(|| {
             template
                 .error("this template is not understood; give what `talhelper genconfig` writes to --machine-config")
         })
@@ -121,9 +123,9 @@ impl Talconfig<'_> {
         reader.cni(&self.root.at("cniConfig")?)?;
         for manifest in self.root.at("inlineManifests")?.items()? {
             let field = manifest.at("contents")?;
-            match self.text(&field, false) {
+            match self.text_or_file(&field) {
                 Ok(text) => reader.manifest(&field, &text)?,
-                Err(cause) => reader.gap(&field, &cause),
+                Err(cause) => reader.gap(&field, &cause.to_string()),
             }
         }
         let inherited = |key, switch| {
@@ -134,25 +136,41 @@ impl Talconfig<'_> {
         };
         let patches = [inherited("patches", "overridePatches")?, self.root.at("patches")?.items()?].concat();
         let extras = inherited("extraManifests", "overrideExtraManifests")?;
-        for (field, is_path) in
-            patches.iter().map(|patch| (patch, false)).chain(extras.iter().map(|extra| (extra, true)))
-        {
-            // Patches are often encrypted or templates, and most name no image.
-            match self.text(field, is_path).and_then(|text| input::documents(&text)) {
-                Ok(documents) => documents.iter().try_for_each(|document| reader.document(document, field.path()))?,
-                Err(cause) => reader.gap(field, &format!("it is not read ({cause})")),
-            }
+        for patch in &patches {
+            apply_patch(patch, self.text_or_file(patch), reader)?;
+        }
+        for extra in &extras {
+            apply_patch(extra, self.file(extra), reader)?;
         }
         Ok(())
     }
 
     /// A field's text, or that of the file which `@PATH` names.
-    fn text(&self, field: &Field, is_path: bool) -> Result<String, String> {
-        let text = field.scalar().ok_or("expected text, or @ and a file's path")?;
-        match text.trim().strip_prefix('@').or(is_path.then_some(text)) {
-            Some(name) if name.contains('$') => Err(Field::UNEXPANDED.to_owned()),
-            Some(name) => input::read(&Path::new(".").join(self.path).with_file_name("").join(name)),
-            None => Ok(text.to_owned()),
-        }
+    fn text_or_file(&self, field: &Field) -> Result<String, FileError> {
+        let text = field.scalar().ok_or(FileError::NotTextOrPath)?;
+        if text.trim().starts_with('@') { self.file(field) } else { Ok(text.to_owned()) }
     }
+
+    /// The text of the file that a field names, with or without `@`.
+    fn file(&self, field: &Field) -> Result<String, FileError> {
+        let given = field.scalar().ok_or(FileError::NotTextOrPath)?;
+        let name = given.trim().strip_prefix('@').unwrap_or(given);
+        if name.contains('$') {
+            return Err(FileError::UnexpandedPath);
+        }
+        input::read(&Path::new(".").join(self.path).with_file_name("").join(name))
+    }
+}
+
+/// A patch that cannot be read is only a gap: patches are often encrypted or templates, and most name no image.
+fn apply_patch(field: &Field, text: Result<String, FileError>, reader: &mut Reader) -> Result<(), FieldError> {
+    match text.and_then(|text| input::documents(&text)) {
+        Ok(documents) => {
+            for document in &documents {
+                reader.document(document, field.path())?;
+            }
+        }
+        Err(cause) => reader.gap(field, &format!("it is not read ({cause})")),
+    }
+    Ok(())
 }

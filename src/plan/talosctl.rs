@@ -9,9 +9,11 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use super::error::{PlanError, TalosctlError};
+use super::factory::Factory;
 use super::image::{Component, Image};
-use super::{Factory, PlanError, input};
-use crate::model::{asset, parse_reference, text};
+use super::input;
+use crate::model::{asset, parse_reference};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_OUTPUT: u64 = 1 << 20;
@@ -62,12 +64,15 @@ impl Talosctl {
         let key = parse_reference(&format!("/talosctl/{wanted}/talosctl-{os}-{arch}"))?.key;
         let program = env::temp_dir().join(format!("talosctl-{:016x}", fastrand::u64(..)));
         let file = File::options().write(true).create_new(true).mode(0o700).open(&program);
-        let file = file.map_err(|error| PlanError::Downloaded(error.to_string()))?;
+        let file = file.map_err(|error| PlanError::Downloaded(error.into()))?;
         let download = Temporary(program.clone());
         factory.download(&key, file)?;
         let version = version_of(&program).map_err(PlanError::Downloaded)?;
         if version != wanted {
-            return Err(PlanError::Downloaded(format!("it is {version}, not {wanted}")));
+            return Err(PlanError::Downloaded(TalosctlError::OtherVersion {
+                found: version,
+                wanted: wanted.to_owned(),
+            }));
         }
         Ok(Self { version, program, _download: Some(download) })
     }
@@ -77,28 +82,28 @@ impl Talosctl {
     /// `--k8s-version` exists only from 1.13, and changes just the tags that are changed here.
     pub(super) fn images(&self, kubernetes: Option<String>) -> Result<(Vec<Image>, String), PlanError> {
         let output = run(&self.program, &["image", "default"]).map_err(PlanError::NoImages)?;
-        let parse = |line| Image::parse(line).ok_or_else(|| format!("{} is not an image", text::quoted(line)));
+        let parse = |line: &str| Image::parse(line).map_err(|_| TalosctlError::NotAnImage { line: line.to_owned() });
         let lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
         let images: Vec<Image> = lines.map(parse).collect::<Result<_, _>>().map_err(PlanError::NoImages)?;
         let own = images.iter().find(|image| image.component() == Some(Component::Kubelet)).and_then(Image::version);
-        let own = own.ok_or_else(|| PlanError::NoImages("it names no kubelet".to_owned()))?;
+        let own = own.ok_or(PlanError::NoImages(TalosctlError::NoKubelet))?;
         let kubernetes = kubernetes.unwrap_or(own);
         let retag = |image: Image| match image.component() {
             Some(component) if component.has_kubernetes_version() => image.tagged(kubernetes.clone()),
             _ => image,
         };
         // Older versions list an installer too, which is not the one that this site uses.
-        Ok((images.into_iter().filter(|image| !image.is_official_installer()).map(retag).collect(), kubernetes))
+        Ok((images.into_iter().filter(|image| image.installer().is_none()).map(retag).collect(), kubernetes))
     }
 }
 
-fn version_of(program: &Path) -> Result<String, String> {
+fn version_of(program: &Path) -> Result<String, TalosctlError> {
     let output = run(program, &["version", "--client", "--short"])?;
     let version = output.split_whitespace().find_map(|word| asset::version(word).ok());
-    version.map(Into::into).ok_or_else(|| "it does not tell its version".to_owned())
+    version.map(Into::into).ok_or(TalosctlError::NoVersion)
 }
 
-fn run(program: &Path, arguments: &[&str]) -> Result<String, String> {
+fn run(program: &Path, arguments: &[&str]) -> Result<String, TalosctlError> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // These can hold upstream's and the shared store's passwords.
@@ -107,8 +112,9 @@ fn run(program: &Path, arguments: &[&str]) -> Result<String, String> {
             command.env_remove(name);
         }
     }
-    let mut child = command.spawn().map_err(|error| error.to_string())?;
-    let (stdout, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
+    let mut child = command.spawn()?;
+    let stdout = collect(child.stdout.take());
+    let stderr = collect(child.stderr.take());
     let deadline = Instant::now() + PATIENCE;
     let status = loop {
         match child.try_wait() {
@@ -116,16 +122,12 @@ fn run(program: &Path, arguments: &[&str]) -> Result<String, String> {
             Ok(None) if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),
             _ => {
                 let _ = child.kill().and_then(|()| child.wait());
-                return Err(format!("it did not finish within {}s", PATIENCE.as_secs()));
+                return Err(TalosctlError::TimedOut(PATIENCE));
             }
         }
     };
     let text = |pipe: mpsc::Receiver<String>| pipe.recv_timeout(PATIENCE).unwrap_or_default();
-    if status.success() {
-        Ok(text(stdout))
-    } else {
-        Err(format!("it ended with {status}, saying {}", text::quoted(text(stderr).trim())))
-    }
+    if status.success() { Ok(text(stdout)) } else { Err(TalosctlError::Failed { status, stderr: text(stderr) }) }
 }
 
 fn collect(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<String> {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::category::Category;
 use super::clock::{self, Millis};
-use super::entry::{CacheStatus, Completion, LogEntry, LogEvent, Request, Transfer};
+use super::entry::{CacheStatus, Completion, EarlierHead, LogEntry, LogEvent, Request, Transfer};
 use super::row::Row;
 use super::timeline::{NEW_VISIT, Timeline};
 use super::totals::Totals;
@@ -54,36 +54,39 @@ impl Aggregator {
     ///
     /// CDI drops its first `GET` and reads small ranges, so the wait is also kept for the whole download that comes later.
     pub(super) fn join_to_head(&mut self, entry: &mut LogEntry, at: Millis) {
-        let key = || self.hasher.hash_one((&entry.client, &entry.path));
-        match &entry.event {
+        match &mut entry.event {
             LogEvent::Request(head) if !head.is_get && matches!(head.cache, CacheStatus::Miss | CacheStatus::Join) => {
-                let key = key();
                 if self.missed_heads.len() == MOST_RUNNING {
                     self.missed_heads.clear();
                 }
+                let key = self.hasher.hash_one((&entry.client, &entry.path));
                 self.missed_heads.insert(key, MissedHead { request: *head, last_active: at, is_counted: false });
             }
             LogEvent::Transfer(transfer)
                 if transfer.status != Completion::Unfinished && !self.missed_heads.is_empty() =>
             {
-                let (key, start, mut transfer) = (key(), clock::before(at, transfer.duration), *transfer);
-                let Some(head) =
-                    self.missed_heads.remove(&key).filter(|head| start - head.last_active <= LONGEST_AFTER_HEAD)
-                else {
-                    return;
-                };
-                if !head.is_counted {
-                    transfer.cache = transfer.cache.max(head.request.cache);
-                }
-                if !head.is_counted || transfer.is_whole_download() {
-                    transfer.head = Some((head.request.cache, head.request.ttfb.unwrap_or_default()));
-                }
-                if !transfer.is_whole_download() {
-                    self.missed_heads.insert(key, MissedHead { last_active: at, is_counted: true, ..head });
-                }
-                entry.event = LogEvent::Transfer(transfer);
+                let key = self.hasher.hash_one((&entry.client, &entry.path));
+                self.charge_head_to(transfer, key, at);
             }
             _ => {}
+        }
+    }
+
+    fn charge_head_to(&mut self, transfer: &mut Transfer, key: u64, at: Millis) {
+        let Some(head) = self.missed_heads.remove(&key) else { return };
+        let start = clock::before(at, transfer.duration);
+        if start - head.last_active > LONGEST_AFTER_HEAD {
+            return;
+        }
+        if !head.is_counted {
+            transfer.cache = transfer.cache.max(head.request.cache);
+        }
+        if !head.is_counted || transfer.is_whole_download() {
+            let duration = head.request.ttfb.unwrap_or_default();
+            transfer.head = Some(EarlierHead { cache: head.request.cache, duration });
+        }
+        if !transfer.is_whole_download() {
+            self.missed_heads.insert(key, MissedHead { last_active: at, is_counted: true, ..head });
         }
     }
 
@@ -178,7 +181,9 @@ impl Aggregator {
         let key = self.hasher.hash_one((timeline, category, path, code));
         let rows = &mut self.timelines[timeline].rows;
         let is_same_visit = |row: &Row| start - row.active.end() <= NEW_VISIT;
-        if let Some(&index) = self.row_of.get(&key).filter(|index| rows.get(**index).is_some_and(is_same_visit)) {
+        if let Some(&index) = self.row_of.get(&key)
+            && rows.get(index).is_some_and(is_same_visit)
+        {
             return rows.get_mut(index);
         }
         if self.rows == MOST_ROWS {

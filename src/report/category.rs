@@ -1,5 +1,7 @@
 //! Classifies a request path by what a booting node uses it for.
 
+use crate::model::installer;
+
 use super::entry::Transfer;
 use crate::model::View;
 
@@ -38,8 +40,10 @@ impl Category {
 
     pub(super) fn of(path: &str) -> Self {
         let path = path.trim_start_matches('/');
-        let path =
-            path.split_once('/').filter(|(first, _)| View::of_prefix(first).is_some()).map_or(path, |(_, rest)| rest);
+        let path = match path.split_once('/') {
+            Some((first, rest)) if View::of_prefix(first).is_some() => rest,
+            _ => path,
+        };
         let (route, rest) = path.split_once('/').unwrap_or((path, ""));
         match route {
             "image" => Self::of_asset(rest.rsplit('/').next().unwrap_or(rest)),
@@ -64,7 +68,7 @@ impl Category {
             Self::Kernel
         } else if name.starts_with("initramfs-") {
             Self::Initramfs
-        } else if name.contains("installer-") {
+        } else if installer::is_name(name) {
             Self::Installer
         } else {
             Self::Asset
@@ -74,7 +78,7 @@ impl Category {
     fn of_registry(path: &str) -> Self {
         let mut segments = path.rsplit('/').skip(1);
         match segments.next() {
-            Some("blobs") if segments.clone().any(|segment| segment.contains("installer")) => Self::InstallerLayer,
+            Some("blobs") if segments.clone().any(installer::is_name) => Self::InstallerLayer,
             Some("blobs") if segments.next() == Some("kubelet") => Self::KubeletLayer,
             Some("blobs") => Self::Layer,
             Some("manifests" | "referrers") => Self::Manifest,

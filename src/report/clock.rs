@@ -47,25 +47,32 @@ impl Clock {
         let at = match stamp {
             Stamp::Dated(time) => self.place_dated(time),
             Stamp::Undated { time_of_day, hint: Hint::Near(time) } => self.place_dated(nearest(time_of_day, time)),
-            Stamp::Undated { time_of_day, hint } => match (self.last, self.last_hint.replace(hint), hint) {
-                (None, ..) => time_of_day,
-                // A long step back in the journal is New Year.
-                (Some(last), Some(Hint::Journal(before)), Hint::Journal(now)) => {
-                    nearest(time_of_day, last + (now - before + DAY).rem_euclid(365 * DAY) - DAY)
-                }
-                // `kubectl logs` prints one pod's whole log after another's.
-                (Some(last), Some(before), _) if before != hint => nearest(time_of_day, last),
-                (Some(last), ..) => first_from(time_of_day, last - MAX_STEP_BACK),
-            },
+            Stamp::Undated { time_of_day, hint } => self.place_undated(time_of_day, hint),
         };
         self.last = Some(at);
         at
     }
 
+    fn place_undated(&mut self, time_of_day: Millis, hint: Hint) -> Millis {
+        let previous_hint = self.last_hint.replace(hint);
+        let Some(last) = self.last else { return time_of_day };
+        match (previous_hint, hint) {
+            (Some(Hint::Journal(before)), Hint::Journal(now)) => {
+                // A long step back in the journal is New Year.
+                let step = (now - before + DAY).rem_euclid(365 * DAY) - DAY;
+                nearest(time_of_day, last + step)
+            }
+            // `kubectl logs` prints one pod's whole log after another's.
+            (Some(before), _) if before != hint => nearest(time_of_day, last),
+            _ => first_from(time_of_day, last - MAX_STEP_BACK),
+        }
+    }
+
     fn place_dated(&mut self, time: Millis) -> Millis {
         let time_of_day = time.rem_euclid(DAY);
         let at = self.last.map_or(time_of_day, |last| nearest(time_of_day, last));
-        time - *self.origin.get_or_insert(time - at)
+        let origin = *self.origin.get_or_insert(time - at);
+        time - origin
     }
 
     /// Formats `at` as RFC 3339, or only the time of day while no line has had a date.

@@ -48,8 +48,14 @@ pub(super) struct Transfer {
     pub(super) client_limit: ClientLimit,
     pub(super) rtt: Option<f64>,
     pub(super) retransmits: Option<u64>,
-    /// The `HEAD` that missed before this download: its outcome, and how long it took.
-    pub(super) head: Option<(CacheStatus, Duration)>,
+    pub(super) head: Option<EarlierHead>,
+}
+
+/// The `HEAD` that missed before a download.
+#[derive(Clone, Copy)]
+pub(super) struct EarlierHead {
+    pub(super) cache: CacheStatus,
+    pub(super) duration: Duration,
 }
 
 impl Request {

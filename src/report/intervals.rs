@@ -17,8 +17,10 @@ impl<const LIMIT: usize> Intervals<LIMIT> {
         let touched = &self.ranges[first..last];
         let overlap = touched.iter().map(|range| range.end.min(new.end).abs_diff(range.start.max(new.start))).sum();
         let joined = touched.iter().fold(new, |all, range| all.start.min(range.start)..all.end.max(range.end));
-        // Most sets never hold more than one range, and there are many sets.
-        self.ranges.reserve_exact(usize::from(first == last));
+        if first == last {
+            // Most sets never hold more than one range, and there are many sets.
+            self.ranges.reserve_exact(1);
+        }
         self.ranges.splice(first..last, [joined]);
         if self.ranges.len() > LIMIT {
             self.close_narrowest_gap();
@@ -29,7 +31,8 @@ impl<const LIMIT: usize> Intervals<LIMIT> {
     fn close_narrowest_gap(&mut self) {
         let gap_before = |index: &usize| self.ranges[*index].start.abs_diff(self.ranges[index - 1].end);
         if let Some(index) = (1..self.ranges.len()).min_by_key(gap_before) {
-            self.ranges[index - 1].end = self.ranges.remove(index).end;
+            let later = self.ranges.remove(index);
+            self.ranges[index - 1].end = later.end;
             self.approximate = true;
         }
     }
@@ -65,7 +68,8 @@ mod tests {
     fn overlaps_agree_with_a_set_of_every_member() {
         let mut random = fastrand::Rng::with_seed(8);
         for _ in 0..200 {
-            let (mut intervals, mut members) = (Intervals::<64>::default(), BTreeSet::new());
+            let mut intervals = Intervals::<64>::default();
+            let mut members = BTreeSet::new();
             for _ in 0..30 {
                 let start = random.i64(-100..200);
                 let range = start..start + random.i64(0..20);

@@ -71,8 +71,12 @@ impl Writer {
             if position > 0 {
                 out.write_all(b",")?;
             }
-            let (traffic, sums) = (timeline.traffic, client_sums(timeline, clock));
-            write_on_new_line(out, &ClientRecord { traffic, sums, timeline: Rows(&timeline.rows, clock) })?;
+            let record = ClientRecord {
+                traffic: timeline.traffic,
+                sums: client_sums(timeline, clock),
+                timeline: Rows { rows: &timeline.rows, clock },
+            };
+            write_on_new_line(out, &record)?;
         }
         out.write_all(b"\n],\"summary\":")?;
         write_on_new_line(out, &summary(totals))?;
@@ -117,16 +121,20 @@ struct ClientRecord<'a> {
 }
 
 /// Serializes one row at a time, so that a long timeline is never in memory as JSON.
-struct Rows<'a>(&'a [Row], &'a Clock);
+struct Rows<'a> {
+    rows: &'a [Row],
+    clock: &'a Clock,
+}
 
 impl Serialize for Rows<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|row| row_json(row, self.1)))
+        serializer.collect_seq(self.rows.iter().map(|row| row_json(row, self.clock)))
     }
 }
 
 fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
-    let (retries, time) = (timeline.retries(), timeline.all_time());
+    let retries = timeline.retries();
+    let time = timeline.all_time();
     let gap =
         |Range { start, end }| json!({"start": clock.show(start), "duration": seconds(clock::between(start, end))});
     json!({
@@ -136,8 +144,8 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
         "elapsed": seconds(timeline.elapsed()),
         "busy": seconds(timeline.busy()),
         "rate": rate(timeline.traffic.delivered, timeline.busy()),
-    "name": timeline.name,
-    "client_limit": time.client_limit(),
+        "name": timeline.name,
+        "client_limit": time.client_limit(),
         "restarts": retries.map(|retries| retries.restarts),
         "resumes": retries.map(|retries| retries.resumes),
         "repeats": retries.map(|retries| retries.repeats),
@@ -155,7 +163,7 @@ fn client_sums(timeline: &Timeline, clock: &Clock) -> Value {
 
 fn row_json(row: &Row, clock: &Clock) -> Value {
     let retries = row.retries();
-    let sent = row.code.is_none().then_some(row.sent);
+    let has_body = row.code.is_none();
     json!({
         "kind": row.category.into_str(),
         "path": row.path,
@@ -166,10 +174,10 @@ fn row_json(row: &Row, clock: &Clock) -> Value {
         "code": row.code,
         "status": row.status().map(|status| status.into_str()),
         "size": row.size,
-        "sent": sent,
-        "delivered": sent.map(|_| row.delivered),
-    "rate": sent.and_then(|_| rate(row.delivered, row.busy())),
-    "client_limit": row.time.client_limit(),
+        "sent": has_body.then_some(row.sent),
+        "delivered": has_body.then_some(row.delivered),
+        "rate": if has_body { rate(row.delivered, row.busy()) } else { None },
+        "client_limit": row.time.client_limit(),
         "cache": row.cache.into_str(),
         "restarts": retries.restarts,
         "resumes": retries.resumes,
@@ -203,7 +211,7 @@ fn summary(totals: &Totals) -> Value {
         "interrupted": totals.traffic.interrupted,
         "unfinished": totals.unfinished,
         "sent": totals.traffic.sent,
-    "delivered": totals.traffic.delivered,
+        "delivered": totals.traffic.delivered,
         "fills": totals.fills,
         "failed_fills": totals.failed_fills,
         "fill_retries": totals.fill_retries,

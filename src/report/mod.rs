@@ -25,7 +25,7 @@ use clock::Clock;
 use entry::{Completion, LogEvent};
 pub(crate) use names::Names;
 
-use crate::model::text::without_bom;
+use crate::input::without_bom;
 
 pub(crate) const BUFFER: usize = 64 * 1024;
 
@@ -53,11 +53,13 @@ pub(crate) fn write(
     format: Format,
     out: &mut impl Write,
 ) -> Result<(), Error> {
-    let (mut log, mut line) = (BufReader::with_capacity(BUFFER, without_bom(log)), Vec::new());
-    let (mut clock, mut aggregator) = (Clock::default(), Aggregator::default());
+    let mut log = BufReader::with_capacity(BUFFER, without_bom(log));
+    let mut buffer = Vec::new();
+    let mut clock = Clock::default();
+    let mut aggregator = Aggregator::default();
     let mut json_writer = json::Writer::default();
     let mut any_wanted = false;
-    while let Some(line) = lines::read(&mut log, &mut line).map_err(Error::Read)? {
+    while let Some(line) = lines::read(&mut log, &mut buffer).map_err(Error::Read)? {
         aggregator.totals.lines += 1;
         let Some(mut entry) = parse::entry(&line) else {
             aggregator.totals.skipped_lines += 1;
@@ -69,7 +71,8 @@ pub(crate) fn write(
         }
         any_wanted = true;
         aggregator.join_to_head(&mut entry, at);
-        if let (Format::Json, LogEvent::Transfer(transfer)) = (format, &entry.event)
+        if format == Format::Json
+            && let LogEvent::Transfer(transfer) = &entry.event
             && transfer.status != Completion::Unfinished
         {
             json_writer.write_transfer(out, &entry, transfer, &clock.show(at)).map_err(Error::Write)?;

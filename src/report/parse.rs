@@ -48,8 +48,11 @@ fn text_entry(prefix: &str, time: &str, rest: &str) -> Option<LogEntry> {
     // A BOM, a colour code or grep's `FILE:` may be joined to the front.
     let time_of_day = stamps::time_of_day(time.get(time.len().checked_sub("HH:MM:SS".len())?..)?)?;
     let (client, event) = first_word(rest)?;
+    let fields = event_fields(client, event)?;
     // Other servers log a time, a word and a request too, but without an outcome.
-    let fields = event_fields(client, event).filter(|fields| fields.method.is_none() || fields.cache.is_some())?;
+    if fields.method.is_some() && fields.cache.is_none() {
+        return None;
+    }
     fields.into_entry(Stamp::Undated { time_of_day, hint: stamps::hint(prefix) })
 }
 
@@ -67,8 +70,10 @@ fn event_fields<'a>(client: &'a str, event: &'a str) -> Option<Fields<'a>> {
     let mut fields = Fields { client: Some(client.into()), ..Fields::default() };
     let pairs = if let Some(method) = name.strip_prefix('"') {
         let (path, rest) = first_word(rest)?;
-        let (_, rest) =
-            first_word(rest).filter(|(version, _)| version.starts_with("HTTP/") && version.ends_with('"'))?;
+        let (version, rest) = first_word(rest)?;
+        if !version.starts_with("HTTP/") || !version.ends_with('"') {
+            return None;
+        }
         let (status, rest) = first_word(rest)?;
         fields.event = Some("request".into());
         fields.method = Some(method.into());
@@ -91,7 +96,10 @@ fn event_fields<'a>(client: &'a str, event: &'a str) -> Option<Fields<'a>> {
 
 fn first_word(text: &str) -> Option<(&str, &str)> {
     let text = text.trim_ascii_start();
-    (!text.is_empty()).then(|| text.split_once([' ', '\t']).unwrap_or((text, "")))
+    if text.is_empty() {
+        return None;
+    }
+    Some(text.split_once([' ', '\t']).unwrap_or((text, "")))
 }
 
 #[cfg(test)]

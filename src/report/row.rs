@@ -63,16 +63,22 @@ impl Row {
             return;
         };
         let reached = offset.saturating_add(transfer.sent);
-        self.sent_twice = match (self.sent_twice, i64::try_from(offset), i64::try_from(reached)) {
-            (Some(before), Ok(start), Ok(end)) if self.offsets.is_exact() => {
-                Some(before.saturating_add(self.offsets.insert(start..end)))
-            }
-            _ => None,
-        };
+        self.sent_twice = self.add_offsets(offset, reached);
         if transfer.range.reaches_end() {
             let start = clock::before(end, transfer.duration);
             self.add_attempt(Attempt { start, offset, reached, status: transfer.status });
         }
+    }
+
+    /// Notes that these bytes were sent. Returns how many have now been sent twice, if that is still known.
+    fn add_offsets(&mut self, start: u64, end: u64) -> Option<u64> {
+        let before = self.sent_twice?;
+        if !self.offsets.is_exact() {
+            return None;
+        }
+        let offsets = i64::try_from(start).ok()?..i64::try_from(end).ok()?;
+        let overlap = self.offsets.insert(offsets);
+        Some(before.saturating_add(overlap))
     }
 
     fn add(&mut self, duration: Duration, waits: Option<Waits>, cache: CacheStatus, end: Millis) {
@@ -197,10 +203,13 @@ impl TimeSplit {
     }
 
     pub(super) fn client_limit(&self) -> ClientLimit {
-        match [self.reader, self.link].map(|part| part > self.client / 2) {
-            [true, _] => ClientLimit::Reader,
-            [_, true] => ClientLimit::Link,
-            _ => ClientLimit::Unknown,
+        let half = self.client / 2;
+        if self.reader > half {
+            ClientLimit::Reader
+        } else if self.link > half {
+            ClientLimit::Link
+        } else {
+            ClientLimit::Unknown
         }
     }
 

@@ -11,7 +11,6 @@ use super::row::{Retries, Row};
 use super::timeline::{Timeline, Visit};
 use super::totals::{Totals, Traffic};
 use super::units::{self, count, show_rate, size};
-
 use crate::telemetry::{Bottleneck, ClientLimit};
 
 const BAR_WIDTH: u8 = 20;
@@ -48,7 +47,8 @@ pub(super) fn write(
 
 fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io::Result<()> {
     let time = timeline.all_time();
-    let (start, elapsed) = (clock.show_day_and_time(timeline.active.start()), units::time(timeline.elapsed()));
+    let start = clock.show_day_and_time(timeline.active.start());
+    let elapsed = units::time(timeline.elapsed());
     let name = timeline.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let limit = match (time.bottleneck(), time.client_limit()) {
         (Bottleneck::Client, ClientLimit::Reader) => " (a slow reader)",
@@ -59,7 +59,10 @@ fn write_client(out: &mut impl Write, timeline: &Timeline, clock: &Clock) -> io:
 
     let mut facts =
         vec![format!("{} in {}", size(timeline.traffic.sent), count(timeline.traffic.transfers, "transfer"))];
-    facts.extend(timeline.retries().map_or_else(|| vec!["restarts unknown".to_owned()], retry_notes));
+    match timeline.retries() {
+        Some(retries) => facts.extend(retry_notes(retries)),
+        None => facts.push("restarts unknown".to_owned()),
+    }
     if timeline.traffic.errors > 0 {
         facts.push(count(timeline.traffic.errors, "error"));
     }
@@ -93,7 +96,10 @@ fn write_visit(out: &mut impl Write, timeline: &Timeline, visit: &Visit<'_>) -> 
         }
         write_row(out, row, &visit.span)?;
     }
-    gaps.try_for_each(|gap| write_gap(out, &gap, &visit.span))
+    for gap in gaps {
+        write_gap(out, &gap, &visit.span)?;
+    }
+    Ok(())
 }
 
 fn write_gap(out: &mut impl Write, gap: &Range<Millis>, scale: &Range<Millis>) -> io::Result<()> {
@@ -106,12 +112,15 @@ fn write_row(out: &mut impl Write, row: &Row, scale: &Range<Millis>) -> io::Resu
     let has_body = row.code.is_none();
     // A `legacy` request line has neither an outcome nor a time.
     let is_timed = has_body || row.cache != CacheStatus::Unknown;
-    let (start, bar) = (clock::time_of_day(row.active.start()), bar(row.active.ranges(), scale, '█'));
+    let start = clock::time_of_day(row.active.start());
+    let bar = bar(row.active.ranges(), scale, '█');
     let time = if is_timed { units::time(row.busy()) } else { "unknown".to_owned() };
     let sent = row.code.map_or_else(|| size(row.sent), |code| format!("HTTP {code}"));
     let rate =
         if has_body && row.category != Category::Probe { show_rate(row.delivered, row.busy()) } else { String::new() };
-    let (what, cache, bottleneck) = (row.category.into_str(), row.cache.into_str(), row.time.bottleneck().to_string());
+    let what = row.category.into_str();
+    let cache = row.cache.into_str();
+    let bottleneck = row.time.bottleneck().to_string();
     write_cells(out, [&start, what, &bar, &time, &sent, &rate, cache, &bottleneck, &short_path(&row.path)])?;
     let mut notes = retry_notes(row.retries());
     if row.delivered < row.sent {
@@ -188,7 +197,8 @@ fn write_totals(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
     let outcomes = totals.outcomes.iter().map(|(outcome, number)| format!("{number} {}", outcome.into_str()));
     let Totals { unfinished, fills, failed_fills, lines, skipped_lines, .. } = totals;
     let Traffic { requests, errors, transfers, interrupted, sent, .. } = totals.traffic;
-    let (outcomes, sent) = (in_brackets(outcomes), size(sent));
+    let outcomes = in_brackets(outcomes);
+    let sent = size(sent);
     writeln!(
         out,
         "Transfers: {transfers}{outcomes}, {interrupted} interrupted, {sent} sent; {unfinished} more unfinished"

@@ -42,14 +42,21 @@ impl Timeline {
     /// The transfers' time, and the waits for answers that had no transfer.
     pub(super) fn all_time(&self) -> TimeSplit {
         let mut time = self.time;
-        self.rows.iter().filter(|row| row.code.is_some()).for_each(|row| time += row.time);
+        for row in self.rows.iter().filter(|row| row.code.is_some()) {
+            time += row.time;
+        }
         time
     }
 
     pub(super) fn retries(&self) -> Option<Retries> {
+        if self.is_truncated {
+            return None;
+        }
         let mut retries = Retries::default();
-        self.rows.iter().for_each(|row| retries += row.retries());
-        if self.is_truncated { None } else { Some(retries) }
+        for row in &self.rows {
+            retries += row.retries();
+        }
+        Some(retries)
     }
 
     pub(super) fn elapsed(&self) -> Duration {

@@ -62,7 +62,7 @@ impl Totals {
         self.traffic.add_transfer(transfer);
         *self.outcomes.entry(transfer.cache).or_default() += 1;
         if transfer.is_whole_download() || (category == Category::Probe && transfer.has_arrived()) {
-            let cache = transfer.head.map_or(transfer.cache, |(missed, _)| transfer.cache.max(missed));
+            let cache = transfer.head.map_or(transfer.cache, |head| transfer.cache.max(head.cache));
             self.samples.entry((category, cache)).or_insert(Sample::EMPTY).add(transfer);
         }
     }
@@ -75,7 +75,8 @@ impl Sample {
     fn add(&mut self, transfer: &Transfer) {
         self.count += 1;
         self.sent = self.sent.saturating_add(transfer.sent);
-        let time = transfer.duration.saturating_add(transfer.head.unwrap_or_default().1);
+        let head_time = transfer.head.map_or(Duration::ZERO, |head| head.duration);
+        let time = transfer.duration.saturating_add(head_time);
         self.time = self.time.saturating_add(time);
         self.fastest = self.fastest.min(time);
         self.slowest = self.slowest.max(time);

@@ -4,14 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use bytesize::ByteSize;
 
+use super::check::Judged;
+use super::command::summary;
 use super::resolve::{Newest, from_store, from_stored_list};
-use super::{SeedSpec, Seeder, companions, summary};
+use super::seeder::Seeder;
+use super::spec::{SeedSpec, companions};
 use crate::command::{CommandError, Context};
 
 impl Seeder {
     /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
     pub(crate) async fn dry_run(&self, specs: &[SeedSpec], must_be_complete: bool) -> Result<(), CommandError> {
-        let (mut failures, mut absent_companions, mut sizes) = (Vec::new(), BTreeSet::new(), HashMap::new());
+        let mut failures = Vec::new();
+        let mut absent_companions = BTreeSet::new();
+        let mut sizes = HashMap::new();
+        let judged = if must_be_complete { Judged::AsBrought } else { Judged::ForAll };
         let lacks = if must_be_complete { "missing" } else { "would fetch" };
         for spec in specs {
             let known = if must_be_complete {
@@ -25,11 +31,11 @@ impl Seeder {
                 continue;
             };
             for name in references {
-                let missing = self.missing(&name, must_be_complete).await;
+                let missing = self.lacks(&name, judged).await?;
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {name}"));
                     absent_companions.extend(
-                        companions(name.root()).into_iter().filter(|other| self.cache.store.get(other).is_none()),
+                        companions(name.root()).into_iter().filter(|other| self.cache.store().get(other).is_none()),
                     );
                 } else if !must_be_complete && let Err(cause) = self.cache.admit(&name.key, &self.caller) {
                     failures.push(format!("{name}: {cause}"));
@@ -38,14 +44,12 @@ impl Seeder {
                     failures.push(name.to_string());
                 }
                 for part in missing {
-                    let of = if part.key == name.key { String::new() } else { format!(", part of {name}") };
-                    let size = if part.size > 0 { format!(" ({})", ByteSize(part.size)) } else { String::new() };
-                    self.reporter.result(format_args!("{lacks} {}{of}{size}", part.key));
+                    let of = if part.name == name.key { String::new() } else { format!(", part of {name}") };
+                    let size = part.size.map(|size| format!(" ({})", ByteSize(size))).unwrap_or_default();
+                    self.reporter.result(format_args!("{lacks} {}{of}{size}", part.name));
                     // The size of a missing manifest says nothing of its layers.
-                    sizes.insert(
-                        part.key.clone(),
-                        Some(part.size).filter(|size| *size > 0 && !part.key.kind().is_document()),
-                    );
+                    let whole_size = part.size.filter(|_| !part.name.kind().is_document());
+                    sizes.insert(part.name, whole_size);
                 }
             }
         }

@@ -1,16 +1,37 @@
 //! The file of `seed -f`: a REF on each line, or YAML with a `seed` key.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::{SeedEntry, SeedSpec, one_or_many};
-use crate::model::{Platform, parse_reference, text, yaml};
-use crate::upstream::RegistrySpec;
+use super::spec::{SeedEntry, SeedSpec, SpecError};
+use crate::model::yaml::{self, FieldError, YamlError, one_or_many};
+use crate::model::{NameError, Platform, Platforms, RegistrySpec, parse_reference};
 
 const MOST_ERRORS_SHOWN: usize = 20;
+/// The keys of [`Document`].
+const DOCUMENT_KEYS: [&str; 3] = ["seed", "registry", "platform"];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ListError {
+    #[error(transparent)]
+    Syntax(#[from] FieldError),
+    #[error(transparent)]
+    Content(#[from] YamlError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n  "))]
+    Lines(Vec<BadLine>),
+    #[error("it is {what}; make a seed list from it with: talos-image-cache plan {flag} FILE > site.yaml")]
+    ForPlan { what: &'static str, flag: &'static str },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {number}: {cause}")]
+pub(crate) struct BadLine {
+    number: usize,
+    cause: NameError,
+}
 
 /// Another key is most likely part of an entry that lost its indent, and would be lost with it.
 #[derive(Deserialize)]
@@ -28,8 +49,8 @@ struct Document {
 pub(crate) struct SeedList {
     pub(crate) specs: Vec<SeedSpec>,
     pub(crate) registries: Vec<RegistrySpec>,
-    /// Empty is all. A bare list of names has `None`, and goes by the files beside it.
-    pub(crate) platforms: Option<Vec<Platform>>,
+    /// A bare list of names has `None`, and goes by the files beside it.
+    pub(crate) platforms: Option<Platforms>,
 }
 
 impl SeedList {
@@ -37,58 +58,91 @@ impl SeedList {
         self.specs.extend(other.specs);
         self.registries.extend(other.registries);
         self.platforms = match (self.platforms.take(), other.platforms) {
-            (Some(own), Some(other)) if own.is_empty() || other.is_empty() => Some(Vec::new()),
-            (Some(own), Some(other)) => Some([own, other].concat()),
+            (Some(Platforms::Only(own)), Some(Platforms::Only(other))) => Some(own.into_iter().chain(other).collect()),
+            (Some(_), Some(_)) => Some(Platforms::All),
             (own, other) => own.or(other),
         };
     }
+
+    /// `--platform` takes the place of what the lists say.
+    pub(crate) fn platforms_unless_given(&self, given: &[Platform]) -> Platforms {
+        if given.is_empty() { self.platforms.clone().unwrap_or_default() } else { given.iter().cloned().collect() }
+    }
 }
 
-/// `directory` is where schematics' paths start from.
-pub(crate) fn parse_list(bytes: &[u8], directory: &Path) -> Result<SeedList, String> {
-    let text = text::decode(bytes)?;
-    // A file meant for `plan` may hold secrets, which the parser's own error could quote.
-    parse_text(&text, directory).map_err(|cause| advice_to_plan(&text).unwrap_or(cause))
+pub(crate) enum ListFile {
+    List(SeedList),
+    /// A configuration file, which the caller is to read as one.
+    Configuration,
 }
 
-fn parse_text(text: &str, directory: &Path) -> Result<SeedList, String> {
+/// What a file is. It is decided once, and the file is then read as that or refused.
+enum Shape {
+    /// A REF on each line.
+    Lines,
+    /// The entries of a `seed` key, without the key.
+    Entries,
+    Document,
+    Configuration,
+    ForPlan {
+        what: &'static str,
+        flag: &'static str,
+    },
+}
+
+/// `directory` is where schematics' paths start from. `setting_keys` are the keys of a configuration file.
+pub(crate) fn parse_list(text: &str, directory: &Path, setting_keys: &[&str]) -> Result<ListFile, ListError> {
+    let list = match shape_of(text, setting_keys)? {
+        Shape::Lines => SeedList { specs: parse_lines(text)?, ..SeedList::default() },
+        Shape::Entries => {
+            // A dash with nothing after it is an entry that was commented out.
+            let entries: Vec<Option<SeedEntry>> = yaml::parse(text)?;
+            let specs = SeedEntry::into_specs(entries.into_iter().flatten().collect(), directory)?;
+            SeedList { specs, ..SeedList::default() }
+        }
+        Shape::Document => {
+            let Document { seed, registry, platform } = yaml::parse(text)?;
+            SeedList {
+                specs: SeedEntry::into_specs(seed, directory)?,
+                registries: registry,
+                platforms: Some(platform.into_iter().collect()),
+            }
+        }
+        Shape::Configuration => return Ok(ListFile::Configuration),
+        Shape::ForPlan { what, flag } => return Err(ListError::ForPlan { what, flag }),
+    };
+    Ok(ListFile::List(list))
+}
+
+fn shape_of(text: &str, setting_keys: &[&str]) -> Result<Shape, FieldError> {
+    if !is_yaml(text) {
+        return Ok(Shape::Lines);
+    }
+    let Some(root) = yaml::outline(text)? else { return Ok(Shape::Document) };
+    if root.is_list() {
+        return Ok(Shape::Entries);
+    }
+    let keys: Vec<String> = root.entries()?.into_iter().map(|(key, _)| key).collect();
+    let has_any = |wanted: &[&str]| keys.iter().any(|key| wanted.contains(&key.as_str()));
+    let is_other_setting = |key: &str| setting_keys.contains(&key) && !DOCUMENT_KEYS.contains(&key);
+    Ok(if has_any(&["clusterName", "talosVersion", "nodes"]) {
+        Shape::ForPlan { what: "a talconfig.yaml", flag: "--talconfig" }
+    } else if has_any(&["machine", "cluster"]) || root.says("apiVersion", "v1alpha1") {
+        Shape::ForPlan { what: "a machine configuration", flag: "--machine-config" }
+    } else if has_any(&["customization", "overlay"]) {
+        Shape::ForPlan { what: "a schematic", flag: "--schematic" }
+    } else if keys.iter().any(|key| is_other_setting(key)) {
+        Shape::Configuration
+    } else {
+        Shape::Document
+    })
+}
+
+/// The first line tells, since no REF begins as a YAML list or mapping does.
+fn is_yaml(text: &str) -> bool {
     let mut lines = significant_lines(text).map(|(_, line)| line);
     let first = lines.find(|line| *line != "---" && !line.starts_with("%YAML")).unwrap_or_default();
-    if first.starts_with('{') || starts_with_key(first) {
-        let Document { seed, registry, platform } = yaml::parse_loosely(text)?;
-        return Ok(SeedList {
-            specs: SeedEntry::into_specs(seed, directory)?,
-            registries: registry,
-            platforms: Some(platform),
-        });
-    }
-    let specs = if first.starts_with("- ") || first.starts_with('[') {
-        SeedEntry::into_specs(
-            yaml::parse_loosely::<Vec<Option<SeedEntry>>>(text)?.into_iter().flatten().collect(),
-            directory,
-        )?
-    } else {
-        parse_plain(text)?
-    };
-    Ok(SeedList { specs, ..SeedList::default() })
-}
-
-/// Recognises the files that `plan` takes by their top-level keys.
-fn advice_to_plan(text: &str) -> Option<String> {
-    let json: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
-    let top_level =
-        || text.lines().filter_map(|line| Some(line.split_once(':')?.0)).chain(json.keys().map(String::as_str));
-    let has = |keys: &[&str]| top_level().any(|key| keys.contains(&key));
-    let (what, flag) = if has(&["clusterName", "talosVersion", "nodes"]) {
-        ("a talconfig.yaml", "--talconfig")
-    } else if has(&["machine", "cluster"]) || text.lines().any(|line| line.trim_end() == "apiVersion: v1alpha1") {
-        ("a machine configuration", "--machine-config")
-    } else if has(&["customization", "overlay"]) {
-        ("a schematic", "--schematic")
-    } else {
-        return None;
-    };
-    Some(format!("it is {what}; make a seed list from it with: talos-image-cache plan {flag} FILE > site.yaml"))
+    first.starts_with(['{', '[']) || first.starts_with("- ") || starts_with_key(first)
 }
 
 /// No REF has a space, a bracket or nothing after a colon.
@@ -108,14 +162,15 @@ fn significant_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-fn parse_plain(text: &str) -> Result<Vec<SeedSpec>, String> {
-    let (mut specs, mut errors) = (Vec::new(), Vec::new());
+fn parse_lines(text: &str) -> Result<Vec<SeedSpec>, ListError> {
+    let mut specs = Vec::new();
+    let mut bad_lines = Vec::new();
     for (number, line) in significant_lines(text) {
         match parse_reference(line) {
-            Ok(key) => specs.push(SeedSpec::Name(key)),
-            Err(error) => errors.push(format!("line {number}: {error}")),
+            Ok(reference) => specs.push(SeedSpec::Name(reference)),
+            Err(cause) if bad_lines.len() < MOST_ERRORS_SHOWN => bad_lines.push(BadLine { number, cause }),
+            Err(_) => break,
         }
     }
-    errors.truncate(MOST_ERRORS_SHOWN);
-    if errors.is_empty() { Ok(specs) } else { Err(errors.join("\n  ")) }
+    if bad_lines.is_empty() { Ok(specs) } else { Err(ListError::Lines(bad_lines)) }
 }

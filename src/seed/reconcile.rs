@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::resolve::{Newest, from_store, resolve};
-use super::{SeedSpec, Seeder, pinned_names};
+use super::check::Judged;
+use super::command::pinned_names;
+use super::resolve::{Newest, from_store};
+use super::seeder::Seeder;
+use super::spec::SeedSpec;
 use crate::cache::{Cache, Caller, Overrides, blocking};
 use crate::command::{CommandError, Event, Reporter};
-use crate::model::{Digest, Platform, Reference};
+use crate::model::{Digest, Platforms, Reference};
 use crate::store::PinOwner;
 use crate::telemetry::Telemetry;
 
@@ -45,7 +48,7 @@ struct Reconciler {
     wanted: tokio::sync::Mutex<Vec<Vec<Reference>>>,
 }
 
-pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: &[Platform]) -> Arc<PendingSeeds> {
+pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Platforms) -> Arc<PendingSeeds> {
     let described = specs.iter().map(|spec| (spec.to_string(), None)).enumerate();
     let pending = Arc::new(PendingSeeds(Mutex::new(described.collect())));
     let (reporter, mut events) = Reporter::new();
@@ -60,7 +63,7 @@ pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: &[P
             }
         }
     });
-    let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter, platforms.to_vec());
+    let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter, platforms);
     let seeder = Seeder { owner: PinOwner::SeedList, ..seeder };
     tokio::spawn(
         Arc::new(Reconciler { seeder, specs, pending: Arc::clone(&pending), wanted: tokio::sync::Mutex::default() })
@@ -71,7 +74,8 @@ pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: &[P
 
 impl Reconciler {
     async fn start(self: Arc<Self>) {
-        let (cache, mut wanted) = (&self.seeder.cache, Vec::new());
+        let cache = &self.seeder.cache;
+        let mut wanted = Vec::new();
         cache.wait_for_adoption().await;
         for spec in &self.specs {
             wanted.push(from_store(cache, spec, Newest::WholeOrArriving).await.ok().flatten().unwrap_or_default());
@@ -86,21 +90,22 @@ impl Reconciler {
     async fn want(&self, change: impl FnOnce(&mut Vec<Vec<Reference>>)) {
         let mut wanted = self.wanted.lock().await;
         change(&mut wanted);
-        let (store, names) =
-            (Arc::clone(&self.seeder.cache.store), wanted.iter().flat_map(|names| pinned_names(names)).collect());
+        let store = Arc::clone(self.seeder.cache.store());
+        let names = wanted.iter().flat_map(|names| pinned_names(names)).collect();
         if let Ok(Err(error)) = blocking(move || store.retire_all_but(&names)).await {
             tracing::warn!("cannot record which seeds are retired: {error}");
         }
     }
 
     async fn keep(self: Arc<Self>, number: usize) {
-        let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
+        let cache = &self.seeder.cache;
+        let spec = &self.specs[number];
         // A restart is ready at once, whatever state upstream is in.
         if self.is_stored_whole(spec).await {
             self.pending.0.lock().remove(&number);
         }
         let interval = if spec.follows_releases() {
-            cache.settings.tag_ttl.clamp(SHORTEST_PAUSE, RECHECK_INTERVAL)
+            cache.settings().tag_ttl.clamp(SHORTEST_PAUSE, RECHECK_INTERVAL)
         } else {
             RECHECK_INTERVAL
         };
@@ -113,8 +118,8 @@ impl Reconciler {
             loop {
                 tokio::time::sleep(interval).await;
                 // The list of versions is asked for again only once it is past `--tag-ttl`.
-                let has_moved = spec.follows_releases()
-                    && resolve(cache, spec, &self.seeder.caller).await.is_ok_and(|now| now != names);
+                let has_moved =
+                    spec.follows_releases() && self.seeder.resolve(spec).await.is_ok_and(|now| now != names);
                 if has_moved || !self.is_in_place(&names).await {
                     break;
                 }
@@ -123,7 +128,8 @@ impl Reconciler {
     }
 
     async fn seed_until_done(&self, number: usize) -> Vec<Reference> {
-        let (cache, spec) = (&self.seeder.cache, &self.specs[number]);
+        let cache = &self.seeder.cache;
+        let spec = &self.specs[number];
         let mut pause = Duration::ZERO;
         let mut last_cause = None;
         loop {
@@ -138,13 +144,13 @@ impl Reconciler {
             if let Some((_, failure)) = self.pending.0.lock().get_mut(&number) {
                 *failure = Some(cause);
             }
-            let longest = if cache.upstreams.is_offline() {
+            let longest = if cache.upstreams().is_offline() {
                 // It can only arrive by `import` or `add`, and looking costs nothing.
                 SHORTEST_PAUSE
             } else if error.is_passing() {
                 LONGEST_PAUSE
             } else {
-                cache.settings.tag_ttl
+                cache.settings().tag_ttl
             };
             pause = (pause * 2).min(longest).max(SHORTEST_PAUSE);
             self.wait_unless_supplied(spec, pause).await;
@@ -170,9 +176,10 @@ impl Reconciler {
     }
 
     async fn seed(&self, number: usize) -> Result<Vec<Reference>, CommandError> {
-        let (seeder, spec) = (&self.seeder, &self.specs[number]);
-        let resolved = resolve(&seeder.cache, spec, &seeder.caller).await;
-        if seeder.cache.upstreams.is_offline() {
+        let seeder = &self.seeder;
+        let spec = &self.specs[number];
+        let resolved = seeder.resolve(spec).await;
+        if seeder.cache.upstreams().is_offline() {
             self.note_misses(spec, resolved.as_deref().ok()).await;
         }
         let names = resolved?;
@@ -184,8 +191,9 @@ impl Reconciler {
             })
             .await;
         }
+        let hold = seeder.cache.store().hold();
         let seed_all = || async {
-            let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name))).await;
+            let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name, &hold))).await;
             outcomes.into_iter().collect::<Result<(), _>>()
         };
         let mut outcome = seed_all().await;
@@ -201,25 +209,31 @@ impl Reconciler {
             }
         }
         outcome?;
-        seeder.seed_companions(&names).await;
+        seeder.seed_companions(&names, &hold).await;
         Ok(names)
     }
 
     /// Adds what an offline server lacks of a seed to the list that its operator carries back.
     async fn note_misses(&self, spec: &SeedSpec, names: Option<&[Reference]>) {
-        let store = &self.seeder.cache.store;
+        let store = self.seeder.cache.store();
         let description = format!("A seed for which nothing is stored: {spec}");
         store.note_nameless_miss(Digest::of(description.as_bytes()), names.is_none().then_some(&description));
         for name in names.unwrap_or_default() {
-            self.seeder.missing(name, true).await.iter().for_each(|part| store.note_miss(&part.key));
+            for lack in self.seeder.lacks(name, Judged::AsBrought).await.unwrap_or_default() {
+                store.note_miss(&lack.name);
+            }
         }
     }
 
     async fn is_in_place(&self, names: &[Reference]) -> bool {
         let Seeder { cache, caller, .. } = &self.seeder;
         for name in names {
-            let pinned = cache.store.get(name.root()).is_some_and(|entry| entry.pinned);
-            if !pinned || cache.admit(&name.key, caller).is_err() || !self.seeder.missing(name, true).await.is_empty() {
+            let pinned = cache.store().get(name.root()).is_some_and(|entry| entry.pinned);
+            if !pinned || cache.admit(&name.key, caller).is_err() {
+                return false;
+            }
+            let lacks = self.seeder.lacks(name, Judged::AsBrought).await;
+            if !lacks.is_ok_and(|lacks| lacks.iter().all(|lack| !lack.is_needed)) {
                 return false;
             }
         }

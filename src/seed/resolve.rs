@@ -1,39 +1,44 @@
 //! From a seed's spec to its names: the ID of a schematic file, and the releases that a range of versions means.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use semver::Version;
 
+use super::seeder::Seeder;
 use super::spec::{Matrix, Schematic, SeedSpec};
-use crate::cache::{Cache, Caller, Complete, Need};
+use crate::cache::{Cache, Need, blocking};
 use crate::command::{CommandError, Context, refuse};
 use crate::model::{Key, NameError, Reference, VersionRange, parse_version};
 
-/// Asks upstream, or offline the store.
-pub(super) async fn resolve(cache: &Cache, spec: &SeedSpec, caller: &Caller) -> Result<Vec<Reference>, CommandError> {
-    let SeedSpec::Matrix { schematic, matrix } = spec else {
-        let settings = caller.overrides.upstreams.as_ref().unwrap_or(&cache.upstreams).settings();
-        let named = from_store(cache, spec, Newest::Whole).await?.into_iter().flatten();
-        return Ok(named.map(|reference| settings.canonical_reference(reference)).collect());
-    };
-    let id = match schematic {
-        Schematic::Id(id) => id.clone(),
-        Schematic::File { body, .. } => cache.schematics.post(body.clone().into(), caller).await?.0.id,
-    };
-    let offline = caller.overrides.upstreams.as_ref().unwrap_or(&cache.upstreams).is_offline();
-    let versions = if offline || !spec.follows_releases() {
-        stored_versions(cache, matrix, &id, Newest::Whole)
-    } else {
-        let list = async { cache.get(&"/versions".parse()?, caller, Need::Stored).await.map_err(CommandError::from) };
-        let list = list.await.context("cannot get the list of versions")?;
-        listed_versions(matrix, list.as_complete()?).await?
-    };
-    match versions {
-        Ok(versions) => Ok(names(cache, matrix, &id, &versions)?),
-        Err(range) if offline => {
-            refuse(format_args!("no release of {range} is stored; seed it where there is a network"))
+impl Seeder {
+    /// Asks upstream, or offline the store.
+    pub(super) async fn resolve(&self, spec: &SeedSpec) -> Result<Vec<Reference>, CommandError> {
+        let Self { cache, caller, .. } = self;
+        let upstreams = cache.upstreams_for(caller);
+        let SeedSpec::Matrix { schematic, matrix } = spec else {
+            let named = from_store(cache, spec, Newest::Whole).await?.into_iter().flatten();
+            return Ok(named.map(|reference| upstreams.settings().canonical_reference(reference)).collect());
+        };
+        let id = match schematic {
+            Schematic::Id(id) => id.clone(),
+            Schematic::File { body, .. } => cache.post_schematic(body.clone().into(), caller).await?.0.id,
+        };
+        let versions = if upstreams.is_offline() || !spec.follows_releases() {
+            stored_versions(cache, matrix, &id, Newest::Whole)
+        } else {
+            let name = "/versions".parse()?;
+            let list = cache.get(&name, caller, Need::Stored).await.context("cannot get the list of versions")?;
+            self.reporter.warn_if_stale(&name, &list);
+            listed_versions(matrix, &list.as_complete()?.bytes().await?)?
+        };
+        match versions {
+            Ok(versions) => Ok(names(cache, matrix, &id, &versions)?),
+            Err(range) if upstreams.is_offline() => {
+                refuse(format_args!("no release of {range} is stored; seed it where there is a network"))
+            }
+            Err(range) => refuse(format_args!("upstream lists no release of {range}; check the version")),
         }
-        Err(range) => refuse(format_args!("upstream lists no release of {range}; check the version")),
     }
 }
 
@@ -70,11 +75,12 @@ pub(super) async fn from_stored_list(cache: &Cache, spec: &SeedSpec) -> Result<O
     let (SeedSpec::Matrix { schematic, matrix }, true) = (spec, spec.follows_releases()) else {
         return from_store(cache, spec, Newest::Whole).await;
     };
-    let Some((id, list)) = known_id(cache, schematic).await?.zip(cache.store.get(&"/versions".parse()?)) else {
+    let Some((id, list)) = known_id(cache, schematic).await?.zip(cache.store().get(&"/versions".parse()?)) else {
         return Ok(None);
     };
-    let Some(list) = Complete::open(&cache.store, list).await? else { return Ok(None) };
-    Ok(listed_versions(matrix, &list).await?.ok().map(|versions| names(cache, matrix, &id, &versions)).transpose()?)
+    let store = Arc::clone(cache.store());
+    let Some(list) = blocking(move || store.read_document(&list)).await? else { return Ok(None) };
+    Ok(listed_versions(matrix, &list)?.ok().map(|versions| names(cache, matrix, &id, &versions)).transpose()?)
 }
 
 fn names(cache: &Cache, matrix: &Matrix, id: &str, versions: &[Version]) -> Result<Vec<Reference>, NameError> {
@@ -82,14 +88,14 @@ fn names(cache: &Cache, matrix: &Matrix, id: &str, versions: &[Version]) -> Resu
 }
 
 fn stored_form(cache: &Cache, Reference { key, tag }: Reference) -> Reference {
-    cache.upstreams.settings().canonical_reference(Reference { key: cache.source_of(key), tag })
+    cache.upstreams().settings().canonical_reference(Reference { key: cache.source_of(key), tag })
 }
 
 async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {
     Ok(match schematic {
         Schematic::Id(id) => Some(id.clone()),
         Schematic::File { body, .. } => {
-            cache.schematics.recognise(body.clone().into()).await?.1.map(|entry| entry.name.last_segment().into_owned())
+            cache.recognise_schematic(body.clone().into()).await?.map(|entry| entry.name.last_segment().into_owned())
         }
     })
 }
@@ -97,8 +103,8 @@ async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>
 /// The error is the range that has no release.
 type Versions = Result<Vec<Version>, VersionRange>;
 
-async fn listed_versions(matrix: &Matrix, list: &Complete) -> Result<Versions, CommandError> {
-    let Ok(names) = serde_json::from_slice::<Vec<String>>(&list.bytes().await?) else {
+fn listed_versions(matrix: &Matrix, list: &[u8]) -> Result<Versions, CommandError> {
+    let Ok(names) = serde_json::from_slice::<Vec<String>>(list) else {
         return refuse("upstream's /versions is not a list of versions; check --upstream");
     };
     let listed = names.iter().filter_map(|name| parse_version(name)).collect();
@@ -109,9 +115,9 @@ async fn listed_versions(matrix: &Matrix, list: &Complete) -> Result<Versions, C
 
 fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> Versions {
     let own = cache
-        .store
+        .store()
         .entries(|entry| entry.name.talos_version().is_some() && entry.name.schematic_ids().any(|other| other == id));
-    let is_stored = |reference: &Reference| cache.store.get(&reference.key).is_some();
+    let is_stored = |reference: &Reference| cache.store().get(&reference.key).is_some();
     let keys = |version: &Version| names(cache, matrix, id, std::slice::from_ref(version)).unwrap_or_default();
     let mut stored: BTreeSet<Version> =
         own.iter().filter_map(|entry| parse_version(entry.name.talos_version()?)).collect();
@@ -119,9 +125,9 @@ fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> 
     // A client's pull stores a tag without its layers, and `import` or `pin` may have pinned it like that.
     let is_whole = |key: &Key| {
         cache
-            .store
+            .store()
             .get(key)
-            .is_some_and(|entry| !key.kind().is_document() || (entry.pinned && cache.store.is_complete(key)))
+            .is_some_and(|entry| !key.kind().is_document() || (entry.pinned && cache.store().survey(key).is_complete()))
     };
     pick(matrix, &stored, |any| {
         let whole = any.iter().filter(|version| keys(version).iter().all(|reference| is_whole(&reference.key)));

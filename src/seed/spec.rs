@@ -1,18 +1,39 @@
 //! What a seed list can ask for.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use semver::Version;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::{FACTORY_HOST, Key, NameError, Reference, VersionRange, parse_reference, schematic, text};
+use crate::input::{self, InputError};
+use crate::model::schematic::{self, SchematicError};
+use crate::model::yaml::one_or_many;
+use crate::model::{FACTORY_HOST, Key, NameError, Reference, VersionRange, parse_reference};
 
-const LARGEST_SCHEMATIC: usize = 1 << 20;
+const LARGEST_SCHEMATIC: u64 = input::MIB;
+
+/// What is wrong with an entry of a seed list.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SpecError {
+    #[error("the entry has no {0}")]
+    Lacks(&'static str),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("cannot use the schematic {}: {cause}; give 64 hex digits or a schematic file's path", path.display())]
+    Schematic { path: PathBuf, cause: SchematicFileError },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SchematicFileError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Malformed(#[from] SchematicError),
+}
 
 #[derive(Clone, Serialize, Deserialize, derive_more::Display)]
 pub(crate) enum SeedSpec {
@@ -67,20 +88,26 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    fn check(&self) -> Result<(), NameError> {
-        let things = self.assets.len() + self.installers.len() + self.pxe.len();
-        let fault = match (self.versions.is_empty(), things) {
-            _ if self.schematic.is_empty() => "the entry has no schematic",
-            (true, 1..) => "the entry has no versions",
-            (false, 0) => "the entry has no assets, installers or pxe",
-            _ => {
-                words(&self.versions).try_for_each(|version| version.parse::<VersionRange>().map(drop))?;
-                let any_id = "0".repeat(64);
-                let mut ids = self.schematic.iter().map(|given| as_id(given).unwrap_or(&any_id));
-                return ids.try_for_each(|id| self.keys(id, &[Version::new(1, 0, 0)]).map(drop));
-            }
-        };
-        Err(NameError::Malformed(fault.to_owned()))
+    fn check(&self) -> Result<(), SpecError> {
+        let has_things = !(self.assets.is_empty() && self.installers.is_empty() && self.pxe.is_empty());
+        if self.schematic.is_empty() {
+            return Err(SpecError::Lacks("schematic"));
+        }
+        if has_things && self.versions.is_empty() {
+            return Err(SpecError::Lacks("versions"));
+        }
+        if !has_things && !self.versions.is_empty() {
+            return Err(SpecError::Lacks("assets, installers or pxe"));
+        }
+        for version in words(&self.versions) {
+            version.parse::<VersionRange>()?;
+        }
+        // The names can be checked before a file's ID or the releases are known.
+        let any_id = "0".repeat(64);
+        for given in &self.schematic {
+            self.keys(as_id(given).unwrap_or(&any_id), &[Version::new(1, 0, 0)])?;
+        }
+        Ok(())
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = VersionRange> {
@@ -119,26 +146,18 @@ impl Matrix {
         Ok(keys.into_iter().map(Reference::from).collect())
     }
 
-    fn specs(&self, given: &str, directory: &Path) -> Result<Vec<SeedSpec>, String> {
+    fn specs(&self, given: &str, directory: &Path) -> Result<Vec<SeedSpec>, SpecError> {
         let schematic = match (as_id(given), self.exact_versions()) {
             (Some(id), Some(versions)) => {
-                return Ok(self
-                    .keys(id, &versions)
-                    .map_err(|error| error.to_string())?
-                    .into_iter()
-                    .map(SeedSpec::Name)
-                    .collect());
+                return Ok(self.keys(id, &versions)?.into_iter().map(SeedSpec::Name).collect());
             }
             (Some(id), None) => Schematic::Id(id.to_ascii_lowercase()),
             (None, _) => {
                 let path = directory.join(given.trim());
-                let explain = |cause| {
-                    format!(
-                        "cannot use the schematic {}: {cause}; give 64 hex digits or a schematic file's path",
-                        path.display()
-                    )
-                };
-                Schematic::File { body: read_schematic(&path).map_err(explain)?, path: path.display().to_string() }
+                match read_schematic(&path) {
+                    Ok(body) => Schematic::File { body, path: path.display().to_string() },
+                    Err(cause) => return Err(SpecError::Schematic { path, cause }),
+                }
             }
         };
         Ok(vec![SeedSpec::Matrix { schematic, matrix: self.clone() }])
@@ -159,13 +178,10 @@ fn as_id(given: &str) -> Option<&str> {
     Some(given.trim()).filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-fn read_schematic(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    if bytes.len() > LARGEST_SCHEMATIC {
-        return Err("it is larger than 1 MiB".to_owned());
-    }
-    let body = text::decode(&bytes)?;
-    schematic::fingerprint(body.as_bytes()).map(|_| body)
+fn read_schematic(path: &Path) -> Result<String, SchematicFileError> {
+    let body = input::read_text(path, LARGEST_SCHEMATIC)?;
+    schematic::fingerprint(body.as_bytes())?;
+    Ok(body)
 }
 
 /// People leave out a list's brackets.
@@ -181,7 +197,7 @@ pub(crate) enum SeedEntry {
 
 impl SeedEntry {
     /// `directory` is where a schematic's path starts from.
-    pub(crate) fn into_specs(items: Vec<Self>, directory: &Path) -> Result<Vec<SeedSpec>, String> {
+    pub(crate) fn into_specs(items: Vec<Self>, directory: &Path) -> Result<Vec<SeedSpec>, SpecError> {
         let mut specs = Vec::new();
         for item in items {
             match item {
@@ -221,36 +237,4 @@ impl<'de> Deserialize<'de> for SeedEntry {
 
         deserializer.deserialize_any(Either)
     }
-}
-
-/// A list, a single value in place of a list of one, or nothing.
-pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    struct Loose<T>(PhantomData<T>);
-
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for Loose<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list or a word; write a version as v1.13, and put other digits in quotes")
-        }
-
-        fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {
-            Ok(Vec::new())
-        }
-
-        fn visit_str<E: de::Error>(self, one: &str) -> Result<Vec<T>, E> {
-            T::deserialize(de::value::StrDeserializer::new(one)).map(|one| vec![one])
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, one: A) -> Result<Vec<T>, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(one)).map(|one| vec![one])
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, many: A) -> Result<Vec<T>, A::Error> {
-            // A dash with nothing after it is an entry that was commented out.
-            Ok(Vec::<Option<T>>::deserialize(SeqAccessDeserializer::new(many))?.into_iter().flatten().collect())
-        }
-    }
-
-    deserializer.deserialize_any(Loose(PhantomData))
 }

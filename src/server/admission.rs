@@ -62,12 +62,14 @@ impl Pool {
     pub(super) async fn admit(self: &Arc<Self>, cost: usize) -> Result<Admitted, Refusal> {
         loop {
             let lease = if cost == 0 { Ok(Lease::default()) } else { memory::take_for_client(cost) };
-            match lease {
+            let exhausted = match lease {
                 Ok(lease) => return self.enter(lease),
-                Err(exhausted) if !self.close_idlest(&mut self.open.lock()) => return Err(exhausted.into()),
-                // Its memory comes back once its own thread has closed it.
-                Err(_) => {}
+                Err(exhausted) => exhausted,
+            };
+            if !self.close_idlest(&mut self.open.lock()) {
+                return Err(exhausted.into());
             }
+            // Its memory comes back once its own thread has closed it.
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
@@ -83,11 +85,19 @@ impl Pool {
         Ok(Admitted { pool: Arc::clone(self), activity, _lease: lease })
     }
 
+    /// Returns whether any connection had been idle long enough.
     fn close_idlest(&self, open: &mut HashMap<usize, Arc<Activity>>) -> bool {
         let idle = open.iter().filter(|(_, activity)| activity.busy.load(Relaxed) == 0);
-        let idlest = idle.map(|(id, activity)| (activity.idle_since.load(Relaxed), *id)).min();
-        let idlest = idlest.filter(|(since, _)| Duration::from_millis(now().saturating_sub(*since)) >= self.grace);
-        idlest.and_then(|(_, id)| open.remove(&id)).inspect(|activity| activity.must_close.notify_one()).is_some()
+        let Some((idle_since, id)) = idle.map(|(id, activity)| (activity.idle_since.load(Relaxed), *id)).min() else {
+            return false;
+        };
+        if Duration::from_millis(now().saturating_sub(idle_since)) < self.grace {
+            return false;
+        }
+        if let Some(activity) = open.remove(&id) {
+            activity.must_close.notify_one();
+        }
+        true
     }
 }
 

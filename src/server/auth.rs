@@ -1,8 +1,7 @@
 //! Basic authentication against an htpasswd file. A password costs one bcrypt, not one for each request.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +12,9 @@ use http::header::{AUTHORIZATION, HeaderMap};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use crate::model::{Digest, Hasher, text};
+use crate::input;
+use crate::model::{Digest, Hasher};
+use crate::reloaded::{Change, LoadError, Reloaded};
 
 /// Anyone can make up wrong passwords, so only this many are remembered.
 const MOST_REMEMBERED: usize = 4_096;
@@ -28,25 +29,38 @@ const EMPTY_FILE_GRACE: Duration = Duration::from_secs(2);
 #[error("cannot use the password file {path}: {fault}; make it with: htpasswd -B")]
 pub(crate) struct PasswordFileError {
     path: PathBuf,
-    fault: String,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Unreadable(LoadError),
+    #[error(transparent)]
+    Line(BadLine),
+    #[error("it has no user")]
+    NoUser,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+enum BadLine {
+    #[error("line {0} is not text; save the file as UTF-8")]
+    NotText(usize),
+    #[error("line {0} is not a user and a bcrypt hash")]
+    NotAUser(usize),
 }
 
 pub(super) struct Passwords {
-    path: PathBuf,
-    last_read: Mutex<LastRead>,
-    users: RwLock<Arc<Users>>,
+    users: Reloaded<Users>,
+    /// Set while the file has no usable line and the earlier users are still admitted.
+    empty_since: Mutex<Option<Instant>>,
     /// Allows one bcrypt at a time, so that guessing cannot take the cores from transfers.
     checks: Arc<Semaphore>,
 }
 
-struct LastRead {
-    content: Result<Vec<u8>, String>,
-    /// Set while the file has no usable line and the earlier users are still admitted.
-    empty_since: Option<Instant>,
-}
-
 struct Users {
     hashes: HashMap<Vec<u8>, String>,
+    bad_lines: Vec<BadLine>,
     salt: u128,
     /// Results of earlier checks, by salted digest of the header so that no password stays in memory.
     results: RwLock<HashMap<Digest, bool>>,
@@ -60,48 +74,51 @@ pub(super) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((pair[..colon].to_vec(), pair[colon + 1..].to_vec()))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    let mut content = Vec::new();
-    let read = File::open(path).and_then(|file| text::without_bom(file).read_to_end(&mut content));
-    read.map(|_| content).map_err(|error| error.to_string())
-}
-
 impl Passwords {
     pub(super) fn load(path: &Path) -> Result<Self, PasswordFileError> {
-        let content = read(path);
-        let (users, faults) = Users::parse(&content);
-        if users.hashes.is_empty() || !faults.is_empty() {
-            let fault = faults.into_iter().next().unwrap_or_else(|| "it has no user".to_owned());
-            return Err(PasswordFileError { path: path.to_owned(), fault });
-        }
-        Ok(Self {
-            path: path.to_owned(),
-            last_read: Mutex::new(LastRead { content, empty_since: None }),
-            users: RwLock::new(Arc::new(users)),
-            checks: Arc::new(Semaphore::new(1)),
+        let unusable = |fault| PasswordFileError { path: path.to_owned(), fault };
+        let users = Reloaded::load([path.to_owned()], input::read_exactly, |[content]| {
+            Ok::<_, Infallible>(Users::parse(content))
         })
+        .map_err(|cause| unusable(Fault::Unreadable(cause)))?;
+        let first = users.current();
+        if let Some(line) = first.bad_lines.first() {
+            return Err(unusable(Fault::Line(*line)));
+        }
+        if first.hashes.is_empty() {
+            return Err(unusable(Fault::NoUser));
+        }
+        Ok(Self { users, empty_since: Mutex::default(), checks: Arc::new(Semaphore::new(1)) })
     }
 
     /// Usable lines take effect whatever else the file holds, so that a deleted user is always refused.
     pub(super) fn reload(&self) {
-        let (mut last, path) = (self.last_read.lock(), self.path.display());
-        let content = read(&self.path);
-        if content != last.content {
-            let (users, faults) = Users::parse(&content);
-            for fault in faults {
-                tracing::warn!("in the password file {path}: {fault}; make it with: htpasswd -B");
+        let [path] = self.users.paths();
+        let path = path.display();
+        let warn = |fault: Fault| tracing::warn!("in the password file {path}: {fault}; make it with: htpasswd -B");
+        let mut empty_since = self.empty_since.lock();
+        match self.users.look_for_change() {
+            Change::None => {}
+            Change::Failed(cause) => {
+                warn(Fault::Unreadable(cause));
+                empty_since.get_or_insert_with(Instant::now);
             }
-            last.content = content;
-            if users.hashes.is_empty() {
-                last.empty_since.get_or_insert_with(Instant::now);
-            } else {
-                last.empty_since = None;
-                *self.users.write() = Arc::new(users);
-                tracing::info!("reloaded {path}");
+            Change::Parsed(users) => {
+                for line in &users.bad_lines {
+                    warn(Fault::Line(*line));
+                }
+                if users.hashes.is_empty() {
+                    empty_since.get_or_insert_with(Instant::now);
+                } else {
+                    *empty_since = None;
+                    self.users.replace(users);
+                    tracing::info!("reloaded {path}");
+                }
             }
         }
-        if last.empty_since.take_if(|since| since.elapsed() >= EMPTY_FILE_GRACE).is_some() {
-            *self.users.write() = Arc::new(Users::parse(&last.content).0);
+        if empty_since.is_some_and(|since| since.elapsed() >= EMPTY_FILE_GRACE) {
+            *empty_since = None;
+            self.users.replace(Users::nobody());
             tracing::warn!(
                 "the password file {path} has no usable line, so nobody is admitted; add one with: htpasswd -B"
             );
@@ -110,7 +127,7 @@ impl Passwords {
 
     pub(super) async fn verify(&self, headers: &HeaderMap) -> bool {
         let Some(header) = headers.get(AUTHORIZATION) else { return false };
-        let users = Arc::clone(&self.users.read());
+        let users = self.users.current();
         let mut hasher = Hasher::default();
         hasher.update(&users.salt.to_le_bytes());
         hasher.update(header.as_bytes());
@@ -129,29 +146,27 @@ impl Passwords {
 }
 
 impl Users {
-    /// Also returns what is wrong with each line that it could not use.
-    fn parse(content: &Result<Vec<u8>, String>) -> (Self, Vec<String>) {
-        let (mut hashes, mut faults) = (HashMap::new(), Vec::from_iter(content.clone().err()));
-        for (number, line) in (1..).zip(content.as_deref().unwrap_or_default().split(|byte| *byte == b'\n')) {
+    fn nobody() -> Self {
+        Self { hashes: HashMap::new(), bad_lines: Vec::new(), salt: fastrand::u128(..), results: RwLock::default() }
+    }
+
+    fn parse(content: &[u8]) -> Self {
+        let mut users = Self::nobody();
+        for (number, line) in (1..).zip(content.split(|byte| *byte == b'\n')) {
             // Files joined with `cat` have byte order marks in the middle too.
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             let entries = line.split(|byte| *byte == b'\r').map(<[u8]>::trim_ascii);
             for entry in entries.filter(|entry| !entry.is_empty() && !entry.starts_with(b"#")) {
-                let mut fields = entry.splitn(2, |byte| *byte == b':');
-                match (fields.next(), fields.next().map(str::from_utf8)) {
-                    _ if entry.contains(&0) => {
-                        faults.push(format!("line {number} is not text; save the file as UTF-8"));
-                    }
-                    (Some(user), Some(Ok(hash)))
-                        if hash.parse().is_ok_and(|parts: bcrypt::HashParts| (4..=31).contains(&parts.get_cost())) =>
-                    {
-                        hashes.insert(user.to_vec(), hash.to_owned());
-                    }
-                    _ => faults.push(format!("line {number} is not a user and a bcrypt hash")),
+                if entry.contains(&0) {
+                    users.bad_lines.push(BadLine::NotText(number));
+                } else if let Some((user, hash)) = user_and_hash(entry) {
+                    users.hashes.insert(user.to_vec(), hash.to_owned());
+                } else {
+                    users.bad_lines.push(BadLine::NotAUser(number));
                 }
             }
         }
-        (Self { hashes, salt: fastrand::u128(..), results: RwLock::default() }, faults)
+        users
     }
 
     fn cached_result(&self, fingerprint: Digest) -> Option<bool> {
@@ -171,4 +186,11 @@ impl Users {
         results.insert(fingerprint, valid);
         valid
     }
+}
+
+fn user_and_hash(entry: &[u8]) -> Option<(&[u8], &str)> {
+    let colon = entry.iter().position(|byte| *byte == b':')?;
+    let hash = str::from_utf8(&entry[colon + 1..]).ok()?;
+    let cost = hash.parse::<bcrypt::HashParts>().ok()?.get_cost();
+    (4..=31).contains(&cost).then_some((&entry[..colon], hash))
 }

@@ -15,6 +15,7 @@ use super::admission::Busy;
 use super::connection::Connection;
 use super::socket::{Chunk, ChunkSlot, SENDFILE_CHUNK};
 use crate::cache::{CacheError, Segment, Segments};
+use crate::model::to_usize;
 use crate::store::Blob;
 use crate::sys;
 use crate::telemetry::{Side, Transfer};
@@ -68,7 +69,8 @@ impl ObjectBody {
             if let Some(loading) = &mut self.loading {
                 let loaded = ready!(Pin::new(loading).poll(context));
                 self.loading = None;
-                return Poll::Ready(loaded?.map(Some));
+                let chunk = loaded??;
+                return Poll::Ready(Ok(Some(chunk)));
             }
             match self.current.take() {
                 Some(Segment::Bytes(bytes)) => return Poll::Ready(Ok(Some(Chunk::Memory(bytes)))),
@@ -98,38 +100,47 @@ impl ObjectBody {
 
     /// Takes a chunk off the front of `range`. `None` means that it is being loaded from the disk.
     fn next_file_chunk(&mut self, blob: Arc<Blob>, range: Range<u64>) -> Option<Chunk> {
-        let (offset, left) = (range.start, usize::try_from(range.end - range.start).unwrap_or(usize::MAX));
-        let longest = left.min(SENDFILE_CHUNK);
-        // If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
-        let is_ready = |length: usize| {
-            is_cached(&blob, offset + length as u64 - 1) && (self.handed_over > 0 || is_cached(&blob, offset))
-        };
-        let (length, is_ready) = match left > SMALL && is_ready(longest) {
-            false if longest > COLD_CHUNK => (COLD_CHUNK, is_ready(COLD_CHUNK)),
-            is_ready => (longest, is_ready),
-        };
-        if length < left {
-            self.current = Some(Segment::File(Arc::clone(&blob), offset + length as u64..range.end));
+        let offset = range.start;
+        let left = to_usize(range.end - offset);
+        if left <= SMALL {
+            return self.read_small(blob, offset, left);
         }
-        let last = offset + length as u64 - 1;
-        let load: Box<dyn FnOnce() -> io::Result<Chunk> + Send> = if left > SMALL {
-            if is_ready {
-                return Some(Chunk::File { blob, offset, length });
-            }
-            Box::new(move || {
-                sys::read_ahead(blob.file(), offset, 2 * length as u64);
-                blob.read(offset, 1).and_then(|_| blob.read(last, 1))?;
-                Ok(Chunk::File { blob, offset, length })
-            })
-        } else {
-            let mut buffer = vec![0; length];
-            match sys::read_cached(blob.file(), &mut buffer, offset) {
-                Ok(read) if read == length => return Some(Chunk::Memory(buffer.into())),
-                _ => Box::new(move || blob.read(offset, length).map(Chunk::Memory)),
-            }
-        };
-        self.loading = Some(tokio::task::spawn_blocking(load));
+        let mut length = left.min(SENDFILE_CHUNK);
+        let mut is_ready = self.is_ready(&blob, offset, length);
+        if !is_ready && length > COLD_CHUNK {
+            length = COLD_CHUNK;
+            is_ready = self.is_ready(&blob, offset, length);
+        }
+        let end = offset + length as u64;
+        if end < range.end {
+            self.current = Some(Segment::File(Arc::clone(&blob), end..range.end));
+        }
+        if is_ready {
+            return Some(Chunk::File { blob, offset, length });
+        }
+        self.loading = Some(tokio::task::spawn_blocking(move || {
+            sys::read_ahead(blob.file(), offset, 2 * length as u64);
+            // Reading both ends waits until the disk has delivered them.
+            blob.read(offset, 1)?;
+            blob.read(end - 1, 1)?;
+            Ok(Chunk::File { blob, offset, length })
+        }));
         None
+    }
+
+    /// `None` means that the bytes are being loaded from the disk.
+    fn read_small(&mut self, blob: Arc<Blob>, offset: u64, length: usize) -> Option<Chunk> {
+        let mut buffer = vec![0; length];
+        if sys::read_cached(blob.file(), &mut buffer, offset).is_ok_and(|read| read == length) {
+            return Some(Chunk::Memory(buffer.into()));
+        }
+        self.loading = Some(tokio::task::spawn_blocking(move || blob.read(offset, length).map(Chunk::Memory)));
+        None
+    }
+
+    /// If both ends are in the page cache, so is the middle: the kernel reads ahead, and evicts, in order.
+    fn is_ready(&self, blob: &Blob, offset: u64, length: usize) -> bool {
+        is_cached(blob, offset + length as u64 - 1) && (self.handed_over > 0 || is_cached(blob, offset))
     }
 }
 
@@ -151,7 +162,9 @@ impl http_body::Body for ObjectBody {
             if body.length.is_some_and(|length| length != body.handed_over) {
                 return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
             }
-            body.transfer.iter().for_each(|transfer| transfer.ended_at(body.handed_over));
+            if let Some(transfer) = &body.transfer {
+                transfer.ended_at(body.handed_over);
+            }
             return Poll::Ready(None);
         };
         let bytes = body.slot.put(chunk, body.transfer.clone());

@@ -32,14 +32,30 @@ enum RangeSpec {
 }
 
 pub(super) fn decide(headers: &HeaderMap, is_get: bool, object: &Metadata<'_>) -> Decision {
-    let (etag, modified) = (|| object.etag?.parse::<ETag>().ok(), object.modified);
+    // Few requests have a condition, and one look at the names costs less than five lookups.
+    let has_conditions = headers.keys().any(|name| name.as_str().starts_with("if-"));
+    if has_conditions && let Some(decision) = decide_by_conditions(headers, object) {
+        return decision;
+    }
+    match (ranges(headers).filter(|_| is_get), object.size) {
+        (Some(ranges), Some(size)) => {
+            ranges.iter().find_map(|range| within(range, size)).unwrap_or(Decision::Unsatisfiable)
+        }
+        _ => Decision::Whole,
+    }
+}
+
+/// `None` if the conditions leave the decision to the range.
+fn decide_by_conditions(headers: &HeaderMap, object: &Metadata<'_>) -> Option<Decision> {
+    let etag = || object.etag?.parse::<ETag>().ok();
+    let modified = object.modified;
     let precondition_passes = match (headers.typed_get::<IfMatch>(), headers.typed_get::<IfUnmodifiedSince>()) {
         (Some(tags), _) => tags.is_any() || etag().is_some_and(|etag| tags.precondition_passes(&etag)),
         (None, Some(since)) => modified.is_none_or(|time| since.precondition_passes(time)),
         (None, None) => true,
     };
     if !precondition_passes {
-        return Decision::PreconditionFailed;
+        return Some(Decision::PreconditionFailed);
     }
     let client_has_it = match (headers.typed_get::<IfNoneMatch>(), headers.typed_get::<IfModifiedSince>()) {
         (Some(tags), _) => tags == IfNoneMatch::any() || etag().is_some_and(|etag| !tags.precondition_passes(&etag)),
@@ -47,7 +63,7 @@ pub(super) fn decide(headers: &HeaderMap, is_get: bool, object: &Metadata<'_>) -
         (None, None) => false,
     };
     if client_has_it {
-        return Decision::NotModified;
+        return Some(Decision::NotModified);
     }
 
     // A date must match exactly, where `headers::IfRange` would take any later one.
@@ -55,12 +71,7 @@ pub(super) fn decide(headers: &HeaderMap, is_get: bool, object: &Metadata<'_>) -
         let given = given.to_str().unwrap_or_default();
         object.etag == Some(given) || modified.is_some_and(|time| given.parse().ok() == Some(HttpDate::from(time)))
     });
-    match (ranges(headers).filter(|_| is_get && same_object), object.size) {
-        (Some(ranges), Some(size)) => {
-            ranges.iter().find_map(|range| within(range, size)).unwrap_or(Decision::Unsatisfiable)
-        }
-        _ => Decision::Whole,
-    }
+    if same_object { None } else { Some(Decision::Whole) }
 }
 
 pub(super) fn asks_for_range(headers: &HeaderMap) -> bool {
@@ -78,22 +89,39 @@ fn within(range: &RangeSpec, size: u64) -> Option<Decision> {
 
 /// `None` if there is no `Range`, or any of it does not parse.
 fn ranges(headers: &HeaderMap) -> Option<Vec<RangeSpec>> {
-    let (unit, given) = headers.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
-    let range = |text: &str| match text.split_once('-')? {
-        ("", length) => Some(RangeSpec::Suffix(number(length)?)),
-        (first, "") => Some(RangeSpec::From(number(first)?, u64::MAX)),
-        (first, last) => {
-            number(first).zip(number(last)).filter(|(first, last)| first <= last).map(|(a, b)| RangeSpec::From(a, b))
+    const UNIT: &[u8] = b"bytes=";
+    let (unit, given) = headers.get(header::RANGE)?.as_bytes().split_at_checked(UNIT.len())?;
+    if !unit.eq_ignore_ascii_case(UNIT) {
+        return None;
+    }
+    let mut ranges = Vec::with_capacity(1);
+    for text in given.split(|byte| *byte == b',').map(<[u8]>::trim_ascii) {
+        if !text.is_empty() {
+            ranges.push(range(text)?);
         }
-    };
-    let ranges: Vec<RangeSpec> =
-        given.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect::<Option<_>>()?;
-    (unit.eq_ignore_ascii_case("bytes") && !ranges.is_empty()).then_some(ranges)
+    }
+    (!ranges.is_empty()).then_some(ranges)
+}
+
+fn range(text: &[u8]) -> Option<RangeSpec> {
+    let dash = text.iter().position(|byte| *byte == b'-')?;
+    match (&text[..dash], &text[dash + 1..]) {
+        (b"", length) => Some(RangeSpec::Suffix(number(length)?)),
+        (first, b"") => Some(RangeSpec::From(number(first)?, u64::MAX)),
+        (first, last) => {
+            let first = number(first)?;
+            let last = number(last)?;
+            (first <= last).then_some(RangeSpec::From(first, last))
+        }
+    }
 }
 
 /// A number too large to hold is past the end of anything.
-fn number(digits: &str) -> Option<u64> {
-    (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().unwrap_or(u64::MAX))
+fn number(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    Some(digits.iter().fold(0, |number: u64, digit| number.saturating_mul(10).saturating_add((digit - b'0').into())))
 }
 
 #[cfg(test)]

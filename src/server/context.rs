@@ -1,89 +1,69 @@
-//! One request, as guards and handlers see it.
+//! One request, as its handler sees it.
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use futures_util::FutureExt;
+use axum::body::Body;
+use axum::extract::{FromRequest, Request};
+use http::header::{self, HeaderMap, HeaderName};
+use http::{Method, StatusCode, Uri, Version};
 
-use http::StatusCode;
-use http::header::{self, HeaderName};
-use http::request::Parts;
-use tracing::{Instrument, Span};
-
-use super::Server;
-use super::connection::{Connection, Port};
 use super::error::HttpError;
-use super::parsed_path::ParsedPath;
-use crate::cache::{Cache, Caller};
+use super::exchange::{self, Exchange};
+use super::header_maps;
+use super::ports::Port;
+use crate::cache::Caller;
 use crate::fetch::Via;
-use crate::model::{Key, Target};
-use crate::telemetry::{Outcome, RequestId, RequestInfo};
-use crate::upstream::{LOOP_HEADER, REGISTRY_HEADER};
+use crate::model::{AssetRequest, Key, Target};
+use crate::upstream::LOOP_HEADER;
 
-/// Longer than any key.
-const LONGEST_CACHED_PATH: usize = 1024;
-
-/// How a handler in the `Router` takes its request.
-pub(super) type Routed = axum::Extension<Arc<RequestContext>>;
-
+#[derive(derive_more::Deref)]
 pub(super) struct RequestContext {
-    pub(super) connection: Arc<Connection>,
-    pub(super) head: Parts,
-    pub(super) path: Arc<ParsedPath>,
-    pub(super) info: Arc<RequestInfo>,
-    /// For the log, once there is an answer: its outcome, and its wait for upstream.
-    pub(super) answered: OnceLock<(Option<Outcome>, Duration)>,
+    #[deref(forward)]
+    exchange: Arc<Exchange>,
+    pub(super) head: Head,
+}
+
+pub(super) struct Head {
+    pub(super) method: Method,
+    pub(super) version: Version,
+    pub(super) headers: HeaderMap,
+    /// In its plain spelling.
+    uri: Uri,
+}
+
+impl Drop for Head {
+    fn drop(&mut self) {
+        header_maps::recycle(std::mem::take(&mut self.headers));
+    }
+}
+
+impl<S: Sync> FromRequest<S> for RequestContext {
+    type Rejection = HttpError;
+
+    fn from_request(request: Request, _: &S) -> impl Future<Output = Result<Self, HttpError>> {
+        std::future::ready(Self::with_body(request).map(|(context, _)| context))
+    }
 }
 
 impl RequestContext {
-    pub(super) fn new(connection: Arc<Connection>, head: Parts) -> Self {
-        let (arrived, given) = (Instant::now(), head.uri.path());
-        let upstream = connection.server.cache.upstreams.settings();
-        let path = match (head.uri.query(), namespace(&head)) {
-            (None, None) if given.len() <= LONGEST_CACHED_PATH => {
-                connection.last_path.get(given, || ParsedPath::new(given, "", None, upstream))
-            }
-            (query, namespace) => ParsedPath::new(given, query.unwrap_or_default(), namespace.as_deref(), upstream),
-        };
-        let info = Arc::new(RequestInfo {
-            client: connection.client.clone(),
-            method: head.method.clone(),
-            path: Arc::clone(&path.for_log),
-            version: head.version,
-            id: RequestId::random(),
-            arrived,
-        });
-        Self { connection, head, path, info, answered: OnceLock::new() }
+    pub(super) fn with_body(request: Request) -> Result<(Self, Body), HttpError> {
+        let exchange = Arc::clone(Exchange::of(request.extensions())?);
+        let (parts, body) = request.into_parts();
+        let head = Head { method: parts.method, version: parts.version, headers: parts.headers, uri: parts.uri };
+        Ok((Self { exchange, head }, body))
     }
 
-    /// Makes a span that names this request in warnings. It has the level `ERROR` so that no `--log-level` drops it.
-    pub(super) fn span(&self) -> Span {
-        tracing::error_span!("request", path = %self.info.path, id = %self.info.id)
+    /// The object that the path names.
+    pub(super) fn object(&self) -> Result<&Key, HttpError> {
+        Ok(self.path.target()?.key())
     }
 
-    /// Boxes `work` and runs it in the request's span, so that a hit pays neither for its size nor for a span.
-    pub(super) fn slow_path<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
-        let waiting =
-            self.path.label.map(|_| self.cache().telemetry.start_waiting(Arc::clone(&self.info), self.key().cloned()));
-        let work = Box::pin(work.instrument(self.span()));
-        work.map(|output| (output, waiting).0)
-    }
-
-    pub(super) fn key(&self) -> Option<&Key> {
-        match &self.path.target {
-            Ok(Target::Asset(asset)) => Some(&asset.key),
-            Ok(Target::Object(key)) => Some(key),
-            _ => None,
+    pub(super) fn asset(&self) -> Result<&AssetRequest, HttpError> {
+        match self.path.target()? {
+            Target::Asset(asset) => Ok(asset),
+            Target::Object(key) => Err(HttpError::new(StatusCode::NOT_FOUND, format!("{key} is not an asset"))),
         }
-    }
-
-    pub(super) fn server(&self) -> &Arc<Server> {
-        &self.connection.server
-    }
-
-    pub(super) fn cache(&self) -> &Arc<Cache> {
-        &self.server().cache
     }
 
     pub(super) fn caller(&self) -> Caller {
@@ -93,7 +73,7 @@ impl RequestContext {
     }
 
     pub(super) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
-        query(&self.head, name)
+        exchange::query(&self.head.uri, name)
     }
 
     /// Returns the URL at which this client reaches the cache, without a final slash.
@@ -111,15 +91,4 @@ impl RequestContext {
         }
         Ok(format!("{}://{host}", if self.connection.port == Port::Tls { "https" } else { "http" }))
     }
-}
-
-fn query<'a>(head: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
-    let mut pairs = url::form_urlencoded::parse(head.uri.query()?.as_bytes());
-    pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
-}
-
-/// The registry that a request names outside its path.
-fn namespace(head: &Parts) -> Option<Cow<'_, str>> {
-    const REGISTRY: HeaderName = HeaderName::from_static(REGISTRY_HEADER);
-    query(head, "ns").or_else(|| head.headers.get(REGISTRY)?.to_str().ok().map(Cow::from))
 }

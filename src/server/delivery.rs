@@ -16,7 +16,8 @@ use crate::telemetry::{Delivery, Side, Transfer};
 pub(super) const LARGEST_UNFOLLOWED: u64 = 64 << 10;
 const WHILE_SENDING: Duration = Duration::from_millis(500);
 /// The kernel wakes nobody for an acknowledgement, so the end is polled for.
-const WHILE_DRAINING: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
+const SHORTEST_DRAINING_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_DRAINING_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Follower(Mutex<State>);
@@ -35,7 +36,8 @@ impl Follower {
     /// Lets go of any earlier transfer: the bytes of two cannot be told apart.
     pub(super) fn follow(&self, transfer: Option<Arc<Transfer>>) {
         let mut state = self.0.lock();
-        (state.transfer, state.written) = (transfer, None);
+        state.transfer = transfer;
+        state.written = None;
     }
 
     pub(super) fn is_following(&self) -> bool {
@@ -56,8 +58,10 @@ impl Follower {
                 state.written = Some(now);
                 transfer.wait_for(Side::Client);
             }
-            let pause =
-                state.written.map_or(WHILE_SENDING, |at| ((now - at) / 16).clamp(WHILE_DRAINING.0, WHILE_DRAINING.1));
+            let pause = match state.written {
+                None => WHILE_SENDING,
+                Some(written) => ((now - written) / 16).clamp(SHORTEST_DRAINING_PAUSE, LONGEST_DRAINING_PAUSE),
+            };
             timer.as_mut().reset(now + pause);
             state.sample(stream, is_shut, false);
         }
@@ -94,7 +98,8 @@ impl State {
             },
         );
         if is_last || info.is_closed || (queued == 0 && (is_shut || transfer.is_written())) {
-            (self.transfer, self.before) = (None, info);
+            self.transfer = None;
+            self.before = info;
         }
     }
 }

@@ -68,7 +68,7 @@ pub(super) fn response(status: StatusCode, content_type: &'static str, body: imp
 /// Carries the error out of the `Router` unrendered, since its format depends on the request's path.
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        axum::Extension(self).into_response()
+        (self.status, axum::Extension(self)).into_response()
     }
 }
 
@@ -99,7 +99,7 @@ impl From<CacheError> for HttpError {
                 FetchError::Unusable(_) | FetchError::ObjectTooLarge(_) | FetchError::DocumentTooLarge => {
                     with_status(StatusCode::BAD_GATEWAY)
                 }
-                FetchError::NoSource => with_status(StatusCode::NOT_FOUND),
+                FetchError::NoSource | FetchError::NoReferrersApi(_) => with_status(StatusCode::NOT_FOUND),
                 FetchError::Loop => with_status(StatusCode::LOOP_DETECTED),
                 FetchError::Busy(_) => retry_after(StatusCode::SERVICE_UNAVAILABLE, "5"),
             },

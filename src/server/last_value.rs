@@ -20,9 +20,14 @@ impl<K, V: Clone> LastValue<K, V> {
         K: Borrow<Q>,
         Q: PartialEq + ToOwned<Owned = K> + ?Sized,
     {
-        match &mut *self.0.lock() {
-            Some((last, value)) if (*last).borrow() == key => value.clone(),
-            slot => slot.insert((key.to_owned(), make())).1.clone(),
+        let mut slot = self.0.lock();
+        if let Some((last, value)) = &*slot
+            && last.borrow() == key
+        {
+            return value.clone();
         }
+        let value = make();
+        *slot = Some((key.to_owned(), value.clone()));
+        value
     }
 }

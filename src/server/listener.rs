@@ -1,7 +1,6 @@
 //! Accepting connections, and running HTTP on each.
 
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,16 +8,18 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use super::admission::{Activity, Refusal};
-use super::connection::{Connection, Port};
+use super::connection::Connection;
 use super::last_value::LastValue;
 use super::metered::Metered;
+use super::ports::Port;
+use super::service;
 use super::socket::{Socket, Transport};
+use super::state::Server;
 use super::tls::Certificate;
-use super::{Server, StartError, service};
 
 const LARGEST_HEAD: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,37 +32,16 @@ const PLAIN_COST: usize = 17 << 10;
 const TLS_COST: usize = 25 << 10;
 /// The first TLS connections may queue several records for one system call, and the rest one.
 const FEW_CONNECTIONS: usize = 64;
-const TLS_QUEUES: [usize; 2] = [64 << 10, 8 << 10];
+const LONG_TLS_QUEUE: usize = 64 << 10;
+const SHORT_TLS_QUEUE: usize = 8 << 10;
 
 /// The kernel holds bytes that are not yet sent, and a container is charged for them. A new connection gets its share
 /// of this. Bytes in flight do not count, so a long link stays full.
 const UNSENT_BUDGET: usize = 8 << 20;
-const UNSENT_RANGE: (usize, usize) = (4 << 10, 2 << 20);
+const LEAST_UNSENT: usize = 4 << 10;
+const MOST_UNSENT: usize = 2 << 20;
 
-pub(super) fn bind(port: Port, address: SocketAddr) -> Result<(Port, TcpListener), StartError> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(4096)
-    };
-    let flag = match port {
-        Port::Plain => "--listen",
-        Port::Tls => "--tls-listen",
-        Port::Operations => "--ops-listen",
-    };
-    Ok((port, listen().map_err(|source| StartError::Bind { address, flag, source })?))
-}
-
-pub(super) fn announce(port: Port, listener: &TcpListener) {
-    let Ok(address) = listener.local_addr() else { return };
-    match port {
-        Port::Plain => tracing::info!("listening on http://{address}"),
-        Port::Tls => tracing::info!("listening on https://{address}"),
-        Port::Operations => tracing::info!("operations on http://{address}"),
-    }
-}
-
+/// Runs on the accepting thread, so it only hands each connection to a worker.
 pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListener) {
     let mut failing = false;
     loop {
@@ -69,9 +49,10 @@ pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListene
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors. They come back as clients leave.
-                if !std::mem::replace(&mut failing, true) {
+                if !failing {
                     tracing::warn!("cannot accept a connection: {error}; raise the limit on open files");
                 }
+                failing = true;
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             }
@@ -79,8 +60,8 @@ pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListene
         failing = false;
         // The stream leaves this runtime's poller for its worker's.
         let Ok(stream) = stream.into_std() else { continue };
-        let (serving, draining) = (Arc::clone(&server), server.draining.subscribe());
-        server.workers.spawn(admit(serving, port, stream, peer, draining));
+        let draining = server.draining.subscribe();
+        server.workers.spawn(admit(Arc::clone(&server), port, stream, peer, draining));
     }
 }
 
@@ -92,19 +73,21 @@ async fn admit(
     draining: watch::Receiver<bool>,
 ) {
     let open = server.connections.len();
-    let tls_queue = TLS_QUEUES[usize::from(open >= FEW_CONNECTIONS)];
+    let tls_queue = if open < FEW_CONNECTIONS { LONG_TLS_QUEUE } else { SHORT_TLS_QUEUE };
     let admitted = match port {
         Port::Plain => server.connections.admit(PLAIN_COST).await,
         Port::Tls => server.connections.admit(TLS_COST + tls_queue).await,
         Port::Operations => server.operations_connections.admit(0).await,
     };
     // One that is refused may still be a probe, and otherwise it is told why.
-    let (admitted, refusal) = match admitted {
-        Ok(admitted) => (Ok(admitted), None),
-        Err(refusal) => (server.refused_connections.admit(0).await, Some(refusal)),
+    let refusal = admitted.as_ref().err().copied();
+    let admitted = match admitted {
+        Ok(admitted) => Ok(admitted),
+        Err(_) => server.refused_connections.admit(0).await,
     };
-    let (Ok(admitted), Ok(stream)) = (admitted, TcpStream::from_std(stream)) else { return };
-    let unsent = (UNSENT_BUDGET / (open + 1)).clamp(UNSENT_RANGE.0, UNSENT_RANGE.1);
+    let Ok(admitted) = admitted else { return };
+    let Ok(stream) = TcpStream::from_std(stream) else { return };
+    let unsent = (UNSENT_BUDGET / (open + 1)).clamp(LEAST_UNSENT, MOST_UNSENT);
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(unsent.try_into().unwrap_or(u32::MAX));
     let terms = Terms { activity: Arc::clone(&admitted.activity), refusal, tls_queue };
     tokio::select! {
@@ -124,7 +107,8 @@ struct Terms {
 async fn secure(certificate: &Certificate, stream: Metered, timeout: Duration, queue: usize) -> Option<Transport> {
     let handshake = certificate.acceptor().accept(stream);
     let mut stream = tokio::time::timeout(timeout, handshake).await.ok()?.ok()?;
-    stream.get_mut().1.set_buffer_limit(Some(queue));
+    let (_, session) = stream.get_mut();
+    session.set_buffer_limit(Some(queue));
     Some(Transport::Tls(Box::new(stream), queue))
 }
 
@@ -137,7 +121,8 @@ async fn serve(
     Terms { activity, refusal, tls_queue }: Terms,
 ) {
     let _ = stream.set_nodelay(true);
-    let (local, follower) = (stream.local_addr().ok(), Arc::default());
+    let local = stream.local_addr().ok();
+    let follower = Arc::default();
     let is_brief = *draining.borrow_and_update() || refusal.is_some();
     let head_timeout = if is_brief { SHORT_HEAD_TIMEOUT } else { HEAD_TIMEOUT };
     let stream = Metered::new(stream, &follower, draining.clone());
@@ -152,7 +137,7 @@ async fn serve(
             _ = draining.changed() => return,
         },
     };
-    let socket = Socket::new(transport, Arc::clone(&server.cache.telemetry), Arc::clone(&activity));
+    let socket = Socket::new(transport, Arc::clone(server.cache.telemetry()), Arc::clone(&activity));
     let connection = Arc::new(Connection {
         server,
         port,
@@ -179,15 +164,16 @@ async fn serve(
         .writev(true)
         .serve_connection(TokioIo::new(socket), service);
     // An error here is the client's own doing, or a cut that the transfer's log line reports.
-    let ended = tokio::select! {
+    let has_timed_out = tokio::select! {
         biased;
-        ended = &mut http => Some(ended),
-        _ = draining.changed() => None,
+        ended = &mut http => ended.is_err_and(|error| error.is_timeout()),
+        _ = draining.changed() => {
+            std::pin::Pin::new(&mut http).graceful_shutdown();
+            let _ = (&mut http).await;
+            return;
+        }
     };
-    if ended.is_none() {
-        Pin::new(&mut http).graceful_shutdown();
-        let _ = (&mut http).await;
-    } else if matches!(ended, Some(Err(error)) if error.is_timeout()) && follower.is_following() {
+    if has_timed_out && follower.is_following() {
         // hyper has given up on a next request, but a slow client may still be reading the last answer.
         let mut socket = Box::new(http.into_parts().io.into_inner());
         let _ = socket.shutdown().await;

@@ -61,12 +61,13 @@ impl AsyncRead for Metered {
         self.follower.on_read(&self.stream, self.is_shut);
         self.unanswered = self.unanswered.saturating_add(buffer.filled().len() - before);
         if self.unanswered > FREE && self.lease.is_none() {
-            let lease = memory::take_for_client(GROWN_BUFFERS);
-            self.lease = Some(
-                lease
-                    .inspect_err(|cause| tracing::debug!("closing on a long request: {cause}"))
-                    .map_err(io::Error::other)?,
-            );
+            match memory::take_for_client(GROWN_BUFFERS) {
+                Ok(lease) => self.lease = Some(lease),
+                Err(cause) => {
+                    tracing::debug!("closing on a long request: {cause}");
+                    return Poll::Ready(Err(io::Error::other(cause)));
+                }
+            }
         }
         Poll::Ready(Ok(()))
     }
@@ -95,7 +96,8 @@ impl AsyncWrite for Metered {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !std::mem::replace(&mut self.is_shut, true) {
+        if !self.is_shut {
+            self.is_shut = true;
             ready!(Pin::new(&mut self.stream).poll_shutdown(context))?;
         }
         self.follower.poll(&self.stream, true, context).map(Ok)

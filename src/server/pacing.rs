@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::stream::{self, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use http::header::{HeaderMap, USER_AGENT};
 use parking_lot::Mutex;
 
-use crate::cache::{Segment, Segments};
+use crate::cache::{CacheError, Segment, Segments};
+use crate::model::to_usize;
 use crate::telemetry::Client;
 
 /// qemu asks for this much more than it needs.
@@ -47,38 +48,57 @@ impl Pacing {
     ) -> Segments {
         let could_be_qemu = length > READ_AHEAD && !headers.contains_key(USER_AGENT);
         let Segments::Decoded(segments) = segments else { return segments };
-        let superseded = could_be_qemu.then(|| self.note_request(client, connection, Instant::now()));
-        let Some(Some(superseded)) = superseded else { return Segments::Decoded(segments) };
-        let paced = stream::unfold((segments, Bytes::new(), length), move |(mut segments, mut unsent, left)| {
-            let superseded = Arc::clone(&superseded);
-            async move {
-                if unsent.is_empty() {
-                    match segments.next().await? {
-                        Ok(Segment::Bytes(bytes)) => unsent = bytes,
-                        other => return Some((other, (segments, unsent, 0))),
-                    }
-                }
-                let count = releasable(left, &superseded).await;
-                let bytes = unsent.split_to(unsent.len().min(count.try_into().unwrap_or(usize::MAX)));
-                let left = left.saturating_sub(bytes.len() as u64);
-                Some((Ok(Segment::Bytes(bytes)), (segments, unsent, left)))
-            }
-        });
-        Segments::Decoded(paced.boxed())
+        if !could_be_qemu {
+            return Segments::Decoded(segments);
+        }
+        let Some(superseded) = self.note_request(client, connection, Instant::now()) else {
+            return Segments::Decoded(segments);
+        };
+        let paced = PacedRange { segments, unsent: Bytes::new(), left: length, superseded };
+        Segments::Decoded(stream::unfold(paced, PacedRange::next).boxed())
     }
 
     /// If the client reads in parallel, returns a flag that its next request will set.
     fn note_request(&self, client: &Client, connection: usize, now: Instant) -> Option<Arc<AtomicBool>> {
         let mut clients = self.0.lock();
         clients.retain(|_, latest| now.duration_since(latest.arrived) < SEQUENTIAL_AFTER);
-        let changed_connection = clients.get(client).and_then(|earlier| {
+        let mut changed_connection = None;
+        if let Some(earlier) = clients.get(client) {
             earlier.superseded.store(true, Ordering::Relaxed);
-            if earlier.connection == connection { earlier.changed_connection } else { Some(now) }
-        });
+            changed_connection = if earlier.connection == connection { earlier.changed_connection } else { Some(now) };
+        }
         let superseded = Arc::default();
         let latest = LatestRange { connection, arrived: now, changed_connection, superseded: Arc::clone(&superseded) };
         clients.insert(client.clone(), latest);
-        changed_connection.filter(|at| now.duration_since(*at) < SEQUENTIAL_AFTER).map(|_| superseded)
+        let is_parallel = changed_connection.is_some_and(|at| now.duration_since(at) < SEQUENTIAL_AFTER);
+        is_parallel.then_some(superseded)
+    }
+}
+
+struct PacedRange {
+    segments: BoxStream<'static, Result<Segment, CacheError>>,
+    /// The rest of the segment that is being sent.
+    unsent: Bytes,
+    /// Of the whole range.
+    left: u64,
+    superseded: Arc<AtomicBool>,
+}
+
+impl PacedRange {
+    async fn next(mut self) -> Option<(Result<Segment, CacheError>, Self)> {
+        if self.unsent.is_empty() {
+            match self.segments.next().await? {
+                Ok(Segment::Bytes(bytes)) => self.unsent = bytes,
+                other => {
+                    self.left = 0;
+                    return Some((other, self));
+                }
+            }
+        }
+        let count = to_usize(releasable(self.left, &self.superseded).await);
+        let bytes = self.unsent.split_to(count.min(self.unsent.len()));
+        self.left = self.left.saturating_sub(bytes.len() as u64);
+        Some((Ok(Segment::Bytes(bytes)), self))
     }
 }
 
@@ -136,7 +156,8 @@ mod tests {
 
     #[test]
     fn a_client_that_keeps_to_one_connection_is_not_paced() {
-        let (pacing, start) = (Pacing::default(), Instant::now());
+        let pacing = Pacing::default();
+        let start = Instant::now();
         let is_paced = |host, connection, millis| {
             pacing.note_request(&client(host), connection, start + Duration::from_millis(millis)).is_some()
         };

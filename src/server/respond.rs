@@ -5,7 +5,6 @@ use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use axum::response::Response;
-use headers::{ContentRange, HeaderMapExt};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode, Version};
 
@@ -17,15 +16,10 @@ use super::delivery::LARGEST_UNFOLLOWED;
 use super::error::HttpError;
 use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
 use crate::model::Key;
+use crate::telemetry::ByteRange;
 use crate::upstream::{BUILD_HEADER, LOOP_HEADER};
 
 pub(super) const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
-/// Room for all the headers of an asset, so that the map is allocated once.
-const USUAL_HEADERS: usize = 12;
-
-pub(super) fn new_headers() -> HeaderMap {
-    HeaderMap::with_capacity(USUAL_HEADERS)
-}
 
 /// Sets a header unless `value` is not printable, as a media type from upstream may not be.
 pub(super) fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
@@ -47,18 +41,27 @@ impl RequestContext {
     }
 
     /// Sends a small answer, which gets no `transfer-finished` line.
-    pub(super) async fn send_document(&self, served: Served, headers: HeaderMap) -> Result<Response, HttpError> {
-        self.send(served, headers, false).await
+    pub(super) fn send_document(
+        &self,
+        served: Served,
+        headers: HeaderMap,
+    ) -> impl Future<Output = Result<Response, HttpError>> {
+        self.send(served, headers, false)
     }
 
-    pub(super) async fn send_file(&self, served: Served, headers: HeaderMap) -> Result<Response, HttpError> {
-        self.send(served, headers, true).await
+    pub(super) fn send_file(
+        &self,
+        served: Served,
+        headers: HeaderMap,
+    ) -> impl Future<Output = Result<Response, HttpError>> {
+        self.send(served, headers, true)
     }
 
     async fn send(&self, served: Served, mut headers: HeaderMap, logged: bool) -> Result<Response, HttpError> {
-        let Served { mut object, outcome, mut upstream_wait } = served;
-        let _ = self.answered.set((Some(outcome), upstream_wait));
-        let (size, is_get) = (object.size(), self.head.method == Method::GET);
+        let Served { mut object, outcome, mut upstream_wait, .. } = served;
+        self.note_answer(Some(outcome), upstream_wait);
+        let size = object.size();
+        let is_get = self.head.method == Method::GET;
         let modified = self.add_validators(&mut headers, &object);
         let build = object.build().filter(|_| self.head.headers.contains_key(LOOP_HEADER));
         if let Some(build) = build {
@@ -92,8 +95,8 @@ impl RequestContext {
         if let Some(length) = length.filter(|_| has_body) {
             headers.insert(header::CONTENT_LENGTH, length.into());
         }
-        if let Some(Ok(range)) = range.map(|range| ContentRange::bytes(range.first..=range.last, range.size)) {
-            headers.typed_insert(range);
+        if let Some(range) = range {
+            set(&mut headers, header::CONTENT_RANGE, content_range(range));
         }
         headers.insert(X_CACHE, HeaderValue::from_static(outcome.as_str()));
 
@@ -104,21 +107,25 @@ impl RequestContext {
                 self.slow_path(growing.await_recovery(span.start)).await?;
                 upstream_wait += began.elapsed();
             }
-            let telemetry = &self.cache().telemetry;
+            let telemetry = self.cache().telemetry();
             let transfer =
                 logged.then(|| telemetry.start_transfer(Arc::clone(&self.info), outcome, range, length, upstream_wait));
             if length.is_none_or(|length| length > LARGEST_UNFOLLOWED) {
                 self.connection.follower.follow(transfer.clone());
             }
             let mut segments = object.read(span);
-            if let (Some(pacing), Some(length), Some(_)) = (&self.server().pacing, length, range) {
+            if let Some(pacing) = &self.server().pacing
+                && let Some(length) = length
+                && range.is_some()
+            {
                 let connection_id = Arc::as_ptr(&self.connection).addr();
                 segments = pacing.apply(segments, length, &self.head.headers, &self.info.client, connection_id);
             }
             body = Body::new(ObjectBody::new(segments, length, transfer, &self.connection));
         }
         let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         Ok(response)
     }
 
@@ -126,12 +133,17 @@ impl RequestContext {
     fn add_validators(&self, headers: &mut HeaderMap, object: &Object) -> Option<SystemTime> {
         const REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");
         let Object::Complete(complete) = object else { return None };
-        let (identity, modified) = (complete.identity, complete.modified());
+        let identity = complete.identity;
+        let modified = complete.modified();
         let values = self.connection.last_validators.get(&(identity, modified), || validators(identity, modified));
-        for (name, value) in [header::ETAG, REPR_DIGEST, header::LAST_MODIFIED].into_iter().zip(values) {
-            if let Some(value) = value {
-                headers.insert(name, value);
-            }
+        if let Some(etag) = values.etag {
+            headers.insert(header::ETAG, etag);
+        }
+        if let Some(digest) = values.repr_digest {
+            headers.insert(REPR_DIGEST, digest);
+        }
+        if let Some(date) = values.last_modified {
+            headers.insert(header::LAST_MODIFIED, date);
         }
         if let Some(media_type) = &complete.media_type {
             set(headers, header::CONTENT_TYPE, media_type.to_string());
@@ -146,5 +158,17 @@ fn validators(identity: Identity, modified: Option<SystemTime>) -> Validators {
         Identity::DiskIn(source) => (format!("\"raw-of-{source}\""), None),
         Identity::Qcow2Of(zstd) => (format!("\"qcow2-of-{zstd}\""), None),
     };
-    [Some(etag), repr_digest, modified.map(httpdate::fmt_http_date)].map(|value| value?.try_into().ok())
+    Validators {
+        etag: etag.try_into().ok(),
+        repr_digest: repr_digest.and_then(|digest| digest.try_into().ok()),
+        last_modified: modified.and_then(|time| httpdate::fmt_http_date(time).try_into().ok()),
+    }
+}
+
+/// `headers::ContentRange` formats through `write!`, which is a twentieth of the work for a small range.
+fn content_range(range: ByteRange) -> String {
+    let mut text = String::with_capacity(48);
+    text.push_str("bytes ");
+    range.push_to(&mut text);
+    text
 }

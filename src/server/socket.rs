@@ -98,11 +98,17 @@ impl SlotState {
     fn count_sent(&mut self, count: usize) {
         let Some(chunk) = self.chunk.as_mut().filter(|_| count > 0) else { return };
         chunk.addresses.start += count;
-        chunk.file.iter_mut().for_each(|(_, offset)| *offset += count as u64);
-        chunk.transfer.iter().for_each(|transfer| transfer.add_sent(count as u64));
+        if let Some((_, offset)) = &mut chunk.file {
+            *offset += count as u64;
+        }
+        if let Some(transfer) = &chunk.transfer {
+            transfer.add_sent(count as u64);
+        }
         if chunk.addresses.is_empty() {
             self.chunk = None;
-            self.body.take().into_iter().for_each(Waker::wake);
+            if let Some(body) = self.body.take() {
+                body.wake();
+            }
         }
     }
 
@@ -116,16 +122,37 @@ pub(super) struct Socket {
     pub(super) slot: Arc<ChunkSlot>,
     telemetry: Arc<Telemetry>,
     stall: Stall,
-    /// While closing: when to stop at the latest, and when to stop if nothing more comes.
-    linger: Option<(Instant, Pin<Box<Sleep>>)>,
+    linger: Option<Linger>,
+}
+
+/// While closing: how long to go on reading what the client still sends.
+struct Linger {
+    latest_end: Instant,
+    /// Ends it sooner, if nothing more comes.
+    silence: Pin<Box<Sleep>>,
+}
+
+impl Linger {
+    fn start() -> Self {
+        Self { latest_end: Instant::now() + LONGEST_LINGER, silence: Box::pin(tokio::time::sleep(LINGER_SILENCE)) }
+    }
+
+    fn extend(&mut self) {
+        self.silence.as_mut().reset(self.latest_end.min(Instant::now() + LINGER_SILENCE));
+    }
 }
 
 /// Measures how long the client has accepted no bytes.
 struct Stall {
     activity: Arc<Activity>,
-    /// An answer that is not all sent is still in progress.
-    since: Option<(Instant, Busy)>,
+    blocked: Option<Blocked>,
     timer: Option<Pin<Box<Sleep>>>,
+}
+
+struct Blocked {
+    since: Instant,
+    /// An answer that is not all sent is still in progress.
+    _busy: Busy,
 }
 
 impl Stall {
@@ -137,11 +164,18 @@ impl Stall {
         context: &mut Context<'_>,
     ) -> Poll<io::Result<T>> {
         if write.is_ready() {
-            self.since.take().and(transfer).inspect(|transfer| transfer.stop_waiting());
+            let was_blocked = self.blocked.take().is_some();
+            if was_blocked && let Some(transfer) = transfer {
+                transfer.stop_waiting();
+            }
             return write;
         }
-        transfer.inspect(|transfer| transfer.wait_for(Side::Client));
-        let deadline = self.since.get_or_insert_with(|| (Instant::now(), self.activity.busy())).0 + LONGEST_IDLE;
+        if let Some(transfer) = transfer {
+            transfer.wait_for(Side::Client);
+        }
+        let blocked =
+            self.blocked.get_or_insert_with(|| Blocked { since: Instant::now(), _busy: self.activity.busy() });
+        let deadline = blocked.since + LONGEST_IDLE;
         // The timer is moved only when it fires, since a download stalls thousands of times a second.
         let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
         while timer.as_mut().poll(context).is_ready() {
@@ -157,7 +191,7 @@ impl Stall {
 impl Socket {
     pub(super) fn new(transport: Transport, telemetry: Arc<Telemetry>, activity: Arc<Activity>) -> Self {
         let slot = Arc::default();
-        Self { transport, slot, telemetry, stall: Stall { activity, since: None, timer: None }, linger: None }
+        Self { transport, slot, telemetry, stall: Stall { activity, blocked: None, timer: None }, linger: None }
     }
 }
 
@@ -223,7 +257,8 @@ impl AsyncWrite for Socket {
         let mut state = slot.state.lock();
         let start = state.chunk.as_ref().map(|chunk| chunk.addresses.start);
         let at = parts.iter().position(|part| !part.is_empty() && Some(part.as_ptr().addr()) == start);
-        let (before, body) = at.map_or((parts, 0), |at| (&parts[..at], parts[at].len()));
+        let before = at.map_or(parts, |at| &parts[..at]);
+        let body = at.map_or(0, |at| parts[at].len());
         let framing: usize = before.iter().map(|part| part.len()).sum();
 
         let file = state.chunk.as_ref().and_then(|chunk| chunk.file.as_ref());
@@ -279,18 +314,15 @@ impl AsyncWrite for Socket {
         if linger.is_none() {
             ready!(stall.watch(transport.writer().poll_shutdown(context), None, context))?;
         }
-        let start = || (Instant::now() + LONGEST_LINGER, Box::pin(tokio::time::sleep(LINGER_SILENCE)));
-        let (latest, mut silence) = linger.take().unwrap_or_else(start);
+        let mut linger = linger.take().unwrap_or_else(Linger::start);
         let mut unwanted = [0; 16 << 10];
-        while silence.as_mut().poll(context).is_pending() {
+        while linger.silence.as_mut().poll(context).is_pending() {
             let mut unwanted = ReadBuf::new(&mut unwanted);
             match self.as_mut().poll_read(context, &mut unwanted) {
-                Poll::Ready(Ok(())) if !unwanted.filled().is_empty() => {
-                    silence.as_mut().reset(latest.min(Instant::now() + LINGER_SILENCE));
-                }
+                Poll::Ready(Ok(())) if !unwanted.filled().is_empty() => linger.extend(),
                 Poll::Ready(_) => break,
                 Poll::Pending => {
-                    self.linger = Some((latest, silence));
+                    self.linger = Some(linger);
                     return Poll::Pending;
                 }
             }

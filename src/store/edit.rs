@@ -3,9 +3,8 @@
 //! A blob is durable before the journal names it, and is deleted only after the journal has let go of it. So a crash
 //! leaves at worst a blob without a name, which a marker tells the next start to sweep away.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
@@ -13,8 +12,8 @@ use parking_lot::MutexGuard;
 use super::error::is_disk_full;
 use super::graph::{Graph, addressed_digest};
 use super::journal::Change;
-use super::{Entry, Record, Sealed, Store, StoreError, layout};
-use crate::model::{Digest, Key, Platform};
+use super::{Entry, PinOwner, Record, Sealed, Store, StoreError, layout};
+use crate::model::{Digest, Key, Platforms, Survey};
 
 /// Keeps other edits out until it is committed or dropped. Dropping it undoes it.
 pub(crate) struct Edit<'a> {
@@ -23,15 +22,23 @@ pub(crate) struct Edit<'a> {
     /// What each touched name was at the start.
     earlier: HashMap<Key, Option<Arc<Entry>>>,
     blobs: Vec<Sealed>,
-    markers: Vec<PathBuf>,
+    /// The blobs that have a marker in `staging/`.
+    markers: Vec<Digest>,
     skips_links: bool,
+}
+
+/// What becomes of an edit that the journal does not take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfUnrecorded {
+    Undo,
+    GoOn,
 }
 
 impl Store {
     pub(crate) fn edit(&self) -> Edit<'_> {
         Edit {
             store: self,
-            graph: self.graph.lock(),
+            graph: self.lock_graph(),
             earlier: HashMap::new(),
             blobs: Vec::new(),
             markers: Vec::new(),
@@ -50,9 +57,14 @@ impl Edit<'_> {
         self.graph.blob_size(digest)
     }
 
-    /// Offers the bytes for a record of this edit. They are dropped if none needs them.
-    pub(crate) fn supply(&mut self, blob: Sealed) {
-        self.blobs.push(blob);
+    /// Judges `key` as this edit would leave it.
+    pub(crate) fn survey(&self, key: &Key) -> Survey {
+        Survey::of(key, &*self.graph)
+    }
+
+    /// Offers the bytes for the records of this edit. Those that none needs are dropped.
+    pub(crate) fn supply(&mut self, blobs: impl IntoIterator<Item = Sealed>) {
+        self.blobs.extend(blobs);
     }
 
     /// Sets a name, whose blob must be stored or supplied.
@@ -70,7 +82,9 @@ impl Edit<'_> {
             let Some(size) = self.graph.blob_size(digest) else { continue };
             for name in self.graph.addressed_names(digest).to_vec() {
                 if self.graph.get(&name).is_none() {
-                    self.set(&name, Some(Entry::new(Record::new(name.clone(), digest, size))));
+                    let mut record = Record::new(name.clone(), digest, size);
+                    record.outline = self.graph.blob_outline(digest).cloned();
+                    self.set(&name, Some(Entry::new(record)));
                 }
             }
         }
@@ -96,20 +110,29 @@ impl Edit<'_> {
         true
     }
 
-    /// Notes that these platforms of an index have been brought too. None means all.
-    pub(crate) fn add_platforms(&mut self, key: &Key, platforms: &BTreeSet<Platform>) {
-        let has_all = platforms.is_empty()
-            || (self.graph.get(key).is_some_and(|index| index.platforms.is_empty()) && self.graph.is_complete(key));
-        self.update(key, |record| {
-            if has_all {
-                record.platforms.clear();
-            } else {
-                record.platforms.extend(platforms.iter().cloned());
-            }
-        });
+    /// Pins `key`, and notes that its image was brought for those of `platforms` that it has.
+    pub(crate) fn pin(&mut self, key: &Key, survey: &Survey, platforms: &Platforms, owner: PinOwner) {
+        if let Some(index) = survey.index() {
+            let brought = survey.offered().iter().filter(|offered| platforms.includes(offered));
+            self.update(index, |record| record.platforms.extend(brought.cloned()));
+        }
+        self.update(key, |record| record.set_pin(Some(owner)));
     }
 
-    /// Removes a name, and whatever under it is neither pinned nor needed by another.
+    /// Takes back what this edit did to `key`, with the new names that only its new bytes listed.
+    pub(crate) fn take_back(&mut self, key: &Key) {
+        let Some(earlier) = self.earlier.get(key).cloned() else { return };
+        let Some(unwanted) = self.graph.set(key, earlier) else { return };
+        self.earlier.remove(key);
+        for child in &unwanted.children {
+            let is_new = matches!(self.earlier.get(child), Some(None));
+            if is_new && !self.graph.has_parent(child) && !child.kind().is_linked() {
+                self.remove(child);
+            }
+        }
+    }
+
+    /// Removes a name, and whatever under it is not pinned, held or needed by another.
     pub(super) fn remove(&mut self, key: &Key) {
         self.remove_sparing(key, |_| false);
     }
@@ -118,7 +141,8 @@ impl Edit<'_> {
         let mut pending = vec![key.clone()];
         while let Some(key) = pending.pop() {
             let Some(removed) = self.set(&key, None) else { continue };
-            let orphans = removed.children.iter().filter(|child| !self.graph.has_parent(child) && !spared(child));
+            let is_needed = |child| self.graph.has_parent(child) || self.graph.is_held(child) || spared(child);
+            let orphans = removed.children.iter().filter(|child| !is_needed(child));
             pending.extend(orphans.filter(|child| self.graph.get(child).is_some_and(|entry| !entry.pinned)).cloned());
         }
     }
@@ -134,44 +158,52 @@ impl Edit<'_> {
     }
 
     pub(crate) fn commit(self) -> Result<(), StoreError> {
-        self.finish(false)
+        self.finish(IfUnrecorded::Undo)
     }
 
-    /// For names that must not be served again: they go even if the disk will not record it.
-    pub(super) fn commit_regardless(self) -> Result<(), StoreError> {
-        self.finish(true)
+    /// For a change that must take effect even if the disk will not record it, such as dropping a damaged blob.
+    pub(crate) fn commit_regardless(self) -> Result<(), StoreError> {
+        self.finish(IfUnrecorded::GoOn)
     }
 
-    fn finish(mut self, regardless: bool) -> Result<(), StoreError> {
+    fn finish(mut self, if_unrecorded: IfUnrecorded) -> Result<(), StoreError> {
         self.remove_orphaned_derivations();
-        let change = self.change();
         let store = self.store;
-        let (_write, mut journal) = (store.gauges.time_write(), store.journal.lock());
+        let _timed = store.gauges.time_write();
+        let mut journal = store.journal.lock();
 
         let released = self.earlier.values().flatten().map(|entry| entry.digest);
         for digest in released.filter(|digest| self.graph.blob_size(*digest).is_none()) {
-            self.markers.push(store.mark_pending(digest));
+            store.mark_pending(digest);
+            self.markers.push(digest);
         }
         let mut placed = Vec::new();
         let mut recorded = self.place_blobs(&mut placed);
+        let change = self.change();
         if recorded.is_ok() {
-            self.changed_assets().filter_map(|(earlier, _)| earlier).for_each(|entry| store.unlink(entry));
+            for entry in self.replaced_assets() {
+                store.unlink(entry);
+            }
             recorded = journal.append(&change);
         }
         // On a full disk the only way to make room for the line is to delete first.
-        let delete_first = change.put.is_empty() && recorded.as_ref().is_err_and(is_disk_full);
-        if recorded.is_err() && !regardless && !delete_first {
-            self.changed_assets().filter_map(|(earlier, _)| earlier).for_each(|entry| store.link(entry));
+        if change.put.is_empty() && recorded.as_ref().is_err_and(is_disk_full) {
+            let removal = Change { put: Vec::new(), remove: change.remove, used: change.used };
+            self.publish();
+            // If this fails too, the next start finds the blobs missing and drops their names.
+            let _ = journal.append(&removal);
+            return Ok(());
+        }
+        drop(change);
+        if recorded.is_err() && if_unrecorded == IfUnrecorded::Undo {
+            for entry in self.replaced_assets() {
+                store.link(entry);
+            }
             layout::remove_files(placed.into_iter().map(|digest| store.layout.blob(digest)));
             return Ok(recorded?);
         }
 
         self.publish();
-        if delete_first {
-            // If this fails too, the next start finds the blobs missing and drops their names.
-            let _ = journal.append(&change);
-            return Ok(());
-        }
         if journal.needs_rewrite(self.graph.entries().len() as u64)
             && let Err(error) = journal.rewrite(&store.layout, || self.graph.entries().map(|entry| entry.to_record()))
         {
@@ -185,7 +217,7 @@ impl Edit<'_> {
         let views = former_children.chain(self.earlier.keys()).filter(|key| key.kind().is_derived());
         let orphans: Vec<Key> = views.filter(|view| !self.graph.has_parent(view)).cloned().collect();
         // A signature is of one build, so it goes with that build unless this edit brings its own.
-        let replaced = self.changed_assets().filter_map(|(earlier, _)| earlier?.name.with_suffix("", ".sigstore.json"));
+        let replaced = self.replaced_assets().filter_map(|earlier| earlier.name.with_suffix("", ".sigstore.json"));
         let signatures: Vec<Key> =
             replaced.filter(|key| !self.earlier.contains_key(key) && self.graph.get(key).is_some()).collect();
         for key in orphans.into_iter().chain(signatures) {
@@ -193,11 +225,11 @@ impl Edit<'_> {
         }
     }
 
-    fn change(&self) -> Change {
-        let mut change = Change::default();
+    fn change(&self) -> Change<&Record> {
+        let mut change = Change { put: Vec::new(), remove: Vec::new(), used: Vec::new() };
         for (key, earlier) in &self.earlier {
             match self.graph.get(key) {
-                Some(entry) => change.put.push(entry.to_record()),
+                Some(entry) => change.put.push(&entry.record),
                 None if earlier.is_some() => change.remove.push(key.clone()),
                 None => {}
             }
@@ -216,7 +248,8 @@ impl Edit<'_> {
             let present = std::fs::metadata(&path).is_ok_and(|metadata| metadata.len() == blob.size());
             if !present && self.graph.blob_size(blob.digest()).is_some() {
                 layout.create_directory(&layout.blobs())?;
-                self.markers.push(self.store.mark_pending(blob.digest()));
+                self.store.mark_pending(blob.digest());
+                self.markers.push(blob.digest());
                 fs_err::rename(blob.path(), path)?;
                 placed.push(blob.digest());
             }
@@ -231,10 +264,16 @@ impl Edit<'_> {
         both.filter(|(earlier, now)| earlier.map(|entry| entry.digest) != now.map(|entry| entry.digest))
     }
 
+    fn replaced_assets(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.changed_assets().filter_map(|(earlier, _)| earlier)
+    }
+
     fn publish(&mut self) {
         let store = self.store;
         if !self.skips_links {
-            self.changed_assets().filter_map(|(_, now)| now).for_each(|entry| store.link(entry));
+            for entry in self.changed_assets().filter_map(|(_, now)| now) {
+                store.link(entry);
+            }
         }
         let mut released = HashSet::new();
         for (key, earlier) in self.earlier.drain() {
@@ -258,6 +297,6 @@ impl Drop for Edit<'_> {
             self.graph.set(&key, earlier);
         }
         self.store.gauges.note(&self.graph);
-        layout::remove_files(&self.markers);
+        layout::remove_files(self.markers.iter().map(|digest| self.store.layout.marker(*digest)));
     }
 }

@@ -10,12 +10,11 @@ pub(crate) enum StoreError {
     #[error("cannot use the data directory {}: {cause}; give --data-dir a directory that this user can write", .path.display())]
     Unusable { path: PathBuf, cause: io::Error },
     #[error(
-        "the data directory {} has format {found}, and this release knows format {} at most; run a newer \
+        "the data directory {} has format {found}, and this release knows format {known} at most; run a newer \
          talos-image-cache, or give another --data-dir",
-        .path.display(),
-        super::layout::FORMAT
+        .path.display()
     )]
-    NewerFormat { path: PathBuf, found: String },
+    NewerFormat { path: PathBuf, found: String, known: u32 },
     #[error("another server is already using the data directory {}; stop it, wait for it with --wait-for-lock, or give another --data-dir", .0.display())]
     InUse(PathBuf),
     #[error(

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Blob;
-use crate::model::clamp;
+use crate::model::to_usize;
 
 /// Damage costs no more than the extent that it is in.
 const LONGEST: u64 = 1 << 20;
@@ -62,7 +62,7 @@ impl Extents {
         self.0.retain(|start, extent| {
             let length = extent.end.checked_sub(*start).filter(|length| (1..=16 * LONGEST).contains(length));
             length.is_some_and(|length| {
-                file.read(*start, clamp(length)).is_ok_and(|bytes| crc32fast::hash(&bytes) == extent.crc)
+                file.read(*start, to_usize(length)).is_ok_and(|bytes| crc32fast::hash(&bytes) == extent.crc)
             })
         });
     }

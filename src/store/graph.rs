@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::cover::{Cover, Keeper, Shift};
 use super::lru::Lru;
-use super::{Entry, Record, distinct_bytes};
-use crate::model::{Digest, Key, Storage};
+use super::{Entry, Record};
+use crate::model::survey::{Lookup, Node};
+use crate::model::{Digest, Key, Kind, Outline, Storage};
 
 /// Resident bytes for each, measured on stores of 50,000.
 const ASSET_MEMORY: usize = 720;
@@ -19,22 +21,35 @@ pub(super) struct Graph {
     entries: HashMap<Key, Arc<Entry>>,
     /// How many entries list each name as a child, whether or not it is stored.
     parents: HashMap<Key, u32>,
-    /// How many of those entries a pin covers.
-    covered_parents: HashMap<Key, u32>,
+    pins: Cover,
+    holds: Cover,
     /// The listed children that are addressed by each digest.
     addressed_names: HashMap<Digest, Vec<Key>>,
     blobs: HashMap<Digest, BlobUse>,
     bytes: u64,
     derived: u64,
     pinned_bytes: u64,
-    /// The stored names that have no pin and no parent.
+    /// What a pin or a hold covers.
+    kept_bytes: u64,
+    /// The stored names that have no pin, no hold and no parent.
     pub(super) evictable: Lru,
 }
 
+#[derive(Default)]
 struct BlobUse {
     size: u64,
     names: u32,
-    covered_names: u32,
+    pinned_names: u32,
+    /// Counts a name twice if both a pin and a hold cover it.
+    kept_names: u32,
+    /// For an image's configuration. Every repository that lists the blob shares it.
+    outline: Option<Arc<Outline>>,
+}
+
+impl Lookup for Graph {
+    fn find(&self, name: &Key) -> Option<Node<'_>> {
+        self.get(name).map(|entry| entry.as_node())
+    }
 }
 
 impl Graph {
@@ -58,13 +73,18 @@ impl Graph {
         self.blobs.get(&digest).map(|blob| blob.size)
     }
 
+    pub(super) fn blob_outline(&self, digest: Digest) -> Option<&Arc<Outline>> {
+        self.blobs.get(&digest)?.outline.as_ref()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }
 
     /// About how much memory the store's tables take. An asset's name is larger than that of an image's part.
     pub(super) fn memory(&self) -> usize {
-        let (stored, listed) = (self.entries.len(), self.parents.len());
+        let stored = self.entries.len();
+        let listed = self.parents.len();
         (stored * ASSET_MEMORY).max(stored * PART_MEMORY + listed * LISTED_NAME_MEMORY)
     }
 
@@ -87,10 +107,25 @@ impl Graph {
         self.pinned_bytes
     }
 
+    pub(super) fn kept_bytes(&self) -> u64 {
+        self.kept_bytes
+    }
+
+    /// Whether a running command relies on `key`, or on a name above it.
+    pub(super) fn is_held(&self, key: &Key) -> bool {
+        self.holds.has(key)
+    }
+
+    pub(super) fn shift_hold(&mut self, key: &Key, shift: Shift) {
+        self.shift_cover(Keeper::Hold, vec![key.clone()], shift);
+        self.requeue(key);
+    }
+
     /// The stored entries among `keys` and under them, each once.
     pub(super) fn closure<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> Vec<&Arc<Entry>> {
         let mut pending: Vec<&Arc<Entry>> = keys.into_iter().filter_map(|key| self.get(key)).collect();
-        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
         while let Some(entry) = pending.pop() {
             if seen.insert(&entry.name) {
                 pending.extend(entry.children.iter().filter_map(|child| self.get(child)));
@@ -100,21 +135,6 @@ impl Graph {
         found
     }
 
-    /// The size of a name and all under it, without derived files.
-    pub(super) fn total_size(&self, key: &Key) -> u64 {
-        distinct_bytes(self.closure([key]).into_iter().filter(|part| !part.name.kind().is_derived()))
-    }
-
-    /// Whether all that is listed under `key` is stored, but for signatures, views and platforms that were left out.
-    pub(super) fn is_complete(&self, key: &Key) -> bool {
-        self.closure([key]).iter().all(|entry| {
-            let needed = || entry.children.iter().filter(|child| !child.is_signature() && !child.kind().is_derived());
-            let is_stored = |child| self.get(child).is_some();
-            // The graph does not know which of an index's manifests are for the platforms that it was brought for.
-            needed().all(is_stored) || (!entry.platforms.is_empty() && needed().any(is_stored))
-        })
-    }
-
     /// Whether `target` is `from`, or is listed anywhere under it.
     pub(super) fn reaches(&self, from: &Key, target: &Key) -> bool {
         from == target || self.closure([from]).iter().any(|entry| entry.children.contains(target))
@@ -122,66 +142,90 @@ impl Graph {
 
     /// Sets or clears one name and nothing else. Returns what it was.
     pub(super) fn set(&mut self, key: &Key, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
-        let inherits_cover = self.covered_parents.contains_key(key);
-        let earlier = match entry {
+        let earlier = match &entry {
             Some(entry) => {
-                self.count_in(&entry);
-                let is_covered = entry.pinned || inherits_cover;
-                entry.covered.store(is_covered, Ordering::Relaxed);
-                if is_covered {
-                    self.spread_cover(&entry, true);
-                }
-                self.entries.insert(entry.name.clone(), entry)
+                self.count_in(entry);
+                entry.covered.store(self.pins.has(key), Ordering::Relaxed);
+                self.entries.insert(entry.name.clone(), Arc::clone(entry))
             }
             None => self.entries.remove(key),
         };
-        if let Some(earlier) = &earlier {
-            if earlier.pinned || inherits_cover {
-                self.spread_cover(earlier, false);
+        // Gains come before losses, so that what stays covered is not walked.
+        for keeper in [Keeper::Pin, Keeper::Hold] {
+            if self.cover(keeper).has(key) {
+                for (entry, shift) in [(&entry, Shift::Gain), (&earlier, Shift::Loss)] {
+                    let Some(entry) = entry else { continue };
+                    self.count_kept(keeper, entry, shift);
+                    self.shift_cover(keeper, entry.children.clone(), shift);
+                }
             }
+        }
+        let was_pinned = earlier.as_ref().is_some_and(|earlier| earlier.pinned);
+        let is_pinned = entry.as_ref().is_some_and(|entry| entry.pinned);
+        match (was_pinned, is_pinned) {
+            (false, true) => self.shift_cover(Keeper::Pin, vec![key.clone()], Shift::Gain),
+            (true, false) => self.shift_cover(Keeper::Pin, vec![key.clone()], Shift::Loss),
+            _ => {}
+        }
+        if let Some(earlier) = &earlier {
             self.count_out(earlier);
         }
-        let now = self.entries.get(key).cloned();
-        for name in earlier.iter().chain(&now).flat_map(|entry| &entry.children).chain([key]) {
-            let entry = self.entries.get(name).filter(|entry| !entry.pinned && !self.parents.contains_key(name));
-            self.evictable.set(name, entry.map(|entry| entry.last_used()));
+        for changed in [earlier.clone(), entry].into_iter().flatten() {
+            for child in &changed.children {
+                self.requeue(child);
+            }
         }
+        self.requeue(key);
         earlier
     }
 
-    /// Counts `entry` in or out of what pins cover, and with it each name below that has no other cover.
-    fn spread_cover(&mut self, entry: &Arc<Entry>, covered: bool) {
-        // Returns whether the count has left zero, or reached it.
-        let step = |count: &mut u32| {
-            *count = if covered { *count + 1 } else { count.saturating_sub(1) };
-            *count == u32::from(covered)
-        };
-        let mut pending = vec![Arc::clone(entry)];
-        while let Some(entry) = pending.pop() {
-            if let Some(blob) = self.blobs.get_mut(&entry.digest)
-                && step(&mut blob.covered_names)
+    fn requeue(&mut self, name: &Key) {
+        let is_loose = !self.has_parent(name) && !self.is_held(name);
+        let evictable = self.entries.get(name).filter(|entry| is_loose && !entry.pinned);
+        self.evictable.set(name, evictable.map(|entry| entry.last_used()));
+    }
+
+    fn cover(&mut self, keeper: Keeper) -> &mut Cover {
+        match keeper {
+            Keeper::Pin => &mut self.pins,
+            Keeper::Hold => &mut self.holds,
+        }
+    }
+
+    /// Gives each of `pending` one reason more or less to be kept, and passes on any change to the names below it.
+    fn shift_cover(&mut self, keeper: Keeper, mut pending: Vec<Key>, shift: Shift) {
+        while let Some(name) = pending.pop() {
+            let entry = self.entries.get(&name).cloned();
+            if self.cover(keeper).shift(name, shift)
+                && let Some(entry) = entry
             {
-                self.pinned_bytes =
-                    if covered { self.pinned_bytes + blob.size } else { self.pinned_bytes.saturating_sub(blob.size) };
+                if keeper == Keeper::Pin {
+                    entry.covered.store(shift == Shift::Gain, Ordering::Relaxed);
+                }
+                self.count_kept(keeper, &entry, shift);
+                pending.extend(entry.children.iter().cloned());
             }
-            for child in &entry.children {
-                if !step(self.covered_parents.entry(child.clone()).or_default()) {
-                    continue;
-                }
-                if !covered {
-                    self.covered_parents.remove(child);
-                }
-                if let Some(child) = self.entries.get(child).filter(|child| !child.pinned) {
-                    child.covered.store(covered, Ordering::Relaxed);
-                    pending.push(Arc::clone(child));
-                }
-            }
+        }
+    }
+
+    fn count_kept(&mut self, keeper: Keeper, entry: &Entry, shift: Shift) {
+        let Some(blob) = self.blobs.get_mut(&entry.digest) else { return };
+        let size = blob.size;
+        let shifted = |total: u64| if shift == Shift::Gain { total + size } else { total.saturating_sub(size) };
+        if shift.apply(&mut blob.kept_names) {
+            self.kept_bytes = shifted(self.kept_bytes);
+        }
+        if keeper == Keeper::Pin && shift.apply(&mut blob.pinned_names) {
+            self.pinned_bytes = shifted(self.pinned_bytes);
         }
     }
 
     fn count_in(&mut self, entry: &Entry) {
         self.derived += u64::from(entry.name.kind().is_derived());
-        let blob = self.blobs.entry(entry.digest).or_insert(BlobUse { size: entry.size, names: 0, covered_names: 0 });
+        let blob = self.blobs.entry(entry.digest).or_insert_with(|| BlobUse { size: entry.size, ..BlobUse::default() });
+        if entry.name.kind() == Kind::Blob && entry.outline.is_some() {
+            blob.outline.clone_from(&entry.outline);
+        }
         blob.names += 1;
         if blob.names == 1 {
             self.bytes += blob.size;

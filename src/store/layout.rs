@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::StoreError;
 use crate::model::{Digest, Key};
 
-pub(super) const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 
 #[derive(Clone)]
 pub(crate) struct Layout {
@@ -34,7 +34,7 @@ impl Layout {
             Ok(found) if found.trim_ascii() == FORMAT.to_string().as_bytes() => Ok(layout),
             Ok(found) => {
                 let found = crate::model::text::quoted(String::from_utf8_lossy(&found).trim());
-                Err(StoreError::NewerFormat { path: layout.root, found })
+                Err(StoreError::NewerFormat { path: layout.root, found, known: FORMAT })
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(layout),
             Err(error) => Err(unusable(error)),
@@ -98,6 +98,11 @@ impl Layout {
 
     pub(super) fn staging(&self) -> PathBuf {
         self.root.join("staging")
+    }
+
+    /// Exists while a blob gains its first name or loses its last.
+    pub(super) fn marker(&self, digest: Digest) -> PathBuf {
+        self.staging().join(format!("{}.pending", digest.hex()))
     }
 
     pub(super) fn partials(&self) -> PathBuf {

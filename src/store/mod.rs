@@ -3,28 +3,34 @@
 //! Looking a name up and reusing an open blob never block. Everything else does, and belongs on a blocking thread.
 
 mod blob;
+mod cover;
 mod edit;
 mod error;
 mod extents;
 mod gauges;
 mod graph;
+mod hold;
+mod interrupted;
 mod journal;
 mod layout;
 mod lru;
 mod missed;
+mod misses;
 mod names;
 mod partial;
 mod quota;
+mod reading;
 mod record;
 mod recovery;
 mod repair;
+mod reservations;
 mod staging;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::AtomicU64;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
@@ -34,15 +40,19 @@ pub(crate) use blob::Blob;
 pub(crate) use edit::Edit;
 pub(crate) use error::StoreError;
 pub(crate) use graph::LISTED_NAME_MEMORY;
+pub(crate) use hold::Hold;
 pub(crate) use layout::{Layout, Lock};
-pub(crate) use names::Removal;
+pub(crate) use misses::Misses;
+pub(crate) use names::{Fate, Removal};
 pub(crate) use partial::Partial;
-pub(crate) use quota::{Eviction, Hold, Reclaimable};
+pub(crate) use quota::Reclaimable;
 pub(crate) use record::{Entry, PinOwner, Record};
 pub(crate) use recovery::HOW_TO_RECOVER;
+pub(crate) use reservations::Eviction;
 pub(crate) use staging::{Sealed, Staged};
 
-use crate::model::Key;
+use crate::model::{Digest, Key, Platform, Survey};
+use crate::telemetry::Usage;
 
 pub(crate) struct Store {
     layout: Layout,
@@ -51,19 +61,21 @@ pub(crate) struct Store {
     index: DashMap<Key, Arc<Entry>>,
     graph: Mutex<graph::Graph>,
     journal: Mutex<journal::Journal>,
-    reservations: Mutex<quota::Reservations>,
+    reservations: Mutex<reservations::Reservations>,
+    /// The names of holds that were dropped, which the graph has yet to hear of.
+    released: Mutex<Vec<Key>>,
     /// Entries used since the journal last recorded it.
     recently_used: Mutex<Vec<Key>>,
     /// The entries that keep their blob open, oldest first.
     open_blobs: Mutex<VecDeque<Weak<Entry>>>,
-    missed: missed::Missed,
+    missed: Mutex<missed::Missed>,
     gauges: gauges::Gauges,
-    partials: Mutex<partial::Partials>,
+    partials: Mutex<interrupted::Partials>,
     evictions: AtomicU64,
     damaged: AtomicU64,
     lost_at_start: Mutex<Vec<(Key, &'static str)>>,
     /// `Some` if names were lost, with the blobs that this left without one.
-    nameless: Mutex<Option<Vec<crate::model::Digest>>>,
+    nameless: Mutex<Option<Vec<Digest>>>,
     _lock: Lock,
 }
 
@@ -71,6 +83,8 @@ pub(crate) struct Store {
 pub(crate) struct Root {
     pub(crate) entry: Arc<Entry>,
     pub(crate) total_size: u64,
+    /// Those that it is whole for.
+    pub(crate) platforms: BTreeSet<Platform>,
     pub(crate) complete: bool,
     /// By its own pin, or by that of something that it is part of.
     pub(crate) pinned: bool,
@@ -83,6 +97,24 @@ impl Store {
 
     pub(crate) fn limit(&self) -> u64 {
         self.limit
+    }
+
+    /// Never waits for the disk.
+    pub(crate) fn usage(&self) -> Usage {
+        if let Some(graph) = self.graph.try_lock() {
+            self.gauges.note(&graph);
+        }
+        if let Some(partials) = self.partials.try_lock() {
+            self.gauges.note_partials(partials.bytes());
+        }
+        let noted = self.gauges.read();
+        Usage {
+            bytes: noted.bytes + self.reservations.lock().taken + noted.partial_bytes,
+            limit_bytes: self.limit,
+            evictions: self.evictions.load(Ordering::Relaxed),
+            damaged: self.damaged.load(Ordering::Relaxed),
+            ..noted
+        }
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
@@ -114,11 +146,15 @@ impl Store {
         let is_root = |key: &Key| key.kind().is_linked() || !graph.has_parent(key);
         let listed = graph.entries().filter(|entry| entry.pinned || is_root(&entry.name));
         let mut roots: Vec<Root> = listed
-            .map(|entry| Root {
-                entry: Arc::clone(entry),
-                total_size: graph.total_size(&entry.name),
-                complete: graph.is_complete(&entry.name),
-                pinned: entry.is_covered_by_pin(),
+            .map(|entry| {
+                let survey = Survey::of(&entry.name, &*graph);
+                Root {
+                    entry: Arc::clone(entry),
+                    total_size: survey.total_size(),
+                    platforms: survey.whole_platforms(),
+                    complete: survey.is_complete(),
+                    pinned: entry.is_covered_by_pin(),
+                }
             })
             .collect();
         drop(graph);
@@ -131,61 +167,20 @@ impl Store {
         self.graph.lock().closure(keys).into_iter().cloned().collect()
     }
 
-    pub(crate) fn is_complete(&self, key: &Key) -> bool {
-        self.graph.lock().is_complete(key)
-    }
-
-    pub(crate) fn total_size(&self, key: &Key) -> u64 {
-        self.graph.lock().total_size(key)
+    /// What is and is not stored of `key`. It counts as no use.
+    pub(crate) fn survey(&self, key: &Key) -> Survey {
+        Survey::of(key, &*self.graph.lock())
     }
 
     /// Writes what is kept in memory between changes: the order of use, and offline misses.
     pub(crate) fn flush(&self) -> Result<(), StoreError> {
         self.partials.lock().expire(&self.layout);
         self.edit().commit()?;
-        self.save_missed()
+        self.save_misses()
     }
 
     /// The names that opening the store had to drop, each with what was wrong with its file. Tells them once.
     pub(crate) fn take_lost_at_start(&self) -> Vec<(Key, &'static str)> {
         std::mem::take(&mut self.lost_at_start.lock())
     }
-
-    pub(crate) fn note_miss(&self, key: &Key) {
-        self.missed.note(key);
-    }
-
-    /// Remembers a miss that has no name, such as an unknown schematic. `id` tells it from the others.
-    pub(crate) fn note_nameless_miss(&self, id: crate::model::Digest, description: Option<&str>) {
-        self.missed.describe(id, description);
-    }
-
-    /// The descriptions of those misses, except for schematics that have been stored since.
-    pub(crate) fn nameless_misses(&self) -> Vec<String> {
-        let known: HashSet<_> = self
-            .entries(|entry| !entry.fingerprints.is_empty())
-            .iter()
-            .flat_map(|entry| entry.fingerprints.clone())
-            .collect();
-        self.missed
-            .descriptions()
-            .into_iter()
-            .filter(|(id, _)| !known.contains(id))
-            .map(|(_, description)| description)
-            .collect()
-    }
-
-    /// Offline misses that are still missing, oldest first.
-    pub(crate) fn missed(&self) -> Vec<Key> {
-        self.missed.keys().into_iter().filter(|key| !self.index.contains_key(key)).collect()
-    }
-
-    pub(crate) fn save_missed(&self) -> Result<(), StoreError> {
-        self.missed.save(&self.layout)
-    }
-}
-
-fn distinct_bytes<'a>(entries: impl IntoIterator<Item = &'a Arc<Entry>>) -> u64 {
-    let mut seen = HashSet::new();
-    entries.into_iter().filter(|entry| seen.insert(entry.digest)).map(|entry| entry.size).sum()
 }

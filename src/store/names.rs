@@ -2,13 +2,23 @@
 
 use std::collections::HashSet;
 
-use super::{Entry, PinOwner, Record, Store, StoreError};
-use crate::model::{Key, Platform};
+use super::{Edit, Entry, PinOwner, Record, Store, StoreError};
+use crate::model::{Key, Platforms, Survey};
 
 pub(crate) struct Removal {
     pub(crate) name: Key,
-    /// `None` if it stays, because another name lists it.
-    pub(crate) freed: Option<u64>,
+    pub(crate) fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Removed {
+        freed: u64,
+    },
+    /// It stays, because another name lists it.
+    Listed,
+    /// It stays, because a running command relies on it.
+    Held,
 }
 
 impl Store {
@@ -21,12 +31,6 @@ impl Store {
         edit.commit()
     }
 
-    pub(crate) fn add_platforms(&self, index: &Key, platforms: &[Platform]) -> Result<(), StoreError> {
-        let mut edit = self.edit();
-        edit.add_platforms(index, &platforms.iter().cloned().collect());
-        edit.commit()
-    }
-
     /// Removes the name of `entry`, unless it has been replaced since.
     pub(crate) fn forget(&self, entry: &Entry) -> Result<(), StoreError> {
         let mut edit = self.edit();
@@ -36,25 +40,50 @@ impl Store {
         edit.commit()
     }
 
-    /// Returns those of `keys` that are stored.
+    /// Returns those of `keys` that are stored. An image counts as brought for the platforms that it has now.
     pub(crate) fn set_pins<'k>(&self, keys: &'k [Key], owner: Option<PinOwner>) -> Result<Vec<&'k Key>, StoreError> {
         let mut edit = self.edit();
-        let stored = keys.iter().filter(|key| edit.update(key, |record| record.set_pin(owner))).collect();
-        edit.commit().map(|()| stored)
+        let stored: Vec<&Key> = keys.iter().filter(|key| edit.get(key).is_some()).collect();
+        for key in &stored {
+            if let Some(owner) = owner {
+                let survey = edit.survey(key);
+                edit.pin(key, &survey, &survey.as_brought(), owner);
+            } else {
+                edit.update(key, |record| record.set_pin(None));
+            }
+        }
+        edit.commit()?;
+        Ok(stored)
     }
 
-    /// Pins `alias` as another name for the bytes of `target`, which it lists. Returns whether `target` is stored.
-    pub(crate) fn pin_alias(&self, alias: &Key, target: &Key, owner: PinOwner) -> Result<bool, StoreError> {
+    /// Pins `name` if `target` is whole for `platforms` at this moment, and returns the survey that decided it.
+    ///
+    /// Where the two differ, `name` is a tag, and moves to the manifest `target`.
+    pub(crate) fn pin_if_whole(
+        &self,
+        name: &Key,
+        target: &Key,
+        platforms: &Platforms,
+        owner: PinOwner,
+    ) -> Result<Survey, StoreError> {
         let mut edit = self.edit();
-        let Some(target) = edit.get(target) else { return Ok(false) };
-        if edit.get(alias).is_none_or(|entry| entry.digest != target.digest) {
-            let mut record = Record::new(alias.clone(), target.digest, target.size);
-            (record.media_type, record.children) = (target.media_type.clone(), vec![target.name.clone()]);
-            record.set_pin(edit.get(alias).filter(|earlier| earlier.pinned).map(|earlier| earlier.pin_owner));
-            edit.put(record);
+        let survey = edit.survey(target);
+        let Some(target) = edit.get(target).filter(|_| survey.is_whole_for(platforms)) else { return Ok(survey) };
+        if let Some(index) = survey.index().filter(|_| !target.is_covered_by_pin()) {
+            // What an earlier seed meant to bring, and did not, is no longer wanted.
+            edit.update(index, |record| record.platforms.clear());
         }
-        edit.update(alias, |record| record.set_pin(Some(owner)));
-        edit.commit().map(|()| true)
+        let earlier = edit.get(name);
+        if earlier.as_ref().is_none_or(|earlier| earlier.digest != target.digest) {
+            let mut tag = Record::new(name.clone(), target.digest, target.size);
+            tag.media_type.clone_from(&target.media_type);
+            tag.children = vec![target.name.clone()];
+            tag.set_pin(earlier.filter(|earlier| earlier.pinned).map(|earlier| earlier.pin_owner));
+            edit.put(tag);
+        }
+        edit.pin(name, &survey, platforms, owner);
+        edit.commit()?;
+        Ok(survey)
     }
 
     /// Retires the seed list's pins that are not `wanted`, and takes back the retired ones that are.
@@ -69,40 +98,65 @@ impl Store {
     }
 
     /// Removes names, pinned or not. A name with a digest in it that another still lists loses only its pin.
+    pub(crate) fn remove(&self, keys: &[Key], dry_run: bool) -> Result<Vec<Removal>, StoreError> {
+        let mut edit = self.edit();
+        let removals = edit.remove_all(keys.iter().collect(), &HashSet::new());
+        if !dry_run {
+            edit.commit()?;
+        }
+        Ok(removals)
+    }
+
+    /// Removes `unwanted` names as [`Self::remove`] does, but none that a running command holds.
     ///
-    /// What is `spared` stays with all under it, and gets a pin of its own if it loses the one that covered it.
-    pub(crate) fn remove(
+    /// What is `wanted` stays with all under it, and gets a pin of its own if it loses the one that covered it.
+    pub(crate) fn prune(
         &self,
-        keys: &[Key],
-        spared: &HashSet<Key>,
+        unwanted: &[Key],
+        wanted: &HashSet<Key>,
         dry_run: bool,
     ) -> Result<Vec<Removal>, StoreError> {
         let mut edit = self.edit();
-        let covered: Vec<&Key> =
-            spared.iter().filter(|key| edit.get(key).is_some_and(|entry| entry.is_covered_by_pin())).collect();
-        let mut keys: Vec<&Key> = keys.iter().filter(|key| edit.update(key, |record| record.set_pin(None))).collect();
-        // Parents sort first.
-        keys.sort_by_key(|key| key.kind());
-        let mut removals = Vec::new();
-        for key in keys {
-            let before = edit.graph.bytes();
-            if key.digest().is_none() || !edit.graph.has_parent(key) {
-                edit.remove_sparing(key, |child| spared.contains(child));
-            }
-            removals.push(Removal { name: key.clone(), freed: Some(before - edit.graph.bytes()) });
-        }
-        for removal in &mut removals {
-            removal.freed.take_if(|_| edit.get(&removal.name).is_some());
-        }
+        let is_covered = |edit: &Edit<'_>, key| edit.get(key).map(|entry| entry.is_covered_by_pin());
+        let covered: Vec<&Key> = wanted.iter().filter(|key| is_covered(&edit, key) == Some(true)).collect();
+        let (held, free): (Vec<&Key>, Vec<&Key>) = unwanted.iter().partition(|key| edit.graph.is_held(key));
+        let mut removals = edit.remove_all(free, wanted);
+        removals.extend(held.into_iter().map(|key| Removal { name: key.clone(), fate: Fate::Held }));
         for key in covered {
-            if edit.get(key).is_some_and(|entry| !entry.is_covered_by_pin()) {
+            if is_covered(&edit, key) == Some(false) {
                 edit.update(key, |record| record.set_pin(Some(PinOwner::Operator)));
             }
         }
-        if dry_run { Ok(removals) } else { edit.commit().map(|()| removals) }
+        if !dry_run {
+            edit.commit()?;
+        }
+        Ok(removals)
     }
 
     pub(crate) fn has_parent(&self, key: &Key) -> bool {
         self.graph.lock().has_parent(key)
+    }
+}
+
+impl Edit<'_> {
+    fn remove_all(&mut self, mut keys: Vec<&Key>, spared: &HashSet<Key>) -> Vec<Removal> {
+        keys.retain(|key| self.update(key, |record| record.set_pin(None)));
+        // Parents sort first.
+        keys.sort_by_key(|key| key.kind());
+        let mut removals = Vec::new();
+        for key in keys {
+            let before = self.graph.bytes();
+            if key.digest().is_none() || !self.graph.has_parent(key) {
+                self.remove_sparing(key, |child| spared.contains(child));
+            }
+            removals.push(Removal { name: key.clone(), fate: Fate::Removed { freed: before - self.graph.bytes() } });
+        }
+        // A later removal may have taken a name that was still listed at its own turn.
+        for removal in &mut removals {
+            if self.get(&removal.name).is_some() {
+                removal.fate = Fate::Listed;
+            }
+        }
+        removals
     }
 }

@@ -1,29 +1,13 @@
 //! The quota. Room is promised before a file is written, and taken as its bytes arrive, by evicting the least recently
 //! used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Edit, Entry, Store, StoreError, distinct_bytes};
+use super::reservations::{Eviction, Reservations};
+use super::{Edit, Entry, Store, StoreError};
 use crate::model::{Key, Kind};
-
-/// The room of staged files, and the names that work in progress keeps from eviction.
-#[derive(Default)]
-pub(super) struct Reservations {
-    pub(super) promised: u64,
-    /// The part of it that has been made free.
-    pub(super) taken: u64,
-    held: HashMap<Key, u32>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Eviction {
-    Now,
-    /// For work that may yet be refused, and should then have changed nothing. It evicts only when the volume itself is
-    /// full, and [`Store::trim`] follows it.
-    Deferred,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reclaimable {
@@ -31,35 +15,24 @@ pub(crate) enum Reclaimable {
     RetiredAndDerived,
 }
 
-/// Keeps a name, and all under it, from eviction until it is dropped.
-pub(crate) struct Hold {
-    store: Arc<Store>,
-    key: Key,
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        let mut reservations = self.store.reservations.lock();
-        if let Some(holders) = reservations.held.remove(&self.key).filter(|holders| *holders > 1) {
-            reservations.held.insert(self.key.clone(), holders - 1);
-        }
-    }
-}
-
 impl Store {
-    pub(crate) fn hold(self: &Arc<Self>, key: &Key) -> Hold {
-        *self.reservations.lock().held.entry(key.clone()).or_default() += 1;
-        Hold { store: Arc::clone(self), key: key.clone() }
-    }
-
     pub(crate) fn evictions(&self) -> u64 {
         self.evictions.load(Ordering::Relaxed)
     }
 
-    /// Fails if `needed` more bytes could not be stored even by evicting all that may go.
+    /// Fails if `needed` more bytes could not be stored even by evicting all that is not pinned.
     pub(crate) fn check_room(&self, needed: u64) -> Result<(), StoreError> {
-        let pinned = self.graph.lock().pinned_bytes();
-        self.fits(needed, pinned)
+        let free = self.free_on_volume()?;
+        let graph = self.lock_graph();
+        self.fits(needed, graph.pinned_bytes())?;
+        let evictable = graph.bytes() - graph.pinned_bytes() + self.partials.lock().bytes();
+        fits_volume(needed, free.saturating_add(self.reservations.lock().written), evictable)
+    }
+
+    /// Whether `needed` more bytes could be written without evicting anything from the volume.
+    pub(crate) fn has_free_space(&self, needed: u64) -> bool {
+        let Reservations { taken, written, .. } = *self.reservations.lock();
+        self.free_on_volume().is_ok_and(|free| needed.saturating_add(taken - written) < free)
     }
 
     fn fits(&self, needed: u64, kept: u64) -> Result<(), StoreError> {
@@ -69,33 +42,41 @@ impl Store {
         Ok(())
     }
 
-    /// Promises `needed` bytes if evicting could make room for them, and evicts nothing yet.
+    /// Promises `needed` bytes if evicting could make room for them and for all earlier promises. Evicts nothing yet.
     pub(super) fn promise(&self, needed: u64) -> Result<(), StoreError> {
+        let graph = self.lock_graph();
+        let evictable = graph.bytes() - graph.kept_bytes() + self.partials.lock().bytes();
+        // Read before the volume is, so that a write in between counts twice and never not at all.
+        let Reservations { promised, written, .. } = *self.reservations.lock();
+        self.fits(needed, graph.kept_bytes() + promised)?;
+        let unwritten = promised - written;
         let free = self.free_on_volume()?;
-        let (graph, partial) = (self.graph.lock(), self.partials.lock().bytes());
-        let mut reservations = self.reservations.lock();
-        let held = graph.closure(reservations.held.keys()).into_iter().filter(|entry| !entry.is_covered_by_pin());
-        let kept = graph.pinned_bytes() + distinct_bytes(held);
-        self.fits(needed, kept + reservations.promised)?;
-        if needed.saturating_sub(free) > graph.bytes().saturating_sub(kept) + partial {
-            return Err(StoreError::DiskFull { needed, free });
-        }
-        reservations.promised += needed;
+        fits_volume(needed, free.saturating_sub(unwritten), evictable.saturating_sub(unwritten.saturating_sub(free)))?;
+        self.reservations.lock().promised += needed;
         Ok(())
     }
 
-    /// Frees `bytes` of what was promised.
+    /// Frees `bytes` of what was promised, beside what others have taken and not yet written.
     pub(super) fn take(&self, bytes: u64, eviction: Eviction) -> Result<(), StoreError> {
-        let short_of_disk = bytes.saturating_sub(self.free_on_volume()?);
-        self.evict(short_of_disk, (eviction == Eviction::Now).then_some(bytes))?;
+        let mut edit = self.edit();
+        let Reservations { taken, written, .. } = *self.reservations.lock();
+        let short_of_disk = (bytes + taken - written).saturating_sub(self.free_on_volume()?);
+        let excess = match eviction {
+            Eviction::Now => short_of_disk.max(self.excess(&edit, bytes)),
+            Eviction::Deferred => short_of_disk,
+            Eviction::Never => 0,
+        };
+        let evicted = self.evict(&mut edit, excess);
+        // Counted while the graph is locked, so that nobody else takes the same room.
         self.reservations.lock().taken += bytes;
-        Ok(())
+        self.commit_evictions(edit, evicted).inspect_err(|_| self.reservations.lock().taken -= bytes)
     }
 
-    pub(super) fn release(&self, promised: u64, taken: u64) {
-        let mut reservations = self.reservations.lock();
-        reservations.promised -= promised;
-        reservations.taken -= taken;
+    pub(super) fn release(&self, own: Reservations) {
+        let mut all = self.reservations.lock();
+        all.promised -= own.promised;
+        all.taken -= own.taken;
+        all.written -= own.written;
     }
 
     /// Some network file systems report no size at all.
@@ -105,19 +86,21 @@ impl Store {
 
     /// Evicts down to the quota, as far as pins allow.
     pub(crate) fn trim(&self) -> Result<(), StoreError> {
-        self.evict(0, Some(0))
+        let mut edit = self.edit();
+        let excess = self.excess(&edit, 0);
+        let evicted = self.evict(&mut edit, excess);
+        self.commit_evictions(edit, evicted)
     }
 
     /// Removes one pinned thing that gives way to a seed of `needed` bytes: a retired object, else a derived file.
     /// Returns `false` if there is none, or if the seed would not fit without all of them either.
     pub(crate) fn reclaim(&self, needed: u64, what: Reclaimable) -> Result<bool, StoreError> {
         let mut edit = self.edit();
-        let held: HashSet<Key> = self.reservations.lock().held.keys().cloned().collect();
         let graph = &edit.graph;
         let (retired, current): (Vec<_>, Vec<_>) = graph
             .entries()
             .filter(|entry| entry.pinned)
-            .partition(|entry| entry.is_retired() && !held.contains(&entry.name));
+            .partition(|entry| entry.is_retired() && !graph.is_held(&entry.name));
         let gives_way = |entry: &&Arc<Entry>| what == Reclaimable::RetiredAndDerived && entry.name.kind().is_derived();
         let (derived, kept): (Vec<_>, Vec<_>) =
             graph.closure(current.iter().map(|entry| &entry.name)).into_iter().partition(gives_way);
@@ -139,11 +122,10 @@ impl Store {
         } else if edit.graph.has_parent(&victim.name) {
             edit.update(&victim.name, |record| record.set_pin(None));
         } else {
-            edit.remove_sparing(&victim.name, |key| held.contains(key));
+            edit.remove(&victim.name);
             tracing::info!("removed the retired {} to make room for a seed", victim.name);
         }
-        edit.commit()?;
-        self.evictions.fetch_add(1, Ordering::Relaxed);
+        self.commit_evictions(edit, 1)?;
         Ok(true)
     }
 
@@ -162,41 +144,56 @@ impl Store {
         for (_, key) in &loose {
             edit.remove(key);
         }
-        edit.commit()?;
-        self.evictions.fetch_add(loose.len() as u64, Ordering::Relaxed);
-        Ok(())
+        self.commit_evictions(edit, loose.len() as u64)
     }
 
-    /// Frees at least `least` bytes, and enough for `incoming` more to fit the quota, as far as pins allow.
+    /// By how much the store would be past its quota with `incoming` more bytes.
+    fn excess(&self, edit: &Edit<'_>, incoming: u64) -> u64 {
+        let used = edit.graph.bytes() + self.partials.lock().bytes() + self.reservations.lock().taken;
+        (used + incoming).saturating_sub(self.limit)
+    }
+
+    /// Frees `excess` bytes, as far as pins and holds allow, and returns how many objects that took.
     ///
     /// Interrupted downloads go first. Then whole images go, never one's layer.
-    fn evict(&self, least: u64, incoming: Option<u64>) -> Result<(), StoreError> {
-        let (mut edit, mut partials) = (self.edit(), self.partials.lock());
-        let used = edit.graph.bytes() + partials.bytes() + self.reservations.lock().taken;
-        let excess = least.max(incoming.map_or(0, |incoming| (used + incoming).saturating_sub(self.limit)));
-        let excess = excess.saturating_sub(partials.evict(&self.layout, excess));
-        drop(partials);
-        if excess == 0 {
-            return Ok(());
-        }
-        let held: HashSet<Key> = self.reservations.lock().held.keys().cloned().collect();
-        let (goal, mut evicted) = (edit.graph.bytes().saturating_sub(excess), 0);
+    fn evict(&self, edit: &mut Edit<'_>, excess: u64) -> u64 {
+        let excess = excess.saturating_sub(self.partials.lock().evict(&self.layout, excess));
+        let goal = edit.graph.bytes().saturating_sub(excess);
+        let mut evicted = 0;
         while edit.graph.bytes() > goal
-            && let Some(victim) = least_recently_used(&mut edit, &held)
+            && let Some(victim) = least_recently_used(edit)
         {
-            edit.remove_sparing(&victim, |key| held.contains(key));
+            edit.remove(&victim);
             evicted += 1;
         }
-        edit.commit()?;
-        self.evictions.fetch_add(evicted, Ordering::Relaxed);
+        evicted
+    }
+
+    fn commit_evictions(&self, edit: Edit<'_>, evicted: u64) -> Result<(), StoreError> {
+        if evicted > 0 {
+            edit.commit()?;
+            self.evictions.fetch_add(evicted, Ordering::Relaxed);
+        }
         Ok(())
     }
 }
 
+fn fits_volume(needed: u64, free: u64, evictable: u64) -> Result<(), StoreError> {
+    if needed.saturating_sub(free) > evictable {
+        return Err(StoreError::DiskFull { needed, free });
+    }
+    Ok(())
+}
+
+fn distinct_bytes(entries: Vec<&Arc<Entry>>) -> u64 {
+    let mut seen = HashSet::new();
+    entries.into_iter().filter(|entry| seen.insert(entry.digest)).map(|entry| entry.size).sum()
+}
+
 /// Hits do not reorder the queue, so a name at its front that has been used since moves back first.
-fn least_recently_used(edit: &mut Edit<'_>, held: &HashSet<Key>) -> Option<Key> {
+fn least_recently_used(edit: &mut Edit<'_>) -> Option<Key> {
     loop {
-        let (queued_at, key) = edit.graph.evictable.iter().find(|(_, key)| !held.contains(key))?.clone();
+        let (queued_at, key) = edit.graph.evictable.iter().next()?.clone();
         let last_use = edit.graph.closure([&key]).iter().map(|entry| entry.last_used()).max()?;
         if last_use <= queued_at {
             return Some(key);

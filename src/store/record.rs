@@ -10,7 +10,8 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Blob;
-use crate::model::{Digest, Key, Platform};
+use crate::model::survey::{Content, Node};
+use crate::model::{Digest, Key, Outline, Platform};
 
 /// Who made a pin, which decides whether it can be retired.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,9 +46,12 @@ pub(crate) struct Record {
     pub(crate) pinned: bool,
     #[serde(default, skip_serializing_if = "PinOwner::is_operator")]
     pub(crate) pin_owner: PinOwner,
-    /// For an image index, the platforms that it was brought for. Empty is all.
+    /// For an image index, the platforms that a command brought it for.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) platforms: BTreeSet<Platform>,
+    /// For a manifest or an image's configuration. Earlier releases wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outline: Option<Arc<Outline>>,
     /// A person supplied these bytes, so no other replica's build replaces them.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) provided: bool,
@@ -91,6 +95,7 @@ impl Record {
             pinned: false,
             pin_owner: PinOwner::Operator,
             platforms: BTreeSet::new(),
+            outline: None,
             provided: false,
             decoded: false,
             sums: BTreeMap::new(),
@@ -99,6 +104,15 @@ impl Record {
             derived_size: None,
             server: None,
             version: None,
+        }
+    }
+
+    pub(crate) fn as_node(&self) -> Node<'_> {
+        Node {
+            content: Content { digest: self.digest, size: self.size },
+            children: &self.children,
+            outline: self.outline.as_deref(),
+            brought_for: &self.platforms,
         }
     }
 
@@ -122,7 +136,7 @@ impl Record {
 #[derive(derive_more::Deref)]
 pub(crate) struct Entry {
     #[deref]
-    record: Record,
+    pub(super) record: Record,
     last_used: AtomicU64,
     use_is_unrecorded: AtomicBool,
     /// Whether its own pin or that of a name above it keeps it. The graph maintains this.

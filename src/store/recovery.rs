@@ -10,11 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::error::is_disk_full;
+use super::gauges::Gauges;
 use super::graph::Graph;
+use super::interrupted::Partials;
 use super::journal::Journal;
 use super::missed::Missed;
 use super::{Entry, Layout, Lock, Record, Store, StoreError, layout};
-use crate::model::{Digest, Repository};
+use crate::model::{Digest, Outline, Repository};
 
 const LARGEST_DEFAULT_LIMIT: u64 = 50 << 30;
 
@@ -26,6 +28,8 @@ pub(crate) const HOW_TO_RECOVER: &str = "no blob was deleted. Import or seed aga
 struct Texts {
     repositories: HashSet<Repository>,
     media_types: HashSet<Arc<str>>,
+    /// Most manifests have this one.
+    empty_outline: Arc<Outline>,
 }
 
 impl Texts {
@@ -37,6 +41,9 @@ impl Texts {
             })
         }
         record.media_type = record.media_type.as_ref().map(|text| first(&mut self.media_types, text));
+        if record.outline.as_ref() == Some(&self.empty_outline) {
+            record.outline = Some(Arc::clone(&self.empty_outline));
+        }
         for name in record.children.iter_mut().chain([&mut record.name]) {
             if let Some(repository) = name.repository() {
                 *name = name.sharing(&first(&mut self.repositories, repository));
@@ -60,7 +67,8 @@ impl Store {
         layout.prepare()?;
         check_writable(&layout)?;
 
-        let (mut graph, mut texts) = (Graph::default(), Texts::default());
+        let mut graph = Graph::default();
+        let mut texts = Texts::default();
         let (journal, has_gap) = Journal::replay(&layout, |change| {
             for key in change.remove {
                 graph.set(&key, None);
@@ -71,7 +79,9 @@ impl Store {
                 graph.set(&record.name.clone(), Some(Entry::new(record)));
             }
             for (key, used) in change.used {
-                graph.get(&key).inspect(|entry| entry.restore_use(used));
+                if let Some(entry) = graph.get(&key) {
+                    entry.restore_use(used);
+                }
             }
         })?;
         drop(texts);
@@ -85,11 +95,12 @@ impl Store {
             graph: Mutex::new(graph),
             journal: Mutex::new(journal),
             reservations: Mutex::default(),
+            released: Mutex::default(),
             recently_used: Mutex::default(),
             open_blobs: Mutex::default(),
-            missed: Missed::load(&layout),
-            partials: Mutex::new(super::partial::Partials::load(&layout)),
-            gauges: super::gauges::Gauges::default(),
+            missed: Mutex::new(Missed::load(&layout)),
+            partials: Mutex::new(Partials::load(&layout)),
+            gauges: Gauges::default(),
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
             lost_at_start: Mutex::default(),
@@ -101,7 +112,8 @@ impl Store {
         let nameless = store.match_blobs_to_names(&pending)?;
         layout::remove_files(markers);
         if has_gap || !nameless.is_empty() {
-            let (log, count) = (store.layout.root().join("names.log").display().to_string(), nameless.len());
+            let log = store.layout.root().join("names.log").display().to_string();
+            let count = nameless.len();
             tracing::warn!("{log} has lost names or pins, and {count} blobs have no name; {HOW_TO_RECOVER}");
             store.damaged.fetch_add(count.max(1) as u64, Ordering::Relaxed);
             *store.nameless.lock() = Some(nameless);
@@ -114,7 +126,8 @@ impl Store {
     pub(crate) fn lost_names(&self) -> Option<Vec<PathBuf>> {
         let mut lost = self.nameless.lock();
         if lost.as_ref()?.is_empty() {
-            return lost.take().map(|_| Vec::new());
+            *lost = None;
+            return Some(Vec::new());
         }
         let graph = self.graph.lock();
         let nameless = lost.iter().flatten().filter(|digest| graph.blob_size(**digest).is_none());
@@ -123,17 +136,15 @@ impl Store {
         (!paths.is_empty()).then_some(paths)
     }
 
-    /// A marker exists while a blob gains its first name or loses its last. Only then may a crash leave it without one.
-    /// Returns the marker's path. Without a marker a crash causes a false alarm at worst, so a failure is ignored.
-    pub(super) fn mark_pending(&self, digest: Digest) -> PathBuf {
-        let path = self.layout.staging().join(format!("{}.pending", digest.hex()));
-        let _ = std::fs::File::create(&path);
-        path
+    /// Only a marked blob may be left without a name by a crash. A missing marker causes a false alarm at worst.
+    pub(super) fn mark_pending(&self, digest: Digest) {
+        let _ = std::fs::File::create(self.layout.marker(digest));
     }
 
     /// Drops names that have no whole blob, and sweeps what a crash left. Returns the other blobs that have no name.
     fn match_blobs_to_names(&self, pending: &HashSet<Digest>) -> io::Result<Vec<Digest>> {
-        let (mut edit, mut nameless) = (self.edit(), Vec::new());
+        let mut edit = self.edit();
+        let mut nameless = Vec::new();
         let mut files = HashMap::with_capacity(edit.graph.entries().len());
         for file in fs_err::read_dir(self.layout.blobs())? {
             let file = file?;

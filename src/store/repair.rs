@@ -61,7 +61,9 @@ fn has_same_bytes(stored: &std::fs::File, sound: &Blob, size: u64) -> io::Result
     if layout::same_file(&metadata, &sound.file().metadata()?) {
         return Ok(true);
     }
-    let (mut offset, mut same, mut buffer) = (0, metadata.len() == size, Vec::new());
+    let mut same = metadata.len() == size;
+    let mut offset = 0;
+    let mut buffer = Vec::new();
     sound.scan(size, |bytes| {
         buffer.resize(bytes.len(), 0);
         stored.read_exact_at(&mut buffer, offset)?;

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::reservations::Reservations;
 use super::{Blob, Eviction, Store, StoreError};
 use crate::model::Digest;
 use crate::sys;
@@ -18,8 +19,6 @@ pub(crate) struct Staged {
     eviction: Eviction,
     /// Where the last byte so far ends.
     length: u64,
-    /// How many bytes have been written, which is less than the length while there are gaps.
-    filled: u64,
     written_back: u64,
 }
 
@@ -34,14 +33,13 @@ pub(crate) struct Sealed {
 pub(super) struct Reservation {
     store: Arc<Store>,
     pub(super) path: PathBuf,
-    promised: u64,
-    taken: u64,
+    room: Reservations,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
-        self.store.release(self.promised, self.taken);
+        self.store.release(self.room);
     }
 }
 
@@ -53,12 +51,8 @@ impl Store {
 
     /// Goes on with the file at `path`, of which `filled` bytes are written.
     pub(super) fn stage_again(self: &Arc<Self>, path: PathBuf, size: u64, filled: u64) -> Result<Staged, StoreError> {
-        self.stage_at(
-            Reservation { store: Arc::clone(self), path, promised: 0, taken: 0 },
-            size.max(filled),
-            filled,
-            Eviction::Now,
-        )
+        let reservation = Reservation { store: Arc::clone(self), path, room: Reservations::default() };
+        self.stage_at(reservation, size.max(filled), filled, Eviction::Now)
     }
 
     fn stage_at(
@@ -69,10 +63,16 @@ impl Store {
         eviction: Eviction,
     ) -> Result<Staged, StoreError> {
         let file = self.layout.open_or_create(&reservation.path)?;
-        self.promise(size)?;
-        self.reservations.lock().taken += filled;
-        (reservation.promised, reservation.taken) = (size, filled);
-        Ok(Staged { reservation, blob: Blob::new(file), eviction, length: 0, filled, written_back: filled })
+        reservation.room = Reservations { promised: filled, taken: filled, written: filled };
+        {
+            let mut all = self.reservations.lock();
+            all.promised += filled;
+            all.taken += filled;
+            all.written += filled;
+        }
+        self.promise(size - filled)?;
+        reservation.room.promised = size;
+        Ok(Staged { reservation, blob: Blob::new(file), eviction, length: 0, written_back: filled })
     }
 
     /// Stages a file that is already in the directory, and so needs no room. `path` stays where it is.
@@ -84,13 +84,13 @@ impl Store {
             self.layout.give_to_owner(&reservation.path, 0o666)?;
         }
         let file = fs_err::File::open(&reservation.path)?.into_file();
-        let (length, blob) = (file.metadata()?.len(), Blob::new(file));
-        Ok(Staged { reservation, blob, eviction: Eviction::Deferred, length, filled: length, written_back: length })
+        let length = file.metadata()?.len();
+        Ok(Staged { reservation, blob: Blob::new(file), eviction: Eviction::Deferred, length, written_back: 0 })
     }
 
     fn new_reservation(self: &Arc<Self>) -> io::Result<Reservation> {
         self.layout.create_directory(&self.layout.staging())?;
-        Ok(Reservation { store: Arc::clone(self), path: self.layout.new_staging_path(), promised: 0, taken: 0 })
+        Ok(Reservation { store: Arc::clone(self), path: self.layout.new_staging_path(), room: Reservations::default() })
     }
 }
 
@@ -109,20 +109,26 @@ impl Staged {
     }
 
     pub(super) fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
-        let (end, filled) = (offset + bytes.len() as u64, self.filled + bytes.len() as u64);
-        let Reservation { store, promised, taken, .. } = &mut self.reservation;
-        if end > *promised {
-            store.promise(end - *promised)?;
-            *promised = end;
+        let count = bytes.len() as u64;
+        let end = offset + count;
+        let Reservation { store, room, .. } = &mut self.reservation;
+        if end > room.promised {
+            store.promise(end - room.promised)?;
+            room.promised = end;
         }
-        // Taking room locks the store, so the steps grow with the file.
-        let wanted = (filled + self.filled.min(WRITEBACK_STEP)).min(*promised);
-        if filled > *taken && wanted > *taken {
-            store.take(wanted - *taken, self.eviction)?;
-            *taken = wanted;
+        // A stretch that is written a second time needs no more room.
+        let filled = (room.written + count).min(room.promised);
+        if filled > room.taken {
+            // Taking room locks the store, so the steps grow with the file.
+            let wanted = (filled + room.written.min(WRITEBACK_STEP)).min(room.promised);
+            store.take(wanted - room.taken, self.eviction)?;
+            room.taken = wanted;
         }
         self.blob.file().write_all_at(bytes, offset).map_err(|error| self.failure(&error))?;
-        (self.length, self.filled) = (self.length.max(end), filled);
+        let Reservation { store, room, .. } = &mut self.reservation;
+        store.reservations.lock().written += filled - room.written;
+        room.written = filled;
+        self.length = self.length.max(end);
         if filled - self.written_back >= WRITEBACK_STEP {
             // A length of zero means all of the file.
             sys::start_writeback(self.blob.file(), 0, 0);
@@ -139,10 +145,13 @@ impl Staged {
 
     /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
-        let write = self.reservation.store.gauges.time_write();
-        self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
-        drop(write);
-        self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.length)?;
+        // A dry run's files are never stored, and it must mend nothing.
+        if self.eviction != Eviction::Never {
+            let write = self.reservation.store.gauges.time_write();
+            self.blob.file().sync_all().map_err(|error| self.failure(&error))?;
+            drop(write);
+            self.reservation.store.mend(digest, &self.blob, &self.reservation.path, self.length)?;
+        }
         Ok(Sealed { reservation: self.reservation, digest, size: self.length })
     }
 

@@ -22,7 +22,7 @@ fn prepare<'a>(store: &'a Arc<Store>, number: u8, children: &[u8]) -> Result<Edi
     record.children = children.iter().copied().map(key).collect();
     let sealed = staged.seal(record.digest)?;
     let mut edit = store.edit();
-    edit.supply(sealed);
+    edit.supply([sealed]);
     edit.put(record);
     Ok(edit)
 }
@@ -56,7 +56,8 @@ fn a_pin_covers_children_and_survives_a_restart() {
     let store = open(&folder);
     put(&store, 4, &[]);
     assert_eq!(stored(&store), [1, 2, 4]);
-    let _held = store.hold(&key(4));
+    let hold = store.hold();
+    hold.add(&key(4));
     assert!(matches!(prepare(&store, 5, &[]), Err(StoreError::OverQuota { .. })));
 }
 
@@ -67,29 +68,38 @@ fn removal_takes_only_the_children_that_nothing_else_lists() {
     put(&store, 1, &[]);
     put(&store, 2, &[1]);
     put(&store, 3, &[1]);
-    store.remove(&[key(2)], &HashSet::new(), false).expect("a removal");
+    store.remove(&[key(2)], false).expect("a removal");
     assert_eq!(stored(&store), [1, 3]);
-    store.remove(&[key(3)], &HashSet::new(), false).expect("a removal");
+    store.remove(&[key(3)], false).expect("a removal");
     assert_eq!((stored(&store), store.usage().bytes), (vec![], 0));
 }
 
 #[test]
-fn the_count_of_pinned_bytes_follows_any_series_of_changes() {
+fn the_counts_of_pinned_and_held_bytes_follow_any_series_of_changes() {
     let folder = TempDir::new().expect("a folder");
     let layout = Layout::at(folder.path()).expect("a directory");
     let store =
         Store::open(&layout, layout.try_lock().expect("a lock file").expect("the lock"), None).expect("a store");
     let mut rng = fastrand::Rng::with_seed(1);
-    for step in 0..400 {
+    let mut holds: Vec<(Key, Hold)> = Vec::new();
+    for step in 0..600 {
         let number = rng.u8(..9);
-        match rng.u8(..5) {
+        match rng.u8(..7) {
             0 | 1 => put(&store, number, &rng.choose_multiple(0..9, 2)),
-            2 => drop(store.remove(&[key(number)], &HashSet::new(), rng.bool())),
+            2 => drop(store.remove(&[key(number)], rng.bool())),
+            3 => {
+                let hold = store.hold();
+                hold.add(&key(number));
+                holds.push((key(number), hold));
+            }
+            4 => holds.retain(|_| rng.bool()),
             _ => drop(store.set_pins(&[key(number)], rng.bool().then_some(PinOwner::Operator))),
         }
         let pinned: Vec<Key> = store.entries(|entry| entry.pinned).iter().map(|entry| entry.name.clone()).collect();
         let covered = store.closure(&pinned).len();
         assert_eq!(store.usage().pinned_bytes, 10 * covered as u64, "step {step}");
         assert_eq!(store.entries(Entry::is_covered_by_pin).len(), covered, "step {step}");
+        let kept = store.closure(pinned.iter().chain(holds.iter().map(|(name, _)| name))).len();
+        assert_eq!(store.lock_graph().kept_bytes(), 10 * kept as u64, "step {step}");
     }
 }

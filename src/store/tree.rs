@@ -20,7 +20,8 @@ impl Store {
     }
 
     fn try_link(&self, entry: &Entry) -> io::Result<()> {
-        let (link, blob) = (self.layout.link(&entry.name), self.layout.blob(entry.digest));
+        let link = self.layout.link(&entry.name);
+        let blob = self.layout.blob(entry.digest);
         match std::fs::symlink_metadata(&link) {
             Ok(_) if self.is_linked(entry) => return Ok(()),
             Ok(found) if found.is_symlink() => fs_err::remove_file(&link)?,
@@ -76,7 +77,9 @@ impl Store {
             }
         }
         let assets = graph.entries().filter(|entry| entry.name.kind().is_linked());
-        assets.filter(|entry| !present.contains(&entry.name)).for_each(|entry| self.link(entry));
+        for entry in assets.filter(|entry| !present.contains(&entry.name)) {
+            self.link(entry);
+        }
         untracked.sort();
         untracked
     }

@@ -4,20 +4,27 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use serde::Serialize;
 
-use super::transfer::{Progress, Request};
-use super::trouble::{Failure, Waiting, WaitingView};
-use super::{Fill, FillView, Transfer, TransferView};
+use super::transfer_state::{Request, TransferState};
+use super::{FillView, TransferView};
+use crate::model::Key;
 
 const RECENT_TRANSFERS: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Activity {
-    pub(super) transfers: Running<Transfer>,
-    pub(super) fills: Running<Fill>,
-    pub(super) waiting: Running<Waiting>,
+    pub(super) transfers: Running<TransferView>,
+    pub(super) fills: Running<FillView>,
+    pub(super) waiting: Running<WaitingView>,
     pub(super) failures: Mutex<VecDeque<Failure>>,
-    recent: Mutex<VecDeque<(Request, Progress)>>,
+    recent: Mutex<VecDeque<EndedTransfer>>,
+}
+
+#[derive(Clone)]
+struct EndedTransfer {
+    request: Request,
+    state: TransferState,
 }
 
 pub(crate) struct Snapshot {
@@ -33,49 +40,86 @@ pub(crate) struct Snapshot {
     pub(crate) failures: Vec<Failure>,
 }
 
-/// A set of live values. It is keyed by address, because a value that is being dropped no longer has its `Arc`.
-pub(super) struct Running<T>(Mutex<HashMap<usize, Weak<T>>>);
+#[derive(Serialize)]
+pub(crate) struct WaitingView {
+    pub(crate) id: String,
+    pub(crate) client: String,
+    pub(crate) path: String,
+    pub(crate) duration: f64,
+    /// `upstream` until someone who knows the store says otherwise.
+    pub(crate) waiting_for: &'static str,
+    #[serde(skip)]
+    pub(crate) key: Option<Key>,
+}
 
-impl<T> Default for Running<T> {
+#[derive(Clone, Serialize)]
+pub(crate) struct Failure {
+    /// RFC 3339.
+    pub(crate) time: String,
+    pub(crate) path: String,
+    pub(crate) cause: String,
+}
+
+/// Work that the status page shows as a `View` while it runs.
+pub(super) trait Listed<View>: Send + Sync + 'static {
+    fn view(&self) -> View;
+
+    fn log_progress_if_due(&self) {}
+}
+
+/// A set of live values. It is keyed by address, because a value that is being dropped no longer has its `Arc`.
+pub(super) struct Running<View>(Mutex<HashMap<usize, Weak<dyn Listed<View>>>>);
+
+impl<View> Default for Running<View> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Running<T> {
-    pub(super) fn add(&self, item: &Arc<T>) {
-        self.0.lock().insert(Arc::as_ptr(item).addr(), Arc::downgrade(item));
+impl<View: 'static> Running<View> {
+    pub(super) fn add<T: Listed<View>>(&self, item: &Arc<T>) {
+        let weak: Weak<T> = Arc::downgrade(item);
+        self.0.lock().insert(Arc::as_ptr(item).addr(), weak);
     }
 
-    pub(super) fn remove(&self, item: &T) {
+    pub(super) fn remove(&self, item: &impl Listed<View>) {
         self.0.lock().remove(&std::ptr::from_ref(item).addr());
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<T>> {
+    pub(super) fn views(&self) -> Vec<View> {
+        self.all().iter().map(|item| item.view()).collect()
+    }
+
+    pub(super) fn log_progress_if_due(&self) {
+        for item in self.all() {
+            item.log_progress_if_due();
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<dyn Listed<View>>> {
         self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }
 
 impl Activity {
-    pub(super) fn finish_transfer(&self, listed: Option<&Transfer>, request: Request, progress: Progress) {
-        listed.inspect(|transfer| self.transfers.remove(transfer));
+    pub(super) fn add_recent(&self, request: Request, state: TransferState) {
         let mut recent = self.recent.lock();
         if recent.len() == RECENT_TRANSFERS {
             // One client's many ranges take each other's place.
-            let oldest = recent.iter().rposition(|(earlier, _)| earlier.is_like(&request));
+            let oldest = recent.iter().rposition(|earlier| earlier.request.is_like(&request));
             recent.remove(oldest.unwrap_or(RECENT_TRANSFERS - 1));
         }
-        recent.push_front((request, progress));
+        recent.push_front(EndedTransfer { request, state });
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        let mut fills: Vec<_> = self.fills.all().iter().map(|fill| fill.view()).collect();
+        let mut fills = self.fills.views();
         fills.sort_by(|a, b| b.duration.total_cmp(&a.duration));
-        let mut transfers: Vec<_> = self.transfers.all().iter().map(|transfer| transfer.view()).collect();
+        let mut transfers = self.transfers.views();
         transfers.sort_by(|a, b| b.duration.total_cmp(&a.duration));
         let recent = self.recent.lock().clone();
-        let recent = recent.iter().map(|(request, progress)| request.view(progress, progress.final_status())).collect();
-        let mut waiting: Vec<_> = self.waiting.all().iter().map(|waiting| waiting.view()).collect();
+        let recent = recent.iter().map(|ended| ended.request.view(&ended.state, ended.state.final_status())).collect();
+        let mut waiting = self.waiting.views();
         waiting.sort_by(|a, b| b.duration.total_cmp(&a.duration));
         Snapshot { fills, transfers, recent, waiting, failures: self.failures.lock().clone().into() }
     }

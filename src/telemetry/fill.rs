@@ -4,42 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 
+use super::activity::Listed;
+use super::fill_view::{FillCounts, FillResult, FillView, RetryReason};
 use super::line::{Event, Value};
 use super::{Client, PROGRESS_INTERVAL, RequestId, Telemetry};
 use crate::model::Key;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum FillResult {
-    Stored,
-    Failed,
-    /// Upstream does not have the object.
-    Refused,
-    Bypassed,
-}
-
-impl FillResult {
-    pub(super) const ALL: [Self; 4] = [Self::Stored, Self::Failed, Self::Refused, Self::Bypassed];
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum RetryReason {
-    Network,
-    Stall,
-    Timeout,
-    Status,
-    Rebuilt,
-    /// A response could not be proved to continue, or to complete, the bytes already received.
-    Resume,
-}
-
-impl RetryReason {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Network, Self::Stall, Self::Timeout, Self::Status, Self::Rebuilt, Self::Resume];
-}
 
 /// Where a fill's bytes came from.
 #[derive(Clone, Copy)]
@@ -60,11 +30,11 @@ pub(crate) struct Fill {
     client: Option<Client>,
     id: RequestId,
     started: Instant,
-    progress: Mutex<Progress>,
+    progress: Mutex<FillState>,
 }
 
 #[derive(Clone, Default)]
-struct Progress {
+struct FillState {
     last_failure: Option<String>,
     last_byte: Option<Instant>,
     received: u64,
@@ -75,33 +45,12 @@ struct Progress {
     finished: bool,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub(crate) struct FillCounts {
-    pub(crate) kept: u64,
-    pub(crate) refetched: u64,
-    pub(crate) beside: u64,
-    pub(crate) connections: usize,
-}
-
-#[derive(Serialize)]
-pub(crate) struct FillView {
-    #[serde(flatten)]
-    pub(crate) counts: FillCounts,
-    pub(crate) path: Key,
-    pub(crate) received: u64,
-    pub(crate) size: Option<u64>,
-    pub(crate) retries: u32,
-    /// Why it is retrying, until a new byte comes.
-    pub(crate) last_failure: Option<String>,
-    pub(crate) duration: f64,
-    /// Seconds since its last byte.
-    pub(crate) silent_for: f64,
-}
-
 impl Telemetry {
     /// `client` and `id` are those of the request that caused it. A seed has no client.
     pub(crate) fn start_fill(self: &Arc<Self>, key: &Key, client: Option<Client>, id: RequestId) -> Arc<Fill> {
-        let (telemetry, key, started) = (Arc::clone(self), key.clone(), Instant::now());
+        let telemetry = Arc::clone(self);
+        let key = key.clone();
+        let started = Instant::now();
         let fill = Arc::new(Fill { telemetry, key, client, id, started, progress: Mutex::default() });
         self.metrics.fills_in_flight.inc();
         self.activity.fills.add(&fill);
@@ -112,7 +61,8 @@ impl Telemetry {
 
 impl Fill {
     pub(crate) fn count(&self, traffic: Traffic, bytes: u64) {
-        let (metrics, counts) = (&self.telemetry.metrics, &mut self.progress.lock().counts);
+        let metrics = &self.telemetry.metrics;
+        let counts = &mut self.progress.lock().counts;
         if matches!(traffic, Traffic::Lead | Traffic::Beside) {
             metrics.upstream_bytes.inc_by(bytes);
         }
@@ -132,7 +82,9 @@ impl Fill {
 
     pub(crate) fn advance(&self, received: u64, size: Option<u64>) {
         let mut progress = self.progress.lock();
-        (progress.received, progress.size, progress.last_byte) = (received, size, Some(Instant::now()));
+        progress.received = received;
+        progress.size = size;
+        progress.last_byte = Some(Instant::now());
     }
 
     pub(crate) fn recovered(&self) {
@@ -148,7 +100,9 @@ impl Fill {
         self.progress.lock().retries += 1;
         self.progress.lock().last_failure = Some(detail.to_owned());
         self.telemetry.metrics.retries[reason as usize].inc();
-        let (offset, kept, detail) = (Value::Count(Some(offset)), Value::Count(Some(kept)), Value::Sentence(detail));
+        let offset = Value::Count(Some(offset));
+        let kept = Value::Count(Some(kept));
+        let detail = Value::Sentence(detail);
         let reason = Value::Word(reason.into());
         self.log("fill-retry", &[("reason", reason), ("offset", offset), ("kept", kept), ("detail", detail)]);
     }
@@ -159,7 +113,8 @@ impl Fill {
         if std::mem::replace(&mut progress.finished, true) {
             return;
         }
-        let (received, FillCounts { kept, refetched, beside, .. }) = (progress.received, progress.counts);
+        let received = progress.received;
+        let FillCounts { kept, refetched, beside, .. } = progress.counts;
         drop(progress);
         self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.fills_in_flight.dec();
@@ -180,29 +135,32 @@ impl Fill {
         self.log("fill-finished", &fields);
     }
 
-    pub(super) fn view(&self) -> FillView {
-        let Progress { received, size, retries, last_failure, last_byte, counts, .. } = self.progress.lock().clone();
-        let duration = self.started.elapsed().as_secs_f64();
-        let silent_for = last_byte.unwrap_or(self.started).elapsed().as_secs_f64();
-        FillView { counts, path: self.key.clone(), received, size, retries, last_failure, duration, silent_for }
-    }
-
-    pub(super) fn log_progress_if_due(&self) {
-        let duration = self.started.elapsed();
-        let due = duration.as_secs() / PROGRESS_INTERVAL.as_secs();
-        let mut progress = self.progress.lock();
-        if due > std::mem::replace(&mut progress.lines_logged, due) {
-            let (received, size) = (Value::Count(Some(progress.received)), Value::Count(progress.size));
-            let duration = Value::Seconds(duration);
-            self.log("fill-progress", &[("received", received), ("size", size), ("duration", duration)]);
-        }
-    }
-
     fn log(&self, name: &'static str, fields: &[(&'static str, Value<'_>)]) {
         let path = self.key.to_string();
         let fields = [&[("path", Value::Word(&path))], fields, &[("id", Value::Id(self.id))]].concat();
         let client = self.client.as_ref().map_or("-", |client| &client.0);
         self.telemetry.emit(&Event { name, client, method: "GET", fields: &fields });
+    }
+}
+
+impl Listed<FillView> for Fill {
+    fn view(&self) -> FillView {
+        let FillState { received, size, retries, last_failure, last_byte, counts, .. } = self.progress.lock().clone();
+        let duration = self.started.elapsed().as_secs_f64();
+        let silent_for = last_byte.unwrap_or(self.started).elapsed().as_secs_f64();
+        FillView { counts, path: self.key.clone(), received, size, retries, last_failure, duration, silent_for }
+    }
+
+    fn log_progress_if_due(&self) {
+        let duration = self.started.elapsed();
+        let due = duration.as_secs() / PROGRESS_INTERVAL.as_secs();
+        let mut progress = self.progress.lock();
+        if due > std::mem::replace(&mut progress.lines_logged, due) {
+            let received = Value::Count(Some(progress.received));
+            let size = Value::Count(progress.size);
+            let duration = Value::Seconds(duration);
+            self.log("fill-progress", &[("received", received), ("size", size), ("duration", duration)]);
+        }
     }
 }
 

@@ -12,6 +12,8 @@ use crate::model::text;
 
 /// The previous server's `transfer-finished` line has only this many fields, which are our first.
 const LEGACY_FIELDS: usize = 6;
+/// A plain request line gives the path, the version and the status by position, without their names.
+const POSITIONAL_FIELDS: usize = 3;
 const LONGEST_PATH: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -66,7 +68,8 @@ impl Log {
         upstream_wait: Option<Duration>,
     ) {
         let version = if info.version == http::Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" };
-        let (client, method) = (&*info.client.0, info.method.as_str());
+        let client = &*info.client.0;
+        let method = info.method.as_str();
         let fields = [
             ("path", Value::Word(&info.path)),
             ("version", Value::Word(version)),
@@ -76,19 +79,25 @@ impl Log {
             ("id", Value::Id(info.id)),
             ("upstream_wait", Value::Seconds(upstream_wait.unwrap_or_default())),
         ];
-        let fields = &fields[..fields.len() - usize::from(upstream_wait.is_none())];
+        let fields = if upstream_wait.is_some() { &fields[..] } else { &fields[..fields.len() - 1] };
         if self.format == LogFormat::Json {
             return self.event(&Event { name: "request", client, method, fields });
         }
         self.write(|line| {
             self.start_plain(line, client);
-            for (before, word) in [('"', method), (' ', &info.path), (' ', version)] {
-                line.push(before);
-                line.push_str(word);
-            }
+            line.push('"');
+            line.push_str(method);
+            line.push(' ');
+            line.push_str(&info.path);
+            line.push(' ');
+            line.push_str(version);
             line.push_str("\" ");
             push_number(line, status.into());
-            if self.format == LogFormat::Legacy { line.push_str(" -") } else { push_plain(line, &fields[3..]) }
+            if self.format == LogFormat::Legacy {
+                line.push_str(" -");
+            } else {
+                push_plain(line, &fields[POSITIONAL_FIELDS..]);
+            }
         });
     }
 
@@ -156,13 +165,17 @@ fn push_json(line: &mut String, event: &Event<'_>) {
 }
 
 /// The common values avoid `write!`, which would be a fifth of the work for a small range.
+#[expect(clippy::inline_always, reason = "a call costs as much as most values do")]
+#[inline(always)]
 fn push_bare(line: &mut String, value: Value<'_>, unknown: &str) {
     match value {
         Value::Word(word) => line.push_str(word),
         Value::Sentence(sentence) => line.push_str(&serde_json::Value::from(text::one_line(sentence, 400)).to_string()),
         Value::Count(Some(count)) => push_number(line, count),
         Value::Count(None) | Value::Micros(None) => line.push_str(unknown),
-        Value::Micros(Some(duration)) => drop(write!(line, "{}.{:06}", duration.as_secs(), duration.subsec_micros())),
+        Value::Micros(Some(duration)) => {
+            let _ = write!(line, "{}.{:06}", duration.as_secs(), duration.subsec_micros());
+        }
         Value::Seconds(duration) if duration < Duration::from_millis(1) => line.push_str("0.000"),
         Value::Seconds(duration) => {
             let millis = u64::from(duration.subsec_millis());

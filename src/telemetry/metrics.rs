@@ -1,5 +1,6 @@
 //! The Prometheus metrics. No label takes a value that a client chose.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ pub(crate) struct Usage {
     pub(crate) disk_stalled_seconds: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
 struct RequestLabels {
     route: &'static str,
     method: &'static str,
@@ -39,11 +40,19 @@ struct RequestLabels {
     cache: &'static str,
 }
 
+/// Every request hashes one. There are few series, and the status and these lengths tell most of them apart.
+impl Hash for RequestLabels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_usize(usize::from(self.status) << 16 | self.route.len() << 8 | self.cache.len());
+    }
+}
+
 pub(super) struct Metrics {
     registry: Registry,
     requests: Family<RequestLabels, Counter>,
     first_byte: Histogram,
-    transfers: [Counter; 2],
+    interrupted_transfers: Counter,
+    complete_transfers: Counter,
     transfer_duration: Histogram,
     upstream_wait: Counter<f64, AtomicU64>,
     client_wait: Counter<f64, AtomicU64>,
@@ -67,10 +76,15 @@ impl Metrics {
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let sent_labels = Outcome::ALL.map(Outcome::as_str);
         let retry_labels = RetryReason::ALL.map(<&str>::from);
+        let requests = plain(r, "requests", "Requests answered");
+        let first_byte = add(r, "first_byte_seconds", "Time from a request to its headers", Histogram::new(SECONDS));
+        let [interrupted_transfers, complete_transfers] =
+            labelled(r, "transfers", "Bodies that ended", "status", ["interrupted", "complete"]);
         Self {
-            requests: plain(r, "requests", "Requests answered"),
-            first_byte: add(r, "first_byte_seconds", "Time from a request to its headers", Histogram::new(SECONDS)),
-            transfers: labelled(r, "transfers", "Bodies that ended", "status", ["interrupted", "complete"]),
+            requests,
+            first_byte,
+            interrupted_transfers,
+            complete_transfers,
             transfer_duration: add(r, "transfer_duration_seconds", "Time to a body's end", Histogram::new(SECONDS)),
             upstream_wait: plain(r, "upstream_wait_seconds", "Time that transfers waited for upstream"),
             client_wait: plain(r, "client_wait_seconds", "Time that transfers waited for their clients"),
@@ -106,7 +120,8 @@ impl Metrics {
     }
 
     pub(super) fn count_transfer(&self, complete: bool, duration: Duration, upstream: Duration, client: Duration) {
-        self.transfers[usize::from(complete)].inc();
+        let transfers = if complete { &self.complete_transfers } else { &self.interrupted_transfers };
+        transfers.inc();
         self.transfer_duration.observe(duration.as_secs_f64());
         for (counter, wait) in [(&self.upstream_wait, upstream), (&self.client_wait, client)] {
             if !wait.is_zero() {
@@ -140,7 +155,8 @@ impl Metrics {
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_text::encode(&mut text, &self.registry).and(prometheus_text::encode(&mut text, &scraped));
+        let _ = prometheus_text::encode(&mut text, &self.registry);
+        let _ = prometheus_text::encode(&mut text, &scraped);
         text
     }
 }

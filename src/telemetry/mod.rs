@@ -3,26 +3,30 @@
 mod activity;
 mod bottleneck;
 mod fill;
+mod fill_view;
 mod health;
 mod line;
 mod metrics;
+mod request;
 mod sink;
 mod transfer;
+mod transfer_state;
 mod trouble;
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub(crate) use activity::Snapshot;
+pub(crate) use activity::{Failure, Snapshot, WaitingView};
 pub(crate) use bottleneck::{Bottleneck, ClientLimit};
-pub(crate) use fill::{Fill, FillResult, FillView, RetryReason, Traffic};
+pub(crate) use fill::{Fill, Traffic};
+pub(crate) use fill_view::{FillResult, FillView, RetryReason};
 pub(crate) use health::{Health, HealthView};
 pub(crate) use line::{LogFormat, loggable_path};
 pub(crate) use metrics::Usage;
+pub(crate) use request::{ByteRange, Client, Outcome, RequestId, RequestInfo};
 pub(crate) use sink::Sink;
-pub(crate) use transfer::{ByteRange, Delivery, Side, Transfer, TransferView};
-pub(crate) use trouble::{Failure, WaitingView};
+pub(crate) use transfer::Transfer;
+pub(crate) use transfer_state::{Delivery, Side, TransferView};
 
 /// How often a running transfer or fill logs its progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
@@ -31,63 +35,6 @@ pub(crate) struct Telemetry {
     log: Option<line::Log>,
     metrics: metrics::Metrics,
     activity: activity::Activity,
-}
-
-/// The value of `X-Cache`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "UPPERCASE")]
-pub(crate) enum Outcome {
-    Hit,
-    Miss,
-    Join,
-    Stale,
-    Bypass,
-}
-
-impl Outcome {
-    pub(crate) const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Join, Self::Stale, Self::Bypass];
-
-    pub(crate) fn as_str(self) -> &'static str {
-        self.into()
-    }
-}
-
-/// Ties together a response's `X-Request-Id`, its log lines, and those of the fill that it started.
-#[derive(Clone, Copy, derive_more::Display)]
-#[display("{_0:08x}")]
-pub(crate) struct RequestId(u32);
-
-impl RequestId {
-    pub(crate) fn random() -> Self {
-        Self(fastrand::u32(..))
-    }
-
-    pub(crate) fn digits(self) -> [u8; 8] {
-        let mut digits = [b'0'; 8];
-        let _ = hex::encode_to_slice(self.0.to_be_bytes(), &mut digits);
-        digits
-    }
-}
-
-/// A client's address, formatted once for all the requests of its connection.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Client(Arc<str>);
-
-impl From<IpAddr> for Client {
-    fn from(address: IpAddr) -> Self {
-        Self(address.to_canonical().to_string().into())
-    }
-}
-
-/// The facts about a request that its log lines need.
-pub(crate) struct RequestInfo {
-    pub(crate) client: Client,
-    pub(crate) method: http::Method,
-    /// From [`loggable_path`].
-    pub(crate) path: Arc<str>,
-    pub(crate) version: http::Version,
-    pub(crate) id: RequestId,
-    pub(crate) arrived: Instant,
 }
 
 impl Telemetry {
@@ -123,8 +70,8 @@ impl Telemetry {
 
     /// Logs the progress of long transfers and fills. Call it about once a second.
     pub(crate) fn tick(&self) {
-        self.activity.transfers.all().iter().for_each(|transfer| transfer.log_progress_if_due());
-        self.activity.fills.all().iter().for_each(|fill| fill.log_progress_if_due());
+        self.activity.transfers.log_progress_if_due();
+        self.activity.fills.log_progress_if_due();
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -132,7 +79,7 @@ impl Telemetry {
     }
 
     pub(crate) fn fills(&self) -> Vec<FillView> {
-        self.activity.fills.all().iter().map(|fill| fill.view()).collect()
+        self.activity.fills.views()
     }
 
     pub(crate) fn count_offline_miss(&self) {

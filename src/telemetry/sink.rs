@@ -89,7 +89,8 @@ impl Shared {
             drop(queue);
 
             if out.write_all(&batch).and_then(|()| out.flush()).is_err() {
-                self.dropped.fetch_add(batch.split_inclusive(|byte| *byte == b'\n').count() as u64, Ordering::Relaxed);
+                let lines = batch.split_inclusive(|byte| *byte == b'\n').count();
+                self.dropped.fetch_add(lines as u64, Ordering::Relaxed);
             }
             batch.clear();
             self.queue.lock().writing_since = None;

@@ -4,98 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Serialize;
 
+use super::activity::Listed;
 use super::line::{Event, Value};
-use super::{Bottleneck, ClientLimit, LogFormat, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
+use super::transfer_state::{Delivery, Request, Side, TransferState, TransferView, Wait, status_word};
+use super::{ByteRange, LogFormat, Outcome, PROGRESS_INTERVAL, RequestInfo, Telemetry};
 
 /// A line's last fields.
 const DELIVERY_FIELDS: usize = 4;
 /// One line comes early, so that `report` knows something of a pull that has just begun to drag.
 const FIRST_PROGRESS: Duration = Duration::from_secs(5);
 
-/// Part of an object, as `Content-Range` states it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ByteRange {
-    pub(crate) first: u64,
-    pub(crate) last: u64,
-    pub(crate) size: u64,
-}
-
-impl ByteRange {
-    /// Appends `FIRST-LAST/SIZE`.
-    pub(crate) fn push_to(self, text: &mut String) {
-        for (before, number) in [("", self.first), ("-", self.last), ("/", self.size)] {
-            text.extend([before, itoa::Buffer::new().format(number)]);
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
-    Upstream,
-    Client,
-}
-
-/// What TCP says of a transfer so far.
-#[derive(Clone, Copy)]
-pub(crate) struct Delivery {
-    pub(crate) rtt: Duration,
-    pub(crate) retransmits: u64,
-    pub(crate) busy_micros: u64,
-    pub(crate) window_limited_micros: u64,
-    /// The connection has ended with bytes that the client never acknowledged.
-    pub(crate) is_cut: bool,
-}
-
 /// Logs `transfer-finished` when both the body and the socket have dropped it.
 pub(crate) struct Transfer {
     telemetry: Arc<Telemetry>,
     request: Request,
-    progress: Mutex<Progress>,
-}
-
-#[derive(Clone)]
-pub(super) struct Request {
-    info: Arc<RequestInfo>,
-    outcome: Outcome,
-    range: Option<ByteRange>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
-    requested: Option<u64>,
-    sent: u64,
-    /// With the bytes that were acknowledged by then.
-    delivery: Option<(u64, Delivery)>,
-    duration: Duration,
-    upstream_wait: Duration,
-    client_wait: Duration,
-    waiting: Option<(Side, Instant)>,
-    lines_logged: u64,
-    registered: bool,
-}
-
-#[derive(Serialize)]
-pub(crate) struct TransferView {
-    pub(crate) id: String,
-    pub(crate) client: String,
-    pub(crate) path: String,
-    pub(crate) range: String,
-    pub(crate) status: &'static str,
-    pub(crate) cache: &'static str,
-    pub(crate) requested: Option<u64>,
-    pub(crate) sent: u64,
-    pub(crate) duration: f64,
-    pub(crate) upstream_wait: f64,
-    pub(crate) client_wait: f64,
-    pub(crate) bottleneck: Bottleneck,
-    pub(crate) delivered: u64,
-    pub(crate) client_limit: ClientLimit,
-    pub(crate) rtt: Option<f64>,
-    pub(crate) retransmits: Option<u64>,
-    /// Seconds for which it has now been waiting for upstream.
-    pub(crate) silent_for: f64,
+    progress: Mutex<TransferState>,
 }
 
 impl Telemetry {
@@ -111,7 +35,7 @@ impl Telemetry {
         Arc::new(Transfer {
             telemetry: Arc::clone(self),
             request: Request { info, outcome, range },
-            progress: Mutex::new(Progress { requested, upstream_wait, ..Progress::default() }),
+            progress: Mutex::new(TransferState { requested, upstream_wait, ..TransferState::default() }),
         })
     }
 }
@@ -130,7 +54,9 @@ impl Transfer {
     /// Starts the clock for `side`, unless one is running.
     pub(crate) fn wait_for(self: &Arc<Self>, side: Side) {
         let mut progress = self.progress.lock();
-        progress.waiting.get_or_insert_with(|| (side, Instant::now()));
+        if progress.waiting.is_none() {
+            progress.waiting = Some(Wait { side, since: Instant::now() });
+        }
         self.register(&mut progress);
     }
 
@@ -141,7 +67,8 @@ impl Transfer {
     /// `queued` bytes are written and not yet acknowledged.
     pub(crate) fn note_delivery(&self, queued: u64, delivery: Delivery) {
         let mut progress = self.progress.lock();
-        progress.delivery = Some((progress.sent.saturating_sub(queued), delivery));
+        progress.acknowledged = Some(progress.sent.saturating_sub(queued));
+        progress.delivery = Some(delivery);
     }
 
     pub(crate) fn stop_waiting(&self) {
@@ -154,36 +81,21 @@ impl Transfer {
     }
 
     /// Shows the transfer on the status page. Most ranges are sent in one write, and never need this.
-    fn register(self: &Arc<Self>, progress: &mut Progress) {
-        if !std::mem::replace(&mut progress.registered, true) {
+    fn register(self: &Arc<Self>, progress: &mut TransferState) {
+        if !progress.registered {
+            progress.registered = true;
             self.telemetry.activity.transfers.add(self);
         }
     }
 
-    fn current_progress(&self) -> Progress {
+    fn current_progress(&self) -> TransferState {
         let mut progress = *self.progress.lock();
         progress.stop_waiting();
         progress.duration = self.request.info.arrived.elapsed();
         progress
     }
 
-    pub(super) fn view(&self) -> TransferView {
-        let waiting = self.progress.lock().waiting.filter(|(side, _)| *side == Side::Upstream);
-        let silent_for = waiting.map_or(0.0, |(_, since)| since.elapsed().as_secs_f64());
-        TransferView { silent_for, ..self.request.view(&self.current_progress(), "running") }
-    }
-
-    pub(super) fn log_progress_if_due(&self) {
-        let progress = self.current_progress();
-        let due =
-            progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs() + u64::from(progress.duration >= FIRST_PROGRESS);
-        if due > progress.lines_logged {
-            self.progress.lock().lines_logged = due;
-            self.log("transfer-progress", &progress, None);
-        }
-    }
-
-    fn log(&self, name: &'static str, progress: &Progress, status: Option<&'static str>) {
+    fn log(&self, name: &'static str, progress: &TransferState, status: Option<&'static str>) {
         let Request { info, outcome, range } = &self.request;
         let fields = [
             ("status", Value::Word(status.unwrap_or_default())),
@@ -198,20 +110,46 @@ impl Transfer {
             ("id", Value::Id(info.id)),
             ("delivered", Value::Count(Some(progress.delivered()))),
             ("client_limit", Value::Word(progress.client_limit().into_str())),
-            ("rtt", Value::Micros(progress.delivery.map(|(_, tcp)| tcp.rtt))),
-            ("retransmits", Value::Count(progress.delivery.map(|(_, tcp)| tcp.retransmits))),
+            ("rtt", Value::Micros(progress.delivery.map(|tcp| tcp.rtt))),
+            ("retransmits", Value::Count(progress.delivery.map(|tcp| tcp.retransmits))),
         ];
+        let mut fields = &fields[..];
+        if status.is_none() {
+            fields = &fields[1..];
+        }
         // Scripts match the whole of a usual `text` line, so it has the delivery only where that can explain something.
-        let is_brief = self.telemetry.has_format(LogFormat::Text) && !progress.was_troubled();
-        let fields = &fields[usize::from(status.is_none())..fields.len() - if is_brief { DELIVERY_FIELDS } else { 0 }];
+        if self.telemetry.has_format(LogFormat::Text) && !progress.was_troubled() {
+            fields = &fields[..fields.len() - DELIVERY_FIELDS];
+        }
         self.telemetry.emit(&Event { name, client: &info.client.0, method: info.method.as_str(), fields });
+    }
+}
+
+impl Listed<TransferView> for Transfer {
+    fn view(&self) -> TransferView {
+        let waiting = self.progress.lock().waiting;
+        let silent_for = match waiting {
+            Some(Wait { side: Side::Upstream, since }) => since.elapsed().as_secs_f64(),
+            _ => 0.0,
+        };
+        TransferView { silent_for, ..self.request.view(&self.current_progress(), "running") }
+    }
+
+    fn log_progress_if_due(&self) {
+        let progress = self.current_progress();
+        let early_lines = u64::from(progress.duration >= FIRST_PROGRESS);
+        let lines_due = early_lines + progress.duration.as_secs() / PROGRESS_INTERVAL.as_secs();
+        if lines_due > progress.lines_logged {
+            self.progress.lock().lines_logged = lines_due;
+            self.log("transfer-progress", &progress, None);
+        }
     }
 }
 
 impl Drop for Transfer {
     fn drop(&mut self) {
         let progress = self.current_progress();
-        let Progress { duration, upstream_wait, client_wait, .. } = progress;
+        let TransferState { duration, upstream_wait, client_wait, .. } = progress;
         self.telemetry.metrics.count_transfer(progress.is_complete(), duration, upstream_wait, client_wait);
         // The previous server knew only what it had written.
         let status = if self.telemetry.has_format(LogFormat::Legacy) {
@@ -220,85 +158,9 @@ impl Drop for Transfer {
             progress.final_status()
         };
         self.log("transfer-finished", &progress, Some(status));
-        self.telemetry.activity.finish_transfer(progress.registered.then_some(self), self.request.clone(), progress);
-    }
-}
-
-impl Progress {
-    fn stop_waiting(&mut self) {
-        match self.waiting.take() {
-            Some((Side::Upstream, since)) => self.upstream_wait += since.elapsed(),
-            Some((Side::Client, since)) => self.client_wait += since.elapsed(),
-            None => {}
+        if progress.registered {
+            self.telemetry.activity.transfers.remove(self);
         }
-    }
-
-    fn delivered(&self) -> u64 {
-        self.delivery.map_or(self.sent, |(delivered, _)| delivered)
-    }
-
-    fn client_limit(&self) -> ClientLimit {
-        /// TCP counts these times in ticks of up to 10 ms.
-        const SHORTEST: Duration = Duration::from_millis(50);
-        match self.delivery {
-            Some((_, tcp)) if tcp.busy_micros > 0 && self.client_wait >= SHORTEST.max(self.duration / 4) => {
-                if tcp.window_limited_micros > tcp.busy_micros / 2 { ClientLimit::Reader } else { ClientLimit::Link }
-            }
-            _ => ClientLimit::Unknown,
-        }
-    }
-
-    fn was_troubled(&self) -> bool {
-        self.delivered() < self.sent
-            || self.client_wait >= Duration::from_millis(250)
-            || self.duration >= Duration::from_secs(2)
-    }
-
-    fn is_written(&self) -> bool {
-        self.requested == Some(self.sent)
-    }
-
-    fn is_complete(&self) -> bool {
-        self.is_written() && self.delivery.is_none_or(|(_, tcp)| !tcp.is_cut)
-    }
-
-    pub(super) fn final_status(&self) -> &'static str {
-        status_word(self.is_complete())
-    }
-}
-
-fn status_word(is_complete: bool) -> &'static str {
-    if is_complete { "complete" } else { "interrupted" }
-}
-
-impl Request {
-    pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.info.path == other.info.path && self.info.client == other.info.client
-    }
-    pub(super) fn view(&self, progress: &Progress, status: &'static str) -> TransferView {
-        let mut range = String::new();
-        match self.range {
-            Some(part) => part.push_to(&mut range),
-            None => range.push_str("full"),
-        }
-        TransferView {
-            id: self.info.id.to_string(),
-            client: self.info.client.0.to_string(),
-            path: self.info.path.to_string(),
-            range,
-            status,
-            silent_for: 0.0,
-            delivered: progress.delivered(),
-            client_limit: progress.client_limit(),
-            rtt: progress.delivery.map(|(_, tcp)| tcp.rtt.as_secs_f64()),
-            retransmits: progress.delivery.map(|(_, tcp)| tcp.retransmits),
-            cache: self.outcome.as_str(),
-            requested: progress.requested,
-            sent: progress.sent,
-            duration: progress.duration.as_secs_f64(),
-            upstream_wait: progress.upstream_wait.as_secs_f64(),
-            client_wait: progress.client_wait.as_secs_f64(),
-            bottleneck: Bottleneck::of(progress.duration, progress.upstream_wait, progress.client_wait),
-        }
+        self.telemetry.activity.add_recent(self.request.clone(), progress);
     }
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
+use super::activity::{Failure, Listed, WaitingView};
 use super::{LogFormat, RequestInfo, Telemetry};
 use crate::model::{Key, text};
 
@@ -17,26 +16,6 @@ pub(crate) struct Waiting {
     key: Option<Key>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct WaitingView {
-    pub(crate) id: String,
-    pub(crate) client: String,
-    pub(crate) path: String,
-    pub(crate) duration: f64,
-    /// `upstream` until someone who knows the store says otherwise.
-    pub(crate) waiting_for: &'static str,
-    #[serde(skip)]
-    pub(crate) key: Option<Key>,
-}
-
-#[derive(Clone, Serialize)]
-pub(crate) struct Failure {
-    /// RFC 3339.
-    pub(crate) time: String,
-    pub(crate) path: String,
-    pub(crate) cause: String,
-}
-
 impl Telemetry {
     pub(crate) fn start_waiting(self: &Arc<Self>, info: Arc<RequestInfo>, key: Option<Key>) -> Arc<Waiting> {
         let waiting = Arc::new(Waiting { telemetry: Arc::clone(self), info, key });
@@ -47,8 +26,11 @@ impl Telemetry {
     /// Logs a request whose client left before the headers, with nginx's status for that.
     pub(crate) fn log_unanswered(&self, info: &RequestInfo, waited_for_upstream: bool) {
         let waited = info.arrived.elapsed();
-        if let Some(log) = self.log.as_ref().filter(|_| !self.has_format(LogFormat::Legacy)) {
-            log.request(info, 499, "NONE", waited, Some(if waited_for_upstream { waited } else { Duration::ZERO }));
+        if let Some(log) = &self.log
+            && log.format != LogFormat::Legacy
+        {
+            let upstream_wait = if waited_for_upstream { waited } else { Duration::ZERO };
+            log.request(info, 499, "NONE", waited, Some(upstream_wait));
         }
         // What it was waiting for is the better cause, if that has failed too.
         if self.activity.failures.lock().iter().all(|earlier| earlier.path != *info.path) {
@@ -73,8 +55,8 @@ impl Telemetry {
     }
 }
 
-impl Waiting {
-    pub(super) fn view(&self) -> WaitingView {
+impl Listed<WaitingView> for Waiting {
+    fn view(&self) -> WaitingView {
         let RequestInfo { client, path, id, arrived, .. } = &*self.info;
         let duration = arrived.elapsed().as_secs_f64();
         WaitingView {

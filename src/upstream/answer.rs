@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http::StatusCode;
 use http::header::{self, AsHeaderName};
+use rustls::CertificateError;
 
 use crate::model::{Digest, Key, Kind, text};
 use crate::telemetry::{ByteRange, RetryReason};
@@ -21,10 +22,12 @@ pub(crate) enum AttemptError {
     #[error("{detail}")]
     Refused { status: StatusCode, detail: String },
     #[error("{detail}")]
-    Transient { reason: RetryReason, detail: String, retry_after: Option<Duration> },
+    Transient { reason: RetryReason, detail: String, answered: Answered, retry_after: Option<Duration> },
     /// Another attempt would end the same way.
+    #[error("{detail}")]
+    Fatal { detail: String, answered: Answered },
     #[error("{0}")]
-    Fatal(String),
+    NoReferrersApi(String),
     #[error("upstream did not send the range that was asked for")]
     RangeRefused,
     #[error("the caches form a loop")]
@@ -33,59 +36,74 @@ pub(crate) enum AttemptError {
     Absent,
 }
 
+/// What a source said in an attempt that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answered {
+    /// No status is to blame.
+    Nothing,
+    Status(StatusCode),
+    /// A signed link was refused, as it is once it has expired.
+    ExpiredLink,
+}
+
 impl AttemptError {
     pub(crate) fn transient(reason: RetryReason, detail: impl Into<String>) -> Self {
-        Self::Transient { reason, detail: detail.into(), retry_after: None }
+        Self::Transient { reason, detail: detail.into(), answered: Answered::Nothing, retry_after: None }
+    }
+
+    pub(crate) fn fatal(detail: impl Into<String>) -> Self {
+        Self::Fatal { detail: detail.into(), answered: Answered::Nothing }
+    }
+
+    pub(crate) fn answered(&self) -> Answered {
+        match self {
+            Self::Refused { status, .. } => Answered::Status(*status),
+            Self::Transient { answered, .. } | Self::Fatal { answered, .. } => *answered,
+            _ => Answered::Nothing,
+        }
     }
 
     pub(crate) fn is_rate_limit(&self) -> bool {
-        matches!(self, Self::Transient { reason: RetryReason::Status, detail, .. } if detail.ends_with("429 Too Many Requests"))
+        self.answered() == Answered::Status(StatusCode::TOO_MANY_REQUESTS)
     }
 
     pub(super) fn from_network(host: &str, error: reqwest::Error) -> Self {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
         if let Some(private) = causes.clone().find_map(|cause| cause.downcast_ref::<super::reach::Private>()) {
-            return Self::Fatal(private.to_string());
+            return Self::fatal(private.to_string());
         }
+        let hint = causes.clone().find_map(certificate_error).map_or("", certificate_hint);
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        let is_untrusted =
-            ["UnknownIssuer", "CaUsedAsEndEntity", "BadSignature"].iter().any(|word| cause.contains(word));
-        let hint = match (is_untrusted, cause.contains("certificate")) {
-            (true, _) => "; --upstream-ca-file must hold that certificate or its CA",
-            _ if cause.contains("UnsupportedCertVersion") => {
-                "; an X.509 v1 certificate works only by TLS 1.3, and if --upstream-ca-file holds it"
-            }
-            (_, true) => "; check the certificate's names and dates",
-            _ => "",
-        };
         Self::transient(RetryReason::Network, format!("{host}: {}{hint}", text::one_line(&cause, 200)))
     }
 
     /// Adds what is known of the request for `key`. `kept_in` names the field that leaves its login to a helper.
-    pub(super) fn explained(self, key: &Key, is_factory: bool, kept_in: Option<&str>) -> Self {
-        match (self, kept_in) {
+    pub(super) fn explained(mut self, key: &Key, is_factory: bool, kept_in: Option<&str>) -> Self {
+        let status = match self.answered() {
+            Answered::Status(status) => status.as_u16(),
+            Answered::Nothing | Answered::ExpiredLink => return self,
+        };
+        let may_be_misspelt = is_factory && (key.is_built_on_request() || key.kind() == Kind::Talosctl);
+        match (&mut self, kept_in) {
             // Clients fall back to a tag only after a 404.
-            (Self::Refused { detail, .. }, _) if key.kind() == Kind::Referrers => {
-                Self::Refused { status: StatusCode::NOT_FOUND, detail }
+            (Self::Refused { status, .. }, _) if key.kind() == Kind::Referrers => *status = StatusCode::NOT_FOUND,
+            (Self::Transient { detail, .. }, _) if key.kind() == Kind::Referrers && status == 501 => {
+                return Self::NoReferrersApi(format!("{detail}, so it has no referrers API"));
             }
-            (Self::Fatal(cause), Some(field)) if cause.ends_with(CHECK_LOGIN) => {
-                Self::Fatal(format!("{cause}: its {field} {IN_HELPER}"))
+            (Self::Fatal { detail, .. }, Some(field)) if matches!(status, 401 | 403) => {
+                *detail = format!("{detail}: its {field} {IN_HELPER}");
             }
             // Some registries hide a private repository this way.
-            (Self::Refused { status, detail }, Some(field)) if key.kind() == Kind::Tag && !key.is_signature() => {
-                Self::Refused { status, detail: format!("{detail}; if it is private, {field} {IN_HELPER}") }
+            (Self::Refused { detail, .. }, Some(field)) if key.kind() == Kind::Tag && !key.is_signature() => {
+                *detail = format!("{detail}; if it is private, {field} {IN_HELPER}");
             }
-            (Self::Transient { reason, detail, retry_after }, _)
-                if is_factory
-                    && (key.is_built_on_request() || key.kind() == Kind::Talosctl)
-                    && detail.ends_with("500 Internal Server Error") =>
-            {
-                let detail = format!("{detail}, as the factory also does for a misspelt name; check the name");
-                Self::Transient { reason, detail, retry_after }
+            (Self::Transient { detail, .. }, _) if may_be_misspelt && status == 500 => {
+                detail.push_str(", as the factory also does for a misspelt name; check the name");
             }
-            (other, _) => other,
+            _ => {}
         }
+        self
     }
 
     pub(super) async fn refused(response: reqwest::Response, followed_link: bool) -> Self {
@@ -101,20 +119,53 @@ impl AttemptError {
         let status = response.status();
         let said = format!("{} answered {status}", response.url().host_str().unwrap_or("upstream"));
         let is_signed = followed_link && response.url().query().is_some();
+        let answered = Answered::Status(status);
+        let expired = || Self::Transient {
+            reason: RetryReason::Status,
+            detail: format!("{said} to a signed link"),
+            answered: Answered::ExpiredLink,
+            retry_after: None,
+        };
         match status.as_u16() {
             // Some stores say it this way when a link has expired.
-            400 | 410 if is_signed => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
+            400 | 410 if is_signed => expired(),
             400 | 402 | 404 => Self::refused(response, followed_link).await,
-            401 | 403 if followed_link => Self::transient(RetryReason::Status, format!("{said} to a signed link")),
-            401 | 403 => Self::Fatal(format!("{said}; {CHECK_LOGIN}")),
+            401 | 403 if followed_link => expired(),
+            401 | 403 => Self::Fatal { detail: format!("{said}; {CHECK_LOGIN}"), answered },
             416 => Self::RangeRefused,
             508 => Self::Loop,
             408 | 429 | 500..=599 => {
                 let retry_after = header_of(&response, header::RETRY_AFTER).and_then(parse_retry_after);
-                Self::Transient { reason: RetryReason::Status, detail: said, retry_after }
+                Self::Transient { reason: RetryReason::Status, detail: said, answered, retry_after }
             }
-            _ => Self::Fatal(format!("{said}, which is neither the file nor a refusal")),
+            _ => Self::Fatal { detail: format!("{said}, which is neither the file nor a refusal"), answered },
         }
+    }
+}
+
+/// An I/O error does not give the error that it wraps as its source.
+fn certificate_error<'a>(mut cause: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    while let Some(wrapped) = cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        cause = wrapped;
+    }
+    match cause.downcast_ref()? {
+        rustls::Error::InvalidCertificate(error) => Some(error),
+        _ => None,
+    }
+}
+
+fn certificate_hint(error: &CertificateError) -> &'static str {
+    let detail = match error {
+        CertificateError::Other(other) => other.0.downcast_ref::<webpki::Error>(),
+        _ => None,
+    };
+    match (error, detail) {
+        (CertificateError::UnknownIssuer | CertificateError::BadSignature, _)
+        | (_, Some(webpki::Error::CaUsedAsEndEntity)) => "; --upstream-ca-file must hold that certificate or its CA",
+        (_, Some(webpki::Error::UnsupportedCertVersion)) => {
+            "; an X.509 v1 certificate works only by TLS 1.3, and if --upstream-ca-file holds it"
+        }
+        _ => "; check the certificate's names and dates",
     }
 }
 
@@ -140,7 +191,7 @@ pub(crate) struct Answer {
     /// Set when the body is only this part of it.
     pub(crate) range: Option<ByteRange>,
     /// Where a redirect led, which further ranges can be asked of directly.
-    pub(crate) link: Option<super::Link>,
+    pub(crate) link: Option<super::Hop>,
     /// How long the last server took to send its headers.
     pub(crate) latency: Duration,
     /// A strong `ETag`, or a parent cache's name for the build.
@@ -195,7 +246,7 @@ impl Answer {
         while let Some(chunk) = self.body.next().await.transpose()? {
             whole.extend_from_slice(&chunk);
             if whole.len() > most {
-                return Err(AttemptError::Fatal(format!("upstream's answer is over the limit of {most} bytes")));
+                return Err(AttemptError::fatal(format!("upstream's answer is over the limit of {most} bytes")));
             }
         }
         Ok(whole)
@@ -211,7 +262,7 @@ fn refuse_codings(response: &reqwest::Response, name: &header::HeaderName, allow
     if applied.next().is_none_or(|first| first.eq_ignore_ascii_case(allowed)) && applied.next().is_none() {
         return Ok(());
     }
-    Err(AttemptError::Fatal(format!("upstream encoded the file as {}, though asked not to", text::quoted(&codings))))
+    Err(AttemptError::fatal(format!("upstream encoded the file as {}, though asked not to", text::quoted(&codings))))
 }
 
 pub(super) fn header_of(response: &reqwest::Response, name: impl AsHeaderName) -> Option<&str> {

@@ -12,7 +12,7 @@ use super::answer::header_of;
 use super::challenge::Challenge;
 use super::credentials::Login;
 use super::token::{self, Scope, Tokens};
-use super::{Answer, AttemptError, Credentials, LOOP_HEADER, Origin, Part, REGISTRY_HEADER, Request, reach};
+use super::{Answer, AttemptError, Credentials, Hop, LOOP_HEADER, Origin, Part, REGISTRY_HEADER, Request, reach};
 use crate::model::Kind;
 use crate::telemetry::RetryReason;
 
@@ -42,15 +42,9 @@ struct OriginRequest<'a> {
     login: Login,
     /// The bytes will be checked against a digest, whatever the headers say of them.
     has_digest: bool,
+    is_referrers: bool,
     /// Where to start, in place of the origin.
     link: Option<&'a Hop>,
-}
-
-/// Where a request is going, and whether a public server sent it there.
-#[derive(Clone)]
-pub(crate) struct Hop {
-    url: Url,
-    public: bool,
 }
 
 pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
@@ -66,12 +60,10 @@ pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
 }
 
 impl Client {
-    pub(super) fn new(tls: &rustls::ClientConfig) -> Result<Self, String> {
-        let build =
-            |builder: reqwest::ClientBuilder| builder.build().map_err(|error| format!("cannot set up HTTP: {error}"));
+    pub(super) fn new(tls: &rustls::ClientConfig) -> Result<Self, reqwest::Error> {
         Ok(Self {
-            anywhere: build(builder(tls.clone()))?,
-            public_only: build(builder(tls.clone()).no_proxy().dns_resolver(reach::PublicOnly))?,
+            anywhere: builder(tls.clone()).build()?,
+            public_only: builder(tls.clone()).no_proxy().dns_resolver(reach::PublicOnly).build()?,
             proxies: Matcher::from_env(),
             tokens: Tokens::default(),
         })
@@ -97,6 +89,7 @@ impl Client {
             repository: name.map(|name| origin.repository(name)),
             login: origin.login(name.unwrap_or_default()),
             has_digest: request.key.digest().is_some(),
+            is_referrers: request.key.kind() == Kind::Referrers,
             link: request.part.and_then(|part| part.link),
         };
         let answer = self.run(&outgoing, &origin.path_of(request.key), request.page).await;
@@ -114,6 +107,7 @@ impl Client {
             repository: None,
             login: origin.login(""),
             has_digest: false,
+            is_referrers: false,
             link: None,
         };
         self.run(&outgoing, "/schematics", None).await
@@ -121,27 +115,43 @@ impl Client {
 
     async fn run(&self, outgoing: &OriginRequest<'_>, path: &str, query: Option<&str>) -> Result<Answer, AttemptError> {
         let mut url = Url::parse(&format!("{}{path}", outgoing.origin.base))
-            .map_err(|error| AttemptError::Fatal(format!("cannot form the upstream's URL: {error}")))?;
+            .map_err(|error| AttemptError::fatal(format!("cannot form the upstream's URL: {error}")))?;
         if query.is_some() {
             url.set_query(query);
         }
         let home = url.origin();
         let mut hop = outgoing.link.cloned().unwrap_or(Hop { url, public: false });
+        match self.follow_redirects(outgoing, &home, &mut hop).await {
+            // Some registries send every path to a store that knows only manifests and blobs.
+            Err(AttemptError::Transient { detail, .. }) if outgoing.is_referrers && hop.url.origin() != home => {
+                Err(AttemptError::fatal(format!("the registry redirected its referrers API, and {detail}")))
+            }
+            ended => ended,
+        }
+    }
+
+    /// Leaves `hop` where the last request went.
+    async fn follow_redirects(
+        &self,
+        outgoing: &OriginRequest<'_>,
+        home: &url::Origin,
+        hop: &mut Hop,
+    ) -> Result<Answer, AttemptError> {
         for redirects in usize::from(outgoing.link.is_some())..=MOST_REDIRECTS {
-            let login = Some(&outgoing.login).filter(|_| hop.url.origin() == home);
+            let login = Some(&outgoing.login).filter(|_| hop.url.origin() == *home);
             let asked = Instant::now();
-            let response = self.send_authorized(outgoing, &hop, login).await?;
+            let response = self.send_authorized(outgoing, hop, login).await?;
             match response.status().as_u16() {
-                301 | 302 | 303 | 307 | 308 => hop = self.follow(&hop, &response)?,
+                301 | 302 | 303 | 307 | 308 => *hop = self.follow(hop, &response)?,
                 200 | 206 => {
                     return Ok(Answer {
-                        link: (redirects > 0).then_some(hop),
+                        link: (redirects > 0).then(|| hop.clone()),
                         latency: asked.elapsed(),
                         ..Answer::from_response(response, outgoing.has_digest)?
                     });
                 }
                 201 if outgoing.method == Method::POST => return Answer::from_response(response, false),
-                406 if outgoing.repository.is_some() && path.contains("/referrers/sha256:") => {
+                406 if outgoing.is_referrers => {
                     return Err(AttemptError::refused(response, true).await);
                 }
                 // These two say nothing about the schematic.
@@ -154,7 +164,7 @@ impl Client {
                 }
             }
         }
-        Err(AttemptError::Fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
+        Err(AttemptError::fatal(format!("upstream redirected more than {MOST_REDIRECTS} times")))
     }
 
     /// Sends one request, and once more if it is challenged. `login` is the one given for this very server.
@@ -164,7 +174,8 @@ impl Client {
         hop: &Hop,
         login: Option<&Login>,
     ) -> Result<reqwest::Response, AttemptError> {
-        let (base, credentials) = (outgoing.origin.base.clone(), login.and_then(|login| login.credentials.as_ref()));
+        let base = outgoing.origin.base.clone();
+        let credentials = login.and_then(|login| login.credentials.as_ref());
         let scope =
             Scope { base, server: hop.url.origin(), repository: outgoing.repository.clone(), login: login.cloned() };
         // A registry may refuse a password where it wants a token, so it is left to ask.
@@ -206,16 +217,16 @@ impl Client {
                     _ => return Err(AttemptError::from_status(response, false).await),
                 }
             }
-            Err(AttemptError::Fatal(format!("the token server redirected more than {MOST_REDIRECTS} times")))
+            Err(AttemptError::fatal(format!("the token server redirected more than {MOST_REDIRECTS} times")))
         };
         let late = |_| AttemptError::transient(RetryReason::Timeout, "the registry's token server did not answer");
         match tokio::time::timeout(TOKEN_TIMEOUT, grant).await.map_err(late)? {
             Ok(grant) => {
-                token::parse(&grant).ok_or_else(|| AttemptError::Fatal("the token server gave no token".to_owned()))
+                token::parse(&grant).ok_or_else(|| AttemptError::fatal("the token server gave no token".to_owned()))
             }
             // That says nothing of whether the image exists.
             Err(AttemptError::Refused { status, .. }) => {
-                Err(AttemptError::Fatal(format!("the token server answered {status}")))
+                Err(AttemptError::fatal(format!("the token server answered {status}")))
             }
             Err(error) => Err(error),
         }
@@ -267,7 +278,7 @@ impl Client {
 
     fn follow(&self, from: &Hop, response: &reqwest::Response) -> Result<Hop, AttemptError> {
         let to = header_of(response, header::LOCATION).and_then(|location| from.url.join(location).ok());
-        let to = to.ok_or_else(|| AttemptError::Fatal("upstream redirected without saying where".to_owned()))?;
+        let to = to.ok_or_else(|| AttemptError::fatal("upstream redirected without saying where".to_owned()))?;
         self.step(from, response, to)
     }
 
@@ -277,7 +288,7 @@ impl Client {
                 Some(address) => reach::is_public(address.ip()),
                 None => reach::looks_public(&from.url),
             };
-        reach::check_step(&from.url, public, &to).map_err(AttemptError::Fatal)?;
+        reach::check_step(&from.url, public, &to).map_err(|refusal| AttemptError::fatal(refusal.to_string()))?;
         Ok(Hop { url: to, public })
     }
 

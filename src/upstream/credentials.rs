@@ -28,6 +28,14 @@ impl From<Credentials> for Login {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CredentialsError {
+    #[error("it has several lines; give one line of user:password or a token")]
+    SeveralLines,
+    #[error("it holds neither; give one line of user:password or a token")]
+    Malformed,
+}
+
 /// The value of an `Authorization` header.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Credentials(String);
@@ -48,20 +56,19 @@ impl Credentials {
     }
 
     /// Reads `user:password` or a bearer token.
-    pub(super) fn parse(content: &[u8]) -> Result<Self, String> {
-        let refuse = |cause: &str| format!("{cause}; give one line of user:password or a token");
+    pub(super) fn parse(content: &[u8]) -> Result<Self, CredentialsError> {
         let mut lines = lines(content);
         let line = lines.next().unwrap_or_default().trim_ascii_start();
         if lines.next().is_some() {
-            return Err(refuse("it has several lines"));
+            return Err(CredentialsError::SeveralLines);
         }
         // Spaces at the end belong to a password, but no token has any.
         let token = |token: &[u8]| Self::bearer(str::from_utf8(token.trim_ascii()).ok()?);
-        match line.strip_prefix(b"Bearer ") {
+        let credentials = match line.strip_prefix(b"Bearer ") {
             Some(rest) => token(rest),
             None => Self::from_pair(line).or_else(|| token(line)),
-        }
-        .ok_or_else(|| refuse("it holds neither"))
+        };
+        credentials.ok_or(CredentialsError::Malformed)
     }
 
     pub(super) fn header(&self) -> HeaderValue {

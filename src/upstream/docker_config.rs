@@ -13,20 +13,47 @@ use crate::model::{canonical_registry, text};
 #[derive(Default)]
 pub(super) struct DockerConfig(BTreeMap<String, Login>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; give a Docker config.json with \"auths\"")]
+pub(super) struct DockerConfigError(FileFault);
+
+#[derive(Debug, thiserror::Error)]
+enum FileFault {
+    #[error("it is not a JSON object, at line {line}")]
+    NotJson { line: usize },
+    #[error("\"{0}\" is not an object")]
+    NotAnObject(&'static str),
+    #[error("it has no \"auths\"")]
+    NoAuths,
+    #[error("in the login for {}, {cause}", text::quoted(host))]
+    Login { host: String, cause: LoginFault },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LoginFault {
+    #[error("the entry is not an object")]
+    NotAnObject,
+    #[error("\"{0}\" is not a string")]
+    NotAString(&'static str),
+    #[error("\"auth\" is not user:password in base64")]
+    MalformedAuth,
+}
+
 impl DockerConfig {
-    pub(super) fn parse(content: &[u8]) -> Result<Self, String> {
-        Self::read(content).map_err(|cause| format!("{cause}; give a Docker config.json with \"auths\""))
+    pub(super) fn parse(content: &[u8]) -> Result<Self, DockerConfigError> {
+        Self::read(content).map_err(DockerConfigError)
     }
 
-    fn read(content: &[u8]) -> Result<Self, String> {
-        let file: Map<String, Value> = serde_json::from_slice(content)
-            .map_err(|error| format!("it is not a JSON object, at line {}", error.line()))?;
-        let object = |field: &str| match file.get(field) {
+    fn read(content: &[u8]) -> Result<Self, FileFault> {
+        let file: Map<String, Value> =
+            serde_json::from_slice(content).map_err(|error| FileFault::NotJson { line: error.line() })?;
+        let object = |field: &'static str| match file.get(field) {
             None | Some(Value::Null) => Ok(Map::new()),
             Some(Value::Object(map)) => Ok(map.clone()),
-            Some(_) => Err(format!("\"{field}\" is not an object")),
+            Some(_) => Err(FileFault::NotAnObject(field)),
         };
-        let (mut auths, helpers) = (object("auths")?, object("credHelpers")?);
+        let mut auths = object("auths")?;
+        let helpers = object("credHelpers")?;
         let has_store = file.get("credsStore").and_then(Value::as_str).is_some_and(|store| !store.is_empty());
         if !file.contains_key("auths") {
             // A `.dockercfg` has the logins at the top.
@@ -34,7 +61,7 @@ impl DockerConfig {
                 file.clone().into_iter().filter(|(_, entry)| entry.get("auth").or(entry.get("username")).is_some()),
             );
             if auths.is_empty() && helpers.is_empty() && !has_store && !file.is_empty() {
-                return Err("it has no \"auths\"".to_owned());
+                return Err(FileFault::NoAuths);
             }
         }
         let in_helper = |field| Login { kept_in: Some(field), ..Login::default() };
@@ -44,15 +71,16 @@ impl DockerConfig {
             logins.insert(String::new(), in_helper("credsStore"));
         }
         for (address, entry) in &auths {
-            let shown = text::quoted(address.rsplit('@').next().unwrap_or_default());
-            let login = login_of(entry).map_err(|cause| format!("in the login for {shown}, {cause}"))?;
+            let host = address.rsplit('@').next().unwrap_or_default();
+            let login = login_of(entry).map_err(|cause| FileFault::Login { host: host.to_owned(), cause })?;
             let scope = scope_of(address);
             // An empty scope would match every registry, so it must never hold a secret.
             if !login.is_usable() || scope.is_empty() {
                 continue;
             }
             // Kubernetes reads a URL's path as a prefix. Docker ignores it, which holds if the host has no other login.
-            if let Some((host, _)) = scope.split_once('/').filter(|_| address.contains("://"))
+            if address.contains("://")
+                && let Some((host, _)) = scope.split_once('/')
                 && !logins.get(host).is_some_and(Login::is_usable)
             {
                 logins.insert(host.to_owned(), login.clone());
@@ -78,13 +106,13 @@ impl DockerConfig {
     }
 }
 
-fn login_of(entry: &Value) -> Result<Login, String> {
+fn login_of(entry: &Value) -> Result<Login, LoginFault> {
     if !(entry.is_object() || entry.is_null()) {
-        return Err("the entry is not an object".to_owned());
+        return Err(LoginFault::NotAnObject);
     }
-    let field = |name: &str| match entry.get(name) {
+    let field = |name: &'static str| match entry.get(name) {
         None | Some(Value::Null) => Ok(""),
-        Some(value) => value.as_str().ok_or_else(|| format!("\"{name}\" is not a string")),
+        Some(value) => value.as_str().ok_or(LoginFault::NotAString(name)),
     };
     let credentials = if !field("auth")?.is_empty() {
         // `echo user:password | base64` wraps its lines, and leaves a line end that no password has.
@@ -92,7 +120,7 @@ fn login_of(entry: &Value) -> Result<Login, String> {
         let pair = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
         // Other line ends stay: Google's password is a JSON key file.
         let end = pair.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
-        Some(Credentials::from_pair(&pair[..end]).ok_or("\"auth\" is not user:password in base64")?)
+        Some(Credentials::from_pair(&pair[..end]).ok_or(LoginFault::MalformedAuth)?)
     } else if !field("username")?.is_empty() {
         Some(Credentials::basic(field("username")?.as_bytes(), field("password")?.as_bytes()))
     } else {

@@ -6,45 +6,39 @@ mod challenge;
 mod client;
 mod credentials;
 mod docker_config;
+mod error;
+mod headers;
+mod login_file;
 mod origin;
 pub(crate) mod probe;
 mod reach;
-mod reloaded;
+mod request;
 mod shared;
 mod source;
 pub(crate) mod tls;
 mod token;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use answer::{Answer, AttemptError};
-pub(crate) use client::Hop as Link;
-pub(crate) use origin::{BaseUrl, RegistrySpec};
-pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl};
-pub(crate) use source::{Part, Request, Source};
+pub(crate) use answer::{Answer, Answered, AttemptError};
+pub(crate) use error::SetupError;
+pub(crate) use headers::{BUILD_HEADER, LONGEST_SERVER, LOOP_HEADER, REGISTRY_HEADER};
+pub(crate) use request::{Hop, Part, Request};
+pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl, SharedUrlError};
+pub(crate) use source::Source;
 
-use crate::model::{FACTORY_HOST, Key, Reference, parse_reference};
+use crate::model::{BaseUrl, FACTORY_HOST, Key, Reference, RegistrySpec, parse_reference};
 use credentials::Credentials;
 use docker_config::DockerConfig;
+use login_file::LoginFile;
 use origin::Origin;
-use reloaded::Reloaded;
-
-/// Lists the caches that a request has passed through (RFC 8586).
-pub(crate) const LOOP_HEADER: &str = "cdn-loop";
-/// Names a build to a child cache. Unlike an `ETag`, it is known while the build is still arriving, and stays the same.
-pub(crate) const BUILD_HEADER: &str = "x-talos-image-cache-build";
-/// Tells a cache that stands in for a registry which one is meant. Real registries ignore it.
-pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
-
-/// A longer `Server` header is not kept.
-pub(crate) const LONGEST_SERVER: usize = 255;
 
 /// Empty lists and `None` mean "not given".
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Settings {
+pub(crate) struct UpstreamSettings {
     pub(crate) factories: Vec<BaseUrl>,
     /// The hosts that mean the factory in an image's name: those that were given, and each of `factories`.
     pub(crate) factory_names: Vec<String>,
@@ -56,7 +50,7 @@ pub(crate) struct Settings {
     pub(crate) shared_store: Option<SharedStoreUrl>,
 }
 
-impl Settings {
+impl UpstreamSettings {
     /// Adds a list's registries, except where one is set already: its longer prefix must not lead past a mirror.
     pub(crate) fn add_missing_registries(&mut self, listed: Vec<RegistrySpec>) {
         for registry in listed {
@@ -78,15 +72,24 @@ impl Settings {
     /// The name under which `key` is stored.
     pub(crate) fn canonical(&self, key: Key) -> Key {
         let registry = key.repository().and_then(|repository| repository.registry.as_deref());
-        registry.filter(|name| self.is_factory(name)).and_then(|_| key.upstream_path().parse().ok()).unwrap_or(key)
+        if registry.is_some_and(|name| self.is_factory(name)) {
+            key.upstream_path().parse().unwrap_or(key)
+        } else {
+            key
+        }
     }
 
     pub(crate) fn canonical_reference(&self, Reference { key, tag }: Reference) -> Reference {
         // Parsing it again under the factory's usual name also gives a version its `v`.
         let respell = |key: Key| {
             let canonical = self.canonical(key.clone());
-            let image = canonical.image_reference().filter(|_| canonical != key);
-            image.and_then(|image| parse_reference(&image).ok()).map_or(canonical, |parsed| parsed.key)
+            if canonical == key {
+                return key;
+            }
+            match canonical.image_reference().map(|image| parse_reference(&image)) {
+                Some(Ok(parsed)) => parsed.key,
+                _ => canonical,
+            }
         };
         Reference { key: respell(key), tag: tag.map(respell) }
     }
@@ -115,7 +118,7 @@ impl Settings {
 }
 
 pub(crate) struct Upstreams {
-    settings: Settings,
+    settings: UpstreamSettings,
     factories: Vec<Arc<Origin>>,
     registries: Vec<(RegistrySpec, Arc<Origin>)>,
     shared: Option<Arc<SharedStore>>,
@@ -125,12 +128,8 @@ pub(crate) struct Upstreams {
 
 impl Upstreams {
     /// Reads the files that `settings` name. Dials nothing.
-    pub(crate) fn new(settings: Settings) -> Result<Self, String> {
-        let mut given = settings
-            .auth_file
-            .as_deref()
-            .map(|path| Reloaded::load(path, "auth file", Credentials::parse))
-            .transpose()?;
+    pub(crate) fn new(settings: UpstreamSettings) -> Result<Self, SetupError> {
+        let mut given = load_logins(settings.auth_file.as_deref(), "auth file", Credentials::parse)?;
         let urls = match settings.factories.as_slice() {
             [] => vec![format!("https://{FACTORY_HOST}").parse()?],
             urls => urls.to_vec(),
@@ -138,27 +137,21 @@ impl Upstreams {
         // The file's credentials go to the first upstream only: a fallback is usually someone else's.
         let factories = urls.iter().map(|url| Arc::new(Origin::factory(url, given.take()))).collect();
 
-        let docker = settings
-            .registry_auth_file
-            .as_deref()
-            .map(|path| Reloaded::load(path, "registry auth file", DockerConfig::parse))
-            .transpose()?;
-        let registries =
-            settings.registries.iter().map(|spec| (spec.clone(), Arc::new(Origin::registry(spec, docker.clone()))));
+        let docker = load_logins(settings.registry_auth_file.as_deref(), "registry auth file", DockerConfig::parse)?;
+        let with_origin = |spec: &RegistrySpec| (spec.clone(), Arc::new(Origin::registry(spec, docker.clone())));
+        let registries = settings.registries.iter().map(with_origin).collect();
 
-        let tls = || tls::client_config(settings.ca_file.as_deref());
-        let shared =
-            settings.shared_store.as_ref().map(|url| SharedStore::new(url, settings.ca_file.as_deref()).map(Arc::new));
-        Ok(Self {
-            factories,
-            registries: registries.collect(),
-            shared: shared.transpose()?,
-            client: (!settings.offline).then(|| client::Client::new(&tls()?).map(Arc::new)).transpose()?,
-            settings,
-        })
+        let ca_file = settings.ca_file.as_deref();
+        let shared = match &settings.shared_store {
+            Some(url) => Some(Arc::new(SharedStore::new(url, ca_file)?)),
+            None => None,
+        };
+        let client =
+            if settings.offline { None } else { Some(Arc::new(client::Client::new(&tls::client_config(ca_file)?)?)) };
+        Ok(Self { settings, factories, registries, shared, client })
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &UpstreamSettings {
         &self.settings
     }
 
@@ -202,4 +195,13 @@ impl Upstreams {
     fn source(&self, origin: &Arc<Origin>) -> Option<Source> {
         Some(Source::Origin(source::Server { origin: Arc::clone(origin), client: self.client.clone()?, alias: None }))
     }
+}
+
+fn load_logins<T: 'static, E: std::error::Error + Send + Sync + 'static>(
+    path: Option<&Path>,
+    what: &'static str,
+    parse: fn(&[u8]) -> Result<T, E>,
+) -> Result<Option<Arc<LoginFile<T>>>, SetupError> {
+    let Some(path) = path else { return Ok(None) };
+    Ok(Some(LoginFile::load(path, what, parse)?))
 }

@@ -10,6 +10,17 @@ use url::{Host, Url};
 #[error("an upstream on a public address pointed to the private address of {0}")]
 pub(super) struct Private(String);
 
+/// Why a redirect or a token realm is not followed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StepError {
+    #[error("upstream pointed from HTTPS down to HTTP, at {host}")]
+    Downgrade { host: String },
+    #[error(transparent)]
+    Private(Private),
+    #[error("upstream pointed to a URL that is not HTTP")]
+    NotHttp,
+}
+
 pub(super) fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => {
@@ -41,13 +52,13 @@ pub(super) fn looks_public(url: &Url) -> bool {
 }
 
 /// Checks a redirect, or a token realm, that `from` named.
-pub(super) fn check_step(from: &Url, from_public: bool, to: &Url) -> Result<(), String> {
+pub(super) fn check_step(from: &Url, from_public: bool, to: &Url) -> Result<(), StepError> {
     let host = to.host_str().unwrap_or_default();
     match (from.scheme(), to.scheme()) {
-        ("https", "http") => Err(format!("upstream pointed from HTTPS down to HTTP, at {host}")),
-        (_, "http" | "https") if from_public && !looks_public(to) => Err(Private(host.to_owned()).to_string()),
+        ("https", "http") => Err(StepError::Downgrade { host: host.to_owned() }),
+        (_, "http" | "https") if from_public && !looks_public(to) => Err(StepError::Private(Private(host.to_owned()))),
         (_, "http" | "https") => Ok(()),
-        _ => Err("upstream pointed to a URL that is not HTTP".to_owned()),
+        _ => Err(StepError::NotHttp),
     }
 }
 

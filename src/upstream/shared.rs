@@ -1,6 +1,5 @@
 //! The S3 bucket that replicas share: `blobs/sha256/HEX`, and `names/PATH` saying which blob a name has.
 
-use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +16,9 @@ use object_store::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::tls::TlsError;
 use super::{Answer, AttemptError, Request};
-use crate::model::{Digest, Key, clamp, text};
+use crate::model::{Digest, Key, text, to_usize};
 use crate::telemetry::{ByteRange, Health, HealthView, RetryReason};
 
 /// The most that a silent bucket delays a miss.
@@ -33,15 +33,34 @@ const MOST_PARTS: u64 = 9_000;
 #[derive(Clone, Debug, PartialEq, Serialize, serde_with::DeserializeFromStr)]
 pub(crate) struct SharedStoreUrl(String);
 
-impl FromStr for SharedStoreUrl {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("{} is not a shared store: expected s3://BUCKET/PREFIX", text::quoted(given))]
+pub(crate) struct SharedUrlError {
+    given: String,
+}
 
-    fn from_str(given: &str) -> Result<Self, String> {
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SharedSetupError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot use {}: {cause}; check the AWS_* variables", url.0)]
+    Bucket { url: SharedStoreUrl, cause: Box<object_store::Error> },
+}
+
+/// The variable is not repeated, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("AWS_PROXY_URL is not a URL")]
+struct MalformedProxy;
+
+impl FromStr for SharedStoreUrl {
+    type Err = SharedUrlError;
+
+    fn from_str(given: &str) -> Result<Self, SharedUrlError> {
         match given.strip_prefix("s3://") {
             Some(rest) if rest.starts_with(|c: char| c.is_ascii_alphanumeric()) && !rest.contains(['@', '?']) => {
                 Ok(Self(given.trim_end_matches('/').to_owned()))
             }
-            _ => Err(format!("{} is not a shared store: expected s3://BUCKET/PREFIX", text::quoted(given))),
+            _ => Err(SharedUrlError { given: given.to_owned() }),
         }
     }
 }
@@ -100,8 +119,7 @@ impl Connector {
         if let Some(url) = option(ClientConfigKey::ProxyUrl) {
             let excluded =
                 option(ClientConfigKey::ProxyExcludes).and_then(|hosts| reqwest::NoProxy::from_string(&hosts));
-            builder =
-                builder.proxy(reqwest::Proxy::all(url).map_err(|_| "AWS_PROXY_URL is not a URL")?.no_proxy(excluded));
+            builder = builder.proxy(reqwest::Proxy::all(url).map_err(|_| MalformedProxy)?.no_proxy(excluded));
         }
         if let Some(limit) = option(ClientConfigKey::ConnectTimeout) {
             builder = builder.connect_timeout(humantime::parse_duration(&limit)?);
@@ -117,8 +135,7 @@ impl Connector {
 }
 
 impl SharedStore {
-    pub(super) fn new(url: &SharedStoreUrl, ca_file: Option<&std::path::Path>) -> Result<Self, String> {
-        let refuse = |cause: &dyn Display| format!("cannot use {}: {cause}; check the AWS_* variables", url.0);
+    pub(super) fn new(url: &SharedStoreUrl, ca_file: Option<&std::path::Path>) -> Result<Self, SharedSetupError> {
         let path = url.0.trim_start_matches("s3://");
         let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
         let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
@@ -128,7 +145,7 @@ impl SharedStore {
             .with_http_connector(Connector(tls))
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .build()
-            .map_err(|error| refuse(&error))?;
+            .map_err(|cause| SharedSetupError::Bucket { url: url.clone(), cause: Box::new(cause) })?;
         Ok(Self { bucket, prefix: prefix.to_owned(), skipped_until: Mutex::default(), health: Arc::default() })
     }
 
@@ -254,7 +271,7 @@ impl SharedStore {
             let whole = chunks.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
             return self.noted(self.bucket.put(&path, whole).await).map(drop);
         }
-        let part = clamp(name.size / MOST_PARTS).max(SMALLEST_PART);
+        let part = to_usize(name.size / MOST_PARTS).max(SMALLEST_PART);
         let upload = self.noted(self.bucket.put_multipart(&path).await)?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, part);
         while let Some(chunk) = chunks.next().await {
@@ -273,7 +290,8 @@ impl SharedStore {
     pub(crate) async fn put_name(&self, key: &Key, name: &SharedName, overwrite: bool) -> Result<bool, SharedError> {
         let body = serde_json::to_vec(name).map_err(|error| SharedError::Local(error.into()))?;
         let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
-        let (path, mut pauses) = (self.name_path(key), [100, 400, 1600].map(Duration::from_millis).into_iter());
+        let path = self.name_path(key);
+        let mut pauses = [100, 400, 1600].map(Duration::from_millis).into_iter();
         loop {
             match self.bucket.put_opts(&path, body.clone().into(), mode.clone().into()).await {
                 Err(error @ (object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. })) => {
@@ -281,7 +299,10 @@ impl SharedStore {
                         return Ok(false);
                     }
                     // S3's 409 arrives as the same error, and means only that two writes met.
-                    tokio::time::sleep(self.noted(pauses.next().ok_or(error))?).await;
+                    match pauses.next() {
+                        Some(pause) => tokio::time::sleep(pause).await,
+                        None => return self.noted(Err(error)),
+                    }
                 }
                 ended => return self.noted(ended).map(|_| true),
             }

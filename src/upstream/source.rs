@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::client::Client;
 use super::origin::Origin;
-use super::{Answer, AttemptError, Link, SharedStore};
+use super::{Answer, AttemptError, Request, SharedStore};
 use crate::model::Key;
 
 #[derive(Clone)]
@@ -24,27 +24,6 @@ pub(crate) struct Server {
     pub(super) alias: Option<Key>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
-    pub(crate) key: &'a Key,
-    pub(crate) part: Option<Part<'a>>,
-    /// The query of a list's next page.
-    pub(crate) page: Option<&'a str>,
-    /// The value of [`super::LOOP_HEADER`].
-    pub(crate) via: &'a str,
-    pub(crate) headers_only: bool,
-}
-
-/// A range, to be sent if the object still has this validator.
-#[derive(Clone, Copy)]
-pub(crate) struct Part<'a> {
-    pub(crate) first: u64,
-    /// `None` is the end.
-    pub(crate) last: Option<u64>,
-    pub(crate) validator: Option<&'a str>,
-    pub(crate) link: Option<&'a Link>,
-}
-
 impl Source {
     /// Stays the same across restarts, and holds no secret.
     pub(crate) fn id(&self) -> &str {
@@ -52,6 +31,10 @@ impl Source {
             Self::Origin(server) => &server.origin.base,
             Self::Shared(_) => "shared store",
         }
+    }
+
+    pub(crate) fn is_upstream(&self) -> bool {
+        matches!(self, Self::Origin(_))
     }
 
     /// The same source, for a download of these bytes under another name.

@@ -1,6 +1,6 @@
 //! Whom outbound TLS trusts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -13,6 +13,30 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootC
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::SubjectAltName;
 
+use crate::input::{self, InputError};
+
+const LARGEST_CA_FILE: u64 = 16 * input::MIB;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TlsError {
+    #[error("cannot use the CA file {}: {cause}; give a readable file of PEM certificates", path.display())]
+    CaFile { path: PathBuf, cause: CaFileError },
+    #[error("cannot set up TLS: {0}")]
+    Setup(#[from] Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CaFileError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("certificate {number} is not valid PEM")]
+    NotPem { number: usize },
+    #[error("certificate {number} is malformed ({cause})")]
+    Malformed { number: usize, cause: Error },
+    #[error("it holds no certificate")]
+    Empty,
+}
+
 /// The ciphers for both directions.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a much smaller build than aws-lc")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
@@ -22,38 +46,34 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 /// Trusts the system's roots and those in the PEM files `extra_roots`.
 ///
 /// A system without roots is no error: a minimal container may only ever speak plain HTTP, or nothing at all.
-pub(crate) fn client_config<'a>(extra_roots: impl IntoIterator<Item = &'a Path>) -> Result<ClientConfig, String> {
+pub(crate) fn client_config<'a>(extra_roots: impl IntoIterator<Item = &'a Path>) -> Result<ClientConfig, TlsError> {
     let mut verifier = Verifier::new(rustls_native_certs::load_native_certs().certs);
     for path in extra_roots {
-        add_roots(&mut verifier, path).map_err(|cause| {
-            format!("cannot use the CA file {}: {cause}; give a readable file of PEM certificates", path.display())
-        })?;
+        add_roots(&mut verifier, path).map_err(|cause| TlsError::CaFile { path: path.to_owned(), cause })?;
     }
     config_with(verifier)
 }
 
 /// Takes any certificate, for an operator who has asked for that.
-pub(super) fn unverified_config() -> Result<ClientConfig, String> {
+pub(super) fn unverified_config() -> Result<ClientConfig, TlsError> {
     config_with(Verifier { takes_any: true, ..Verifier::new(Vec::new()) })
 }
 
-fn config_with(verifier: Verifier) -> Result<ClientConfig, String> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| format!("cannot set up TLS: {error}"))?;
+fn config_with(verifier: Verifier) -> Result<ClientConfig, TlsError> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
-fn add_roots(Verifier { roots, given, .. }: &mut Verifier, path: &Path) -> Result<(), String> {
-    let pem = std::fs::read(path).map_err(|error| error.to_string())?;
-    let (pem, before) = (crate::model::text::decode(&pem)?, roots.len());
+fn add_roots(Verifier { roots, given, .. }: &mut Verifier, path: &Path) -> Result<(), CaFileError> {
+    let pem = input::read_text(path, LARGEST_CA_FILE)?;
+    let before = roots.len();
     for (number, certificate) in (1..).zip(CertificateDer::pem_slice_iter(pem.as_bytes())) {
-        let certificate = certificate.map_err(|_| format!("certificate {number} is not valid PEM"))?;
+        let certificate = certificate.map_err(|_| CaFileError::NotPem { number })?;
         given.push(certificate.clone());
-        roots.add(certificate).map_err(|error| format!("certificate {number} is malformed ({error})"))?;
+        roots.add(certificate).map_err(|cause| CaFileError::Malformed { number, cause })?;
     }
     if roots.len() == before {
-        return Err("it holds no certificate".to_owned());
+        return Err(CaFileError::Empty);
     }
     Ok(())
 }
@@ -90,7 +110,8 @@ impl ServerCertVerifier for Verifier {
         if !self.given.contains(presented) {
             let parsed = ParsedCertificate::try_from(presented)?;
             verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
-            return verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion());
+            verify_server_name(&parsed, name)?;
+            return Ok(ServerCertVerified::assertion());
         }
         let certificate = x509_cert::Certificate::from_der(presented).map_err(|_| CertificateError::BadEncoding)?;
         let fields = certificate.tbs_certificate();
@@ -107,8 +128,10 @@ impl ServerCertVerifier for Verifier {
                 .ok()
                 .flatten()
                 .is_some_and(|common| common.value().eq_ignore_ascii_case(&name.to_str()));
-        if is_common_name { Ok(()) } else { verify_server_name(&ParsedCertificate::try_from(presented)?, name) }
-            .map(|()| ServerCertVerified::assertion())
+        if !is_common_name {
+            verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -127,7 +150,8 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         // By the key alone, since webpki cannot parse the X.509 v1 that `openssl x509 -req -signkey` writes.
-        let fields = x509_cert::Certificate::from_der(certificate).ok().filter(|_| self.given.contains(certificate));
+        let fields =
+            if self.given.contains(certificate) { x509_cert::Certificate::from_der(certificate).ok() } else { None };
         match fields.and_then(|fields| fields.tbs_certificate().subject_public_key_info().to_der().ok()) {
             Some(key) => crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms),
             None => crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms),

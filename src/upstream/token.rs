@@ -25,11 +25,16 @@ pub(super) struct Scope {
 }
 
 #[derive(Default)]
-pub(super) struct Tokens(Mutex<HashMap<Scope, (Credentials, Instant)>>);
+pub(super) struct Tokens(Mutex<HashMap<Scope, Kept>>);
+
+struct Kept {
+    token: Credentials,
+    expiry: Instant,
+}
 
 impl Tokens {
     pub(super) fn get(&self, scope: &Scope) -> Option<Credentials> {
-        self.0.lock().get(scope).filter(|(_, expiry)| Instant::now() < *expiry).map(|(token, _)| token.clone())
+        self.0.lock().get(scope).filter(|kept| Instant::now() < kept.expiry).map(|kept| kept.token.clone())
     }
 
     pub(super) fn keep(&self, scope: Scope, token: Credentials, life: Duration) {
@@ -38,7 +43,7 @@ impl Tokens {
             tokens.clear();
         }
         // The margin covers the time that a request takes to arrive.
-        tokens.insert(scope, (token, Instant::now() + life.mul_f32(0.9)));
+        tokens.insert(scope, Kept { token, expiry: Instant::now() + life.mul_f32(0.9) });
     }
 }
 

@@ -1,8 +1,10 @@
 //! The commands that need no store: `report`, `probe` and `client-config`, through the real binary.
+//! Also the rules for imports in `src/`.
 
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod client_config;
+mod imports;
 mod peer;
 mod probe;
 mod report;

@@ -1,12 +1,14 @@
 //! Checking a document, and finding the names that go with it.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
 use crate::cache::error::CacheError;
 use crate::model::manifest::{self, Manifest};
-use crate::model::{Digest, Key, Kind, links, schematic};
+use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, Outline, links, schematic};
 use crate::store::Record;
 
 /// Checks that `body` is what `key` names, and returns its record.
@@ -22,16 +24,25 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
     let own_type = match (key.kind(), key.repository()) {
         (kind @ (Kind::Tag | Kind::Manifest | Kind::Referrers), Some(repository)) => {
             stated_type = stated_type.filter(|name| name.starts_with("application/vnd."));
-            manifest = match Manifest::parse(body) {
-                Ok(manifest) => manifest,
+            let outline;
+            (manifest, outline) = match Manifest::parse(body) {
+                Ok(manifest) => {
+                    let outline = manifest.outline();
+                    (manifest, outline)
+                }
                 // A kind of manifest that we cannot read is still served, if its digest or its type vouches for it.
-                Err(_) if kind == Kind::Manifest || (stated_type.is_some() && is_json(body)) => Manifest::default(),
+                Err(cause) if kind == Kind::Manifest || (stated_type.is_some() && is_json(body)) => {
+                    (Manifest::default(), Outline::of_unreadable_manifest(&cause))
+                }
                 Err(cause) => return Err(CacheError::damaged(cause)),
             };
-            record.children = manifest.parts(repository).into_iter().map(|part| part.key).collect();
+            record.children = manifest.parts(repository).into_iter().map(|(part, _)| part).collect();
             match kind {
                 Kind::Tag => record.children = vec![Key::manifest(repository, record.digest)],
-                Kind::Manifest => record.children.extend(Key::attachments(repository, record.digest)),
+                Kind::Manifest => {
+                    record.children.extend(Key::attachments(repository, record.digest));
+                    record.outline = Some(Arc::new(outline));
+                }
                 _ => {}
             }
             if kind == Kind::Referrers { manifest::INDEX } else { manifest.media_type() }
@@ -56,6 +67,15 @@ pub(crate) fn describe(key: &Key, body: &[u8], stated_type: Option<&str>) -> Res
     record.children.retain(|child| seen.insert(child.clone()));
     record.media_type = Some(stated_type.unwrap_or(own_type).into());
     Ok(record)
+}
+
+/// The record of a file. If it is an image's configuration, `content` tells its platform.
+pub(crate) fn describe_file(key: &Key, digest: Digest, size: u64, content: impl Read) -> Record {
+    let mut record = Record::new(key.clone(), digest, size);
+    if key.kind() == Kind::Blob && size <= LARGEST_DOCUMENT {
+        record.outline = Outline::of_configuration(content).map(Arc::new);
+    }
+    record
 }
 
 /// Whether it is whole JSON that does not report an error.

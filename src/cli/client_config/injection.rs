@@ -14,20 +14,28 @@ pub(super) enum ApiVersion {
     Stable,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum VersionError {
+    #[error(
+        "--inject needs the MutatingAdmissionPolicy of Kubernetes 1.34 or later, and this is 1.{minor}; \
+         upgrade the management cluster, or set the values in each cluster and pool and apply --policy"
+    )]
+    TooOld { minor: u16 },
+    #[error(
+        "--kubernetes {} is not a Kubernetes version; give the management cluster's, such as 1.35 or v1.35.6",
+        text::quoted(given)
+    )]
+    Malformed { given: String },
+}
+
 impl ApiVersion {
     /// Takes `1.34`, or a whole version as `kubectl version` prints it.
-    pub(super) fn of_kubernetes(given: &str) -> Result<Self, String> {
+    pub(super) fn of_kubernetes(given: &str) -> Result<Self, VersionError> {
         match minor_version(given) {
             Some(36..) => Ok(Self::Stable),
             Some(34..) => Ok(Self::Beta),
-            Some(minor) => Err(format!(
-                "--inject needs the MutatingAdmissionPolicy of Kubernetes 1.34 or later, and this is 1.{minor}; \
-                 upgrade the management cluster, or set the values in each cluster and pool and apply --policy"
-            )),
-            None => Err(format!(
-                "--kubernetes {} is not a Kubernetes version; give the management cluster's, such as 1.35 or v1.35.6",
-                text::quoted(given)
-            )),
+            Some(minor) => Err(VersionError::TooOld { minor }),
+            None => Err(VersionError::Malformed { given: given.to_owned() }),
         }
     }
 
@@ -79,8 +87,10 @@ pub(super) fn write_policy(out: &mut impl Write, values: &Values, api: ApiVersio
         let mirror = format!("{{'endpoints': dyn(['{}']), 'skipFallback': dyn({})}}", values.url, !fallback);
         patches.push(set(&format!("spec/values/talos/registryMirrors/{registry}"), &mirror));
     }
-    let items = patches.iter().map(|patch| format!("{patch},"));
-    write_mutation(out, &["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]).collect::<Vec<_>>())?;
+    let mut lines = vec!["[".to_owned()];
+    lines.extend(patches.iter().map(|patch| format!("{patch},")));
+    lines.push("]".to_owned());
+    write_mutation(out, &lines)?;
 
     writeln!(out, "    # A pool's own URL, if it has one, would override the one above.")?;
     write_mutation(
@@ -103,7 +113,8 @@ fn write_mutation(out: &mut impl Write, expression: &[String]) -> io::Result<()>
 }
 
 fn write_head(out: &mut impl Write, api: ApiVersion) -> io::Result<()> {
-    let (version, requirement) = (api.name(), api.requirement());
+    let version = api.name();
+    let requirement = api.requirement();
     writeln!(
         out,
         "\

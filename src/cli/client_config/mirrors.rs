@@ -4,7 +4,40 @@ use std::fmt;
 
 use url::{Host, Position, Url};
 
-use crate::model::{FACTORY_HOST, canonical_registry};
+use crate::model::{FACTORY_HOST, NameError, RegistryError, RegistrySpec};
+
+const REGISTRY_FORM: &str = "give NAME[/PREFIX][=URL], such as ghcr.io or ghcr.io/siderolabs";
+const URL_FORM: &str = "give the cache's base address, such as http://cache.lan:8080";
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MirrorError {
+    #[error("--registry does not begin with a registry's host name ({0}); {REGISTRY_FORM}")]
+    NoHost(NameError),
+    #[error("--registry {0:?} is not a host name that clients take; {REGISTRY_FORM}")]
+    OddHost(String),
+    #[error("--registry: {0}")]
+    Registry(RegistryError),
+}
+
+/// No message repeats the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CacheUrlError {
+    #[error("--url does not begin with http:// or https://; {URL_FORM}")]
+    Scheme,
+    #[error("--url is not a URL ({0}); {URL_FORM}")]
+    Syntax(#[from] url::ParseError),
+    #[error(
+        "--url holds credentials, which these settings would show to every tenant; \
+         leave them out, and set them in the client's own registry authentication"
+    )]
+    Credentials,
+    #[error("--url has a query or a fragment; {URL_FORM}")]
+    Query,
+    #[error("--url has characters that clients do not take in a host name or path; {URL_FORM}")]
+    OddCharacters,
+    #[error("--url is an address to listen on, which no client can dial; {URL_FORM}")]
+    Unspecified,
+}
 
 pub(super) struct MirrorConfig {
     pub(super) url: CacheUrl,
@@ -20,12 +53,21 @@ pub(super) struct Mirror {
 }
 
 impl MirrorConfig {
-    pub(super) fn new(url: CacheUrl, registries: &[String], fallback: bool) -> Result<Self, String> {
+    pub(super) fn new(url: CacheUrl, registries: &[String], fallback: bool) -> Result<Self, MirrorError> {
         let mut mirrors = vec![Mirror { registry: FACTORY_HOST.to_owned(), fallback }];
         for setting in registries.iter().map(|setting| setting.trim()).filter(|setting| !setting.is_empty()) {
-            let (registry, has_prefix) = parse_registry(setting)?;
+            let RegistrySpec { name: registry, prefix, .. } = match setting.parse() {
+                Ok(spec) => spec,
+                // It has its mirror already.
+                Err(RegistryError::Factory) => continue,
+                Err(RegistryError::Host(cause)) => return Err(MirrorError::NoHost(cause)),
+                Err(other) => return Err(MirrorError::Registry(other)),
+            };
+            if !is_registry_name(&registry) {
+                return Err(MirrorError::OddHost(registry));
+            }
             // The cache refuses repositories outside a prefix, so nodes must be able to pull those directly.
-            let fallback = fallback || has_prefix;
+            let fallback = fallback || !prefix.is_empty();
             match mirrors.iter_mut().find(|mirror| mirror.registry == registry) {
                 Some(known) => known.fallback &= fallback,
                 None => mirrors.push(Mirror { registry, fallback }),
@@ -42,21 +84,6 @@ impl MirrorConfig {
         let own = own_name.map(|name| Mirror { registry: name.to_owned(), fallback: false });
         self.mirrors.iter().cloned().chain(own).collect()
     }
-}
-
-/// Returns the registry that `NAME[/PREFIX][=URL]` names, and whether only a part of it is mirrored.
-fn parse_registry(setting: &str) -> Result<(String, bool), String> {
-    const FORM: &str = "give NAME[/PREFIX][=URL], such as ghcr.io or ghcr.io/siderolabs";
-    let name = setting.split_once('=').map_or(setting, |(name, _)| name).trim();
-    if name.contains("://") || name.contains(['@', '?']) {
-        return Err(format!("--registry begins with a URL instead of a registry's name; {FORM}"));
-    }
-    let (registry, prefix) = name.split_once('/').unwrap_or((name, ""));
-    if !is_registry_name(registry) {
-        return Err(format!("--registry {name:?} does not begin with a registry's host name; {FORM}"));
-    }
-    let registry = canonical_registry(registry).map_err(|error| format!("--registry: {error}"))?;
-    Ok((registry, !prefix.trim_matches('/').is_empty()))
 }
 
 /// Whether an image reference that begins with `name` names a registry, rather than a user on Docker Hub.
@@ -77,29 +104,24 @@ pub(super) struct CacheUrl {
 }
 
 impl CacheUrl {
-    /// An error never repeats `text`, which may hold a password.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let refuse =
-            |cause: &str| format!("--url {cause}; give the cache's base address, such as http://cache.lan:8080");
+    pub(super) fn parse(text: &str) -> Result<Self, CacheUrlError> {
         let text = text.trim();
         if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
-            return Err(refuse("does not begin with http:// or https://"));
+            return Err(CacheUrlError::Scheme);
         }
-        let url = Url::parse(text).map_err(|error| refuse(&format!("is not a URL ({error})")))?;
+        let url = Url::parse(text)?;
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("--url holds credentials, which these settings would show to every tenant; \
-                        leave them out, and set them in the client's own registry authentication"
-                .to_owned());
+            return Err(CacheUrlError::Credentials);
         }
         if url.query().is_some() || url.fragment().is_some() {
-            return Err(refuse("has a query or a fragment"));
+            return Err(CacheUrlError::Query);
         }
         let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/%".contains(&byte));
         if !url.domain().is_none_or(is_plain) || !is_plain(url.path()) {
-            return Err(refuse("has characters that clients do not take in a host name or path"));
+            return Err(CacheUrlError::OddCharacters);
         }
         if url.port() == Some(0) || matches!(url.host_str(), Some("0.0.0.0" | "[::]")) {
-            return Err(refuse("is an address to listen on, which no client can dial"));
+            return Err(CacheUrlError::Unspecified);
         }
         // A trailing /v2, /zstd or /qcow2 is dropped, because each client's settings add the route that it needs.
         let base = url.as_str().trim_end_matches('/');

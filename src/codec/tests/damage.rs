@@ -11,7 +11,8 @@ fn small_file() -> Vec<u8> {
 
 #[test]
 fn a_flipped_bit_anywhere_in_an_xz_is_damage() {
-    let (sound, mut rng) = (small_file(), Rng::with_seed(1));
+    let sound = small_file();
+    let mut rng = Rng::with_seed(1);
     let content = unpack_with_liblzma(&sound).expect("a sound fixture");
     for at in 0..sound.len() {
         let mut xz = sound.clone();

@@ -36,7 +36,8 @@ fn noise(seed: u64, size: usize) -> Vec<u8> {
 
 /// Compressible, but not trivially.
 fn prose(seed: u64, size: usize) -> Vec<u8> {
-    let (words, mut rng) = (noise(seed, 4096), Rng::with_seed(seed));
+    let words = noise(seed, 4096);
+    let mut rng = Rng::with_seed(seed);
     let mut bytes = Vec::new();
     while bytes.len() < size {
         bytes.extend_from_slice(&words[rng.usize(..4000)..][..rng.usize(1..96)]);
@@ -139,7 +140,7 @@ fn is_damaged<T>(result: &Result<T, CodecError>) -> bool {
 #[track_caller]
 fn assert_too_large<T>(result: Result<T, CodecError>, limit: &str) {
     match result.err() {
-        Some(CodecError::TooLarge(message)) => assert!(message.contains(limit), "{message}"),
+        Some(CodecError::TooLarge(message)) => assert!(message.to_string().contains(limit), "{message}"),
         other => panic!("expected TooLarge, got {other:?}"),
     }
 }

@@ -29,7 +29,8 @@ fn random_disk(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
             _ => vec![rng.u8(..2); size],
         }
     });
-    let (mut xz, mut content) = (Vec::new(), Vec::new());
+    let mut xz = Vec::new();
+    let mut content = Vec::new();
     for _ in 0..rng.usize(1..=3) {
         let blocks: Vec<&[u8]> = (0..rng.usize(..6)).map(|_| &palette[rng.usize(..4)][..]).collect();
         content.extend_from_slice(&blocks.concat());

@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use serde_saphyr::granit_parser::Parser;
-
+use super::tree::Node;
 use crate::model::text;
-use crate::model::yaml_tree::{Node, first_document};
 
 /// A value, or the lack of one, and the way to it.
 #[derive(Clone)]
@@ -21,58 +19,17 @@ pub(crate) struct FieldError {
     cause: String,
 }
 
-/// Each document that is not empty. One that cannot be read does not hide the rest.
-pub(crate) fn documents(text: &str) -> impl Iterator<Item = Result<Field, FieldError>> {
-    split(text).into_iter().filter_map(|(line, document)| match first_document(document) {
-        Ok(node) => {
-            let root = Field::new(node, String::new());
-            root.exists().then(|| root.check_keys().map(|()| root))
-        }
-        Err(cause) => Some(Err(locate(document, line, cause))),
-    })
-}
-
-/// Each document with the number of its first line. YAML allows no value to hold a marker at the start of a line.
-fn split(text: &str) -> Vec<(usize, &str)> {
-    let (mut documents, mut start, mut first_line, mut end, mut has_begun) = (Vec::new(), 0, 1, 0, false);
-    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-        let is_marker = |marker| line.starts_with(marker) && line.split_whitespace().next() == Some(marker);
-        if has_begun && is_marker("---") {
-            documents.push((first_line, &text[start..end]));
-            (start, first_line) = (end, number);
-        }
-        end += line.len();
-        has_begun |= line.trim_start().starts_with(|first| !matches!(first, '#' | '%'));
-        if is_marker("...") {
-            documents.push((first_line, &text[start..end]));
-            (start, first_line, has_begun) = (end, number + 1, false);
-        }
+impl FieldError {
+    pub(super) fn new(place: String, cause: impl Into<String>) -> Self {
+        Self { place, cause: cause.into() }
     }
-    documents.push((first_line, &text[start..]));
-    documents
-}
-
-/// The parser's own words are left out, since they can repeat a part of a password.
-fn locate(document: &str, first_line: usize, limit: String) -> FieldError {
-    let Some(error) = Parser::new_from_str(document).find_map(Result::err) else {
-        return FieldError { place: format!("the document at line {first_line}"), cause: limit };
-    };
-    let index = error.marker().line().saturating_sub(1);
-    let cause = match document.lines().nth(index).unwrap_or_default() {
-        line if line.starts_with("```") => "it is a Markdown fence; remove the lines of backticks",
-        line if line.trim_start_matches(' ').starts_with('\t') => "it is indented with a tab; use spaces",
-        line if line.contains('\u{a0}') => "it has a no-break space, as web pages do; use plain spaces",
-        line if line.contains("${") => Field::UNEXPANDED,
-        _ => "it is not valid YAML; check the indent, quotes and anchors there",
-    };
-    FieldError { place: format!("line {}", first_line + index), cause: cause.to_owned() }
 }
 
 impl Field {
     pub(crate) const UNEXPANDED: &str =
         "it holds an unexpanded ${variable}; expand it first, for example with envsubst";
 
-    fn new(node: Option<Node>, path: String) -> Self {
+    pub(super) fn new(node: Option<Node>, path: String) -> Self {
         Self { node: node.filter(|node| !node.is_null()), path }
     }
 
@@ -81,9 +38,13 @@ impl Field {
         Self::new(node, format!("{}{dot}{}", self.path, text::one_line(key, 60)))
     }
 
+    pub(super) fn node(&self) -> Option<&Node> {
+        self.node.as_ref()
+    }
+
     fn untagged(&self) -> Option<&Node> {
         match &self.node {
-            Some(Node::Tagged(tagged)) => Some(&tagged.1),
+            Some(Node::Tagged(tagged)) => Some(&tagged.value),
             node => node.as_ref(),
         }
     }
@@ -112,12 +73,22 @@ impl Field {
         self.node.is_some()
     }
 
+    /// Whether there is a value at these keys, which have dots between them.
+    pub(crate) fn has(&self, keys: &str) -> bool {
+        self.at(keys).is_ok_and(|field| field.exists())
+    }
+
+    /// Whether the value at these keys is exactly `text`.
+    pub(crate) fn says(&self, keys: &str, text: &str) -> bool {
+        self.at(keys).is_ok_and(|field| field.scalar() == Some(text))
+    }
+
     pub(crate) fn is_list(&self) -> bool {
         matches!(self.untagged(), Some(Node::Sequence(_)))
     }
 
     pub(crate) fn error(&self, cause: impl Into<String>) -> FieldError {
-        FieldError { place: self.path().to_owned(), cause: cause.into() }
+        FieldError::new(self.path().to_owned(), cause)
     }
 
     fn expected(&self, what: &str) -> FieldError {
@@ -195,29 +166,8 @@ impl Field {
         }
     }
 
-    /// The value as a document of its own, without anchors. Scalars keep their spelling, so that they keep their type.
-    pub(crate) fn to_yaml(&self) -> Result<String, FieldError> {
-        let quoted = |text: &str| serde_json::Value::from(text).to_string();
-        let indented = |value: &Self| Ok(value.to_yaml()?.replace('\n', "\n  "));
-        let (empty, lines): (_, Result<Vec<_>, FieldError>) = match &self.node {
-            None => return Ok("null".to_owned()),
-            Some(Node::Tagged(_)) => return Err(self.error("a YAML tag cannot be passed on; write the plain value")),
-            Some(Node::Plain(text)) if !text.contains('\n') && !text.starts_with('-') => return Ok(text.to_string()),
-            Some(Node::Plain(text)) if text.parse::<f64>().is_ok() => return Ok(text.to_string()),
-            Some(Node::Plain(text) | Node::Quoted(text)) => return Ok(quoted(text)),
-            Some(Node::Sequence(_)) => {
-                ("[]", self.items()?.iter().map(|item| Ok(format!("- {}", indented(item)?))).collect())
-            }
-            Some(Node::Mapping(_)) => {
-                let entry = |(key, value): &(String, Self)| Ok(format!("{}:\n  {}", quoted(key), indented(value)?));
-                ("{}", self.entries()?.iter().map(entry).collect())
-            }
-        };
-        lines.map(|lines| if lines.is_empty() { empty.to_owned() } else { lines.join("\n") })
-    }
-
     /// Both mistakes would otherwise hide a field without a word.
-    fn check_keys(&self) -> Result<(), FieldError> {
+    pub(super) fn check_keys(&self) -> Result<(), FieldError> {
         if let Some(Node::Mapping(pairs)) = self.untagged() {
             let mut seen = HashSet::new();
             for key in pairs.iter().filter_map(|(key, _)| key.text()).filter(|key| *key != "<<") {

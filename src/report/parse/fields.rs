@@ -117,14 +117,19 @@ impl<'a> Fields<'a> {
     }
 
     fn transfer(&self, status: Completion) -> Option<Transfer> {
+        let sent = self.sent?;
+        let delivered = match self.delivered {
+            // The field after it proves that the line was not cut in the middle of the number.
+            Some(delivered) if self.client_limit.is_some() => delivered,
+            _ => sent,
+        };
         let waits = duration(self.upstream_wait).zip(duration(self.client_wait));
         Some(Transfer {
             status,
             range: self.range.as_deref().and_then(range).unwrap_or(LoggedRange::Unknown),
             requested: self.requested,
-            sent: self.sent?,
-            // The field after it proves that the line was not cut in the middle of the number.
-            delivered: self.delivered.filter(|_| self.client_limit.is_some()).or(self.sent)?,
+            sent,
+            delivered,
             client_limit: self.client_limit.as_deref().and_then(|name| name.parse().ok()).unwrap_or_default(),
             rtt: self.rtt,
             retransmits: self.retransmits,

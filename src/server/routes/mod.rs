@@ -1,92 +1,83 @@
-//! The route table. Fixed endpoints are in an axum `Router`, and any other path names an object.
+//! The route list. Paths are in their plain spelling, which `service` has given each request.
 
 mod asset;
 mod factory;
 mod operations;
 mod registry;
+mod schematic;
 mod status;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::middleware::map_request;
-use axum::response::Response;
+use axum::Router;
+use axum::handler::HandlerWithoutStateExt;
+use axum::middleware::{from_fn, map_request_with_state};
 use axum::routing::{get, post};
-use axum::{Extension, Router};
-use http::Uri;
-use hyper::body::Incoming;
-use tower_service::Service;
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, HeaderValue};
+use tower::Layer;
+use tower_http::limit::RequestBodyLimitLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::context::{RequestContext, Routed};
+use super::compression;
 use super::error::HttpError;
-use super::guards::Guard::{ContentPort, GetOrHead, OperationsPort, Password, Post};
-use super::guards::{self, Guard};
-use crate::model::{Endpoint, Target};
+use super::exchange::Logged;
+use super::guards::Guard::{Admitted, ContentPort, GetOrHead, NamesObject, OperationsPort, Password, Post};
+use super::guards::{self, Policy};
 
-static ROUTER: LazyLock<Router> = LazyLock::new(|| {
-    let require = |list: &'static [Guard]| {
-        map_request(move |Extension(context): Routed, request: Request| async move {
-            guards::check(&context, list).await.map(|()| request)
-        })
-    };
+const OBJECT: Policy =
+    Policy { guards: &[Admitted, Password, GetOrHead, NamesObject, ContentPort], logged: Logged::ByObject };
+const PING: Policy = Policy { guards: &[Admitted, Password, GetOrHead, ContentPort], logged: Logged::As("registry") };
+const SCHEMATIC: Policy = Policy { guards: &[Admitted, Password, Post, ContentPort], logged: Logged::As("schematic") };
+const OPERATOR: Policy = Policy { guards: &[Admitted, Password, GetOrHead, OperationsPort], logged: Logged::Never };
+const ANYONE: Policy = Policy { guards: &[Admitted, GetOrHead], logged: Logged::Never };
+/// A server that is full is still alive.
+const PROBE: Policy = Policy { guards: &[GetOrHead], logged: Logged::Never };
+
+pub(super) static ROUTER: LazyLock<Router> = LazyLock::new(|| {
+    // In a tuple of layers, the first is the outermost.
+    let require = |policy: &'static Policy| map_request_with_state(policy, guards::enforce);
+    let gzip = (from_fn(compression::pay_for_compressor), compression::gzip());
+    let no_store = SetResponseHeaderLayer::overriding(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let live_report = (gzip.clone(), no_store);
+    let limit = (from_fn(schematic::explain_limit), RequestBodyLimitLayer::new(schematic::LARGEST));
+    let sign_of_life = from_fn(operations::page_or_sign_of_life);
+
+    // These are services, because `get(…).layer(…)` would box each hit twice more, and give a 304 a length.
+    let asset = require(&OBJECT).layer(asset::get.into_service());
+    let registry = require(&OBJECT).layer(registry::get.into_service());
+    let factory = require(&OBJECT).layer(factory::get.into_service());
+    let unrouted = require(&OBJECT).layer(unrouted.into_service());
+
     Router::new()
-        .route("/", get(operations::root).layer(require(&[GetOrHead])))
-        .route("/healthz", get(operations::health).layer(require(&[GetOrHead])))
-        .route("/readyz", get(operations::ready).layer(require(&[GetOrHead])))
-        .route("/metrics", get(operations::metrics).layer(require(&[Password, GetOrHead, OperationsPort])))
-        .route("/status", get(status::page::get).layer(require(&[Password, GetOrHead, OperationsPort])))
-        .route("/status.json", get(status::json::get).layer(require(&[Password, GetOrHead, OperationsPort])))
-        .route("/v2", get(registry::ping).layer(require(&[Password, GetOrHead, ContentPort])))
-        .route("/schematics", post(factory::post_schematic).layer(require(&[Password, Post, ContentPort])))
-        .fallback(|Extension(request): Routed| async move { object(&request).await })
+        .route_service("/image/{*asset}", asset)
+        .route("/v2", get(registry::ping).layer(require(&PING)))
+        .route_service("/v2/{*name}", registry)
+        .route("/schematics", post(schematic::post).layer((require(&SCHEMATIC), limit)))
+        .route_service("/schematics/{schematic}", factory.clone())
+        .route_service("/pxe/{schematic}/{version}/{platform}", factory.clone())
+        .route_service("/versions", factory.clone())
+        .route_service("/versions/broken", factory.clone())
+        .route_service("/version/{version}/extensions/official", factory.clone())
+        .route_service("/version/{version}/overlays/official", factory.clone())
+        .route_service("/talosctl/{version}", factory.clone())
+        .route_service("/talosctl/{version}/{file}", factory.clone())
+        .route_service("/spdx/{schematic}/{version}/{arch}", factory.clone())
+        .route_service("/vex/{version}/vex.json", factory.clone())
+        .route_service("/scans/{schematic}/{version}/{arch}/{report}", factory.clone())
+        .route_service("/secureboot/signing-cert.pem", factory.clone())
+        .route_service("/oci/cosign/signing-key.pub", factory)
+        .route("/", get(status::page::get).layer((require(&ANYONE), sign_of_life, live_report.clone())))
+        .route("/status", get(status::page::get).layer((require(&OPERATOR), live_report.clone())))
+        .route("/status.json", get(status::json::get).layer((require(&OPERATOR), live_report)))
+        .route("/metrics", get(operations::metrics).layer((require(&OPERATOR), gzip)))
+        .route("/healthz", get(operations::health).layer(require(&PROBE)))
+        .route("/readyz", get(operations::ready).layer(require(&PROBE)))
+        .fallback_service(unrouted)
         .with_state(())
 });
 
-/// Returns an endpoint's path in the `Router`, however the client spelled it.
-fn canonical_path(endpoint: Endpoint) -> &'static str {
-    match endpoint {
-        Endpoint::Root => "/",
-        Endpoint::Health => "/healthz",
-        Endpoint::Ready => "/readyz",
-        Endpoint::Metrics => "/metrics",
-        Endpoint::Status => "/status",
-        Endpoint::StatusJson => "/status.json",
-        Endpoint::RegistryPing => "/v2",
-        Endpoint::Schematics => "/schematics",
-    }
-}
-
-/// Serves what the path parser found: `/image/…`, `/v2/…`, or another path of the factory.
-async fn object(request: &RequestContext) -> Result<Response, HttpError> {
-    guards::check(request, &[Password, GetOrHead]).await?;
-    let target = request.path.target.as_ref().map_err(Clone::clone)?;
-    guards::check(request, &[ContentPort]).await?;
-    // Only assets are not boxed, so that the commonest request has a small future.
-    match target {
-        Target::Asset(asset) => asset::get(request, asset).await,
-        Target::Object(key) if key.kind().is_registry() => Box::pin(registry::get(request, key)).await,
-        Target::Object(key) => Box::pin(factory::get(request, key)).await,
-        Target::Endpoint(_) => Err(HttpError::new(http::StatusCode::NOT_FOUND, "this endpoint has no route")),
-    }
-}
-
-pub(super) async fn dispatch(context: &Arc<RequestContext>, body: Incoming) -> Result<Response, HttpError> {
-    if let Some(refusal) = context.connection.refusal
-        && !matches!(context.path.target, Ok(Target::Endpoint(Endpoint::Health | Endpoint::Ready)))
-    {
-        let refusal = HttpError::new(http::StatusCode::SERVICE_UNAVAILABLE, refusal.to_string());
-        return Err(refusal.with_header(http::header::RETRY_AFTER, "1"));
-    }
-    let uri = match context.path.target {
-        // The `Router` would only reach its fallback, after allocations that a hit can do without.
-        Ok(Target::Asset(_) | Target::Object(_)) => return object(context).await,
-        Ok(Target::Endpoint(endpoint)) => Uri::from_static(canonical_path(endpoint)),
-        Err(_) => context.head.uri.clone(),
-    };
-    let mut request = Request::new(Body::new(body));
-    (*request.method_mut(), *request.uri_mut()) = (context.head.method.clone(), uri);
-    request.extensions_mut().insert(Arc::clone(context));
-    let Ok(mut response) = context.slow_path(ROUTER.clone().call(request)).await;
-    response.extensions_mut().remove::<HttpError>().map_or(Ok(response), Err)
+/// `NamesObject` has already said what is wrong with a malformed or unknown path, so this is a name without a route.
+async fn unrouted() -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, "this name has no route; please report this")
 }

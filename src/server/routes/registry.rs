@@ -9,7 +9,8 @@ use crate::cache::{CacheError, Complete, Identity, Need, Served, blocking};
 use crate::model::{Key, Kind, RawList};
 use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
-use crate::server::respond::{new_headers, set};
+use crate::server::header_maps::new_headers;
+use crate::server::respond::set;
 use crate::telemetry::Outcome;
 
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
@@ -18,9 +19,10 @@ pub(super) async fn ping() -> Response {
     response(http::StatusCode::OK, "application/json", "{}")
 }
 
-pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response, HttpError> {
+pub(super) async fn get(request: RequestContext) -> Result<Response, HttpError> {
+    let key = request.object()?;
     if key.kind() == Kind::Tags {
-        return request.slow_path(tags(request, key)).await;
+        return request.slow_path(tags(&request, key)).await;
     }
     let mut served = request.get(key, &request.caller()).await?;
     let mut headers = new_headers();
@@ -28,8 +30,8 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
         && let Some(wanted) = request.query("artifactType")
     {
         let whole = served.as_complete()?;
-
-        let (index, wanted) = (whole.bytes().await?, wanted.into_owned());
+        let index = whole.bytes().await?;
+        let wanted = wanted.into_owned();
         if let Some(filtered) = blocking(move || referrers_of_type(&index, &wanted)).await? {
             headers.insert("oci-filters-applied", HeaderValue::from_static("artifactType"));
             served = served.turned_into(Complete::in_memory(filtered, whole.media_type.clone())?);
@@ -50,12 +52,14 @@ pub(super) async fn get(request: &RequestContext, key: &Key) -> Result<Response,
 async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError> {
     let whole = all_tags(request, key).await?;
     let mut headers = new_headers();
-    let (last, most) = (request.query("last"), request.query("n").and_then(|count| count.parse::<usize>().ok()));
+    let last = request.query("last");
+    let most = request.query("n").and_then(|count| count.parse::<usize>().ok());
     if last.is_none() && most.is_none() {
         return request.send_document(whole, headers).await;
     }
 
-    let (body, last) = (whole.as_complete()?.bytes().await?, last.map(Cow::into_owned).unwrap_or_default());
+    let body = whole.as_complete()?.bytes().await?;
+    let last = last.map(Cow::into_owned).unwrap_or_default();
     // The body's lease pays for the tags too.
     let (mut tags, body) = blocking(move || (tags_after(&body, &last), body)).await?;
     if let Some(most) = most.filter(|most| *most < tags.len()) {
@@ -64,7 +68,7 @@ async fn tags(request: &RequestContext, key: &Key) -> Result<Response, HttpError
             let mut query = url::form_urlencoded::Serializer::new(String::new());
             query.append_pair("last", last).append_pair("n", &most.to_string());
             query.extend_pairs(request.query("ns").map(|namespace| ("ns", namespace)));
-            let path = request.head.uri.path().trim_start_matches('/');
+            let path = request.path.given.trim_start_matches('/');
             set(&mut headers, header::LINK, format!("</{path}?{}>; rel=\"next\"", query.finish()));
         }
     }
@@ -108,12 +112,12 @@ fn tag_list(key: &Key, tags: Vec<String>) -> Result<Complete, CacheError> {
 
 /// Returns upstream's tag list or, offline and without that list, the tags that are stored.
 async fn all_tags(request: &RequestContext, key: &Key) -> Result<Served, HttpError> {
-    let (cache, caller) = (request.cache(), request.caller());
-
-    if cache.upstreams.is_offline() && cache.store.get(key).is_none() {
+    let cache = request.cache();
+    let caller = request.caller();
+    if cache.upstreams().is_offline() && cache.store().get(key).is_none() {
         let repository = key.repository();
         let stored =
-            cache.store.entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
+            cache.store().entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
         let stored: Vec<_> = stored.iter().filter(|entry| cache.admit(&entry.name, &caller).is_ok()).collect();
         let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().into_owned()).collect();
         tags.sort_unstable();

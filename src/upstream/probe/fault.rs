@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use humantime::format_duration;
 
-use super::ProbeUrl;
+use super::probe_url::ProbeUrl;
 
 #[derive(Clone, Copy, Default, strum::IntoStaticStr)]
 #[strum(const_into_str, serialize_all = "lowercase")]

@@ -1,11 +1,13 @@
 //! What the tests share: stand-ins for everything around the cache, and handles on the real binary.
 
 mod answer;
+pub(crate) mod bundle;
 mod client;
 pub(crate) mod content;
 mod factory;
 mod gate;
 pub(crate) mod lines;
+pub(crate) mod mirror;
 mod oci;
 mod origin;
 mod program;

@@ -12,13 +12,17 @@ use super::{Answer, KIB, Origin, Server};
 pub(crate) const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
-/// An index of amd64 and arm64. Every image has the same first layer, and one of its own for each platform.
+/// Usually an index of amd64 and arm64. Every image has the same first layer, and one of its own for each platform.
 #[derive(Default)]
 pub(crate) struct Image {
+    /// What its tag points at.
     pub(crate) index: Vec<u8>,
     pub(crate) digest: String,
     pub(crate) manifests: BTreeMap<String, Vec<u8>>,
     pub(crate) blobs: BTreeMap<String, Vec<u8>>,
+    /// By architecture, the digests of the manifest, the configuration, the first layer and the platform's own.
+    pub(crate) parts: BTreeMap<String, [String; 4]>,
+    media_type: &'static str,
     own_layer: String,
 }
 
@@ -28,8 +32,22 @@ impl Image {
     }
 
     pub(crate) fn with_layers_of(seed: u64, size: usize) -> Self {
-        let mut image = Self::default();
-        let platforms = [(1, "amd64"), (2, "arm64")].map(|(n, arch)| image.add_platform(seed * 10 + n, arch, size));
+        Self::index_of(seed, &["amd64", "arm64"], size)
+    }
+
+    /// One manifest with no index, so that only its configuration says what it is for.
+    pub(crate) fn only_for(seed: u64, arch: &str, size: usize) -> Self {
+        let mut image = Self { media_type: MANIFEST_TYPE, ..Self::default() };
+        image.add_platform(seed * 10 + 1, arch, size);
+        image.digest.clone_from(&image.parts[arch][0]);
+        image.index = image.manifests[&image.digest].clone();
+        image
+    }
+
+    pub(crate) fn index_of(seed: u64, architectures: &[&str], size: usize) -> Self {
+        let mut image = Self { media_type: INDEX_TYPE, ..Self::default() };
+        let platforms: Vec<_> =
+            (1..).zip(architectures).map(|(n, arch)| image.add_platform(seed * 10 + n, arch, size)).collect();
         image.index = spelled(&json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": platforms}));
         image.digest = digest(&image.index);
         image
@@ -45,7 +63,17 @@ impl Image {
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": layers});
         let mut descriptor = describe(&mut self.manifests, spelled(&manifest), MANIFEST_TYPE);
         descriptor["platform"] = json!({"architecture": arch, "os": "linux"});
+        let parts = [&descriptor, &config, &layers[0], &layers[1]];
+        self.parts.insert(arch.to_owned(), parts.map(|part| part["digest"].as_str().unwrap().to_owned()));
         descriptor
+    }
+
+    /// The paths that a node of `arch` pulls after the tag, in its order.
+    pub(crate) fn paths_for(&self, repository: &str, arch: &str) -> [String; 4] {
+        self.parts[arch].clone().map(|digest| {
+            let route = if self.manifests.contains_key(&digest) { "manifests" } else { "blobs" };
+            format!("/v2/{repository}/{route}/{digest}")
+        })
     }
 
     /// The path and bytes of a layer that no other image has.
@@ -64,7 +92,10 @@ impl Image {
     pub(crate) fn pull(&self, cache: &Server, repository: &str, reference: &str) {
         let index = cache.get(&format!("/v2/{repository}/manifests/{reference}"));
         index.assert_whole(&self.index);
-        assert_eq!((index.header("Content-Type"), index.header("Docker-Content-Digest")), (INDEX_TYPE, &*self.digest));
+        assert_eq!(
+            (index.header("Content-Type"), index.header("Docker-Content-Digest")),
+            (self.media_type, &*self.digest)
+        );
         for (digest, manifest) in &self.manifests {
             let reply = cache.get(&format!("/v2/{repository}/manifests/{digest}"));
             reply.assert_whole(manifest);
@@ -94,8 +125,8 @@ impl Origin {
             self.on(&format!("/v2/{repository}/manifests/{reference}"), answer);
         };
         self.on("/v2/", Answer::json(&json!({})));
-        put(tag, &image.index, INDEX_TYPE);
-        put(&image.digest, &image.index, INDEX_TYPE);
+        put(tag, &image.index, image.media_type);
+        put(&image.digest, &image.index, image.media_type);
         for (digest, manifest) in &image.manifests {
             put(digest, manifest, MANIFEST_TYPE);
         }

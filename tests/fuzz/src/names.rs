@@ -12,7 +12,6 @@ pub fn path(input: &str) {
             assert_eq!(key.kind().is_registry(), in_registry, "{key} would get the wrong form of errors");
             check_key(&key);
         }
-        Ok(Target::Endpoint(_)) => {}
         Err(error) => check_error(&error),
     }
 }

@@ -52,7 +52,8 @@ impl Filter {
         {
             return true;
         }
-        let (Name { path, title, detail }, image) = (Name::of_key(key), key.image_reference().unwrap_or_default());
+        let Name { path, title, detail } = Name::of_key(key);
+        let image = key.image_reference().unwrap_or_default();
         // The page's button copies an image's name under the cache's own host.
         let copied = self.given.split_once('/').map(|(_, rest)| rest);
         copied.is_some_and(|copied| {

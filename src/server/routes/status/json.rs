@@ -6,13 +6,13 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::stream::{self, StreamExt};
 use http::StatusCode;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Filter, uncached, with_status};
+use super::{Filter, with_status};
 use crate::admin::{Extensions, Listed};
-use crate::server::context::Routed;
+use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
 use crate::store::Root;
 
@@ -23,10 +23,15 @@ const OBJECTS_AT_A_TIME: usize = 128;
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
-/// `None` is the end, so that a writer that gave up is not taken for one that finished.
-type Chunks = mpsc::Sender<Option<Bytes>>;
+enum Part {
+    Bytes(Bytes),
+    /// Sent so that a writer that gave up is not taken for one that finished.
+    End,
+}
 
-pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, HttpError> {
+type Chunks = mpsc::Sender<Part>;
+
+pub(in crate::server::routes) async fn get(request: RequestContext) -> Result<Response, HttpError> {
     static IN_FLIGHT: Semaphore = Semaphore::const_new(MOST_IN_FLIGHT);
     let Ok(Ok(permit)) = tokio::time::timeout(LONGEST_WAIT, IN_FLIGHT.acquire()).await else {
         let message = format!("{MOST_IN_FLIGHT} clients at a time can read /status.json; try again shortly");
@@ -43,9 +48,14 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
         drop(permit);
     });
     let body = stream::poll_fn(move |context| {
-        written.poll_recv(context).map(|chunk| chunk.ok_or(io::Error::from(io::ErrorKind::TimedOut)).transpose())
+        written.poll_recv(context).map(|part| match part {
+            Some(Part::Bytes(bytes)) => Some(Ok(bytes)),
+            Some(Part::End) => None,
+            None => Some(Err(io::Error::from(io::ErrorKind::TimedOut))),
+        })
     });
-    Ok(uncached(response(StatusCode::OK, "application/json", Body::from_stream(body))))
+    // The compressor polls again after the end, which must not look like a writer that gave up.
+    Ok(response(StatusCode::OK, "application/json", Body::from_stream(body.fuse())))
 }
 
 /// Writes `json`, an object, with the field `objects` added at its end.
@@ -61,7 +71,8 @@ async fn write(
     let mut separator = "";
     for batch in roots.chunks(OBJECTS_AT_A_TIME) {
         for root in batch.iter().filter(|root| filter.matches_object(root, extensions)) {
-            json.extend(std::mem::replace(&mut separator, ",").as_bytes());
+            json.extend(separator.as_bytes());
+            separator = ",";
             serde_json::to_writer(&mut json, &Listed::new(root, extensions)).ok()?;
         }
         send(&mut json, chunks).await?;
@@ -69,13 +80,13 @@ async fn write(
     }
     json.extend(b"]}\n");
     send(&mut json, chunks).await?;
-    chunks.send_timeout(None, LONGEST_STALL).await.ok()
+    chunks.send_timeout(Part::End, LONGEST_STALL).await.ok()
 }
 
 /// Copies, so that a stalled connection keeps a chunk alive and not the whole buffer.
 async fn send(json: &mut Vec<u8>, chunks: &Chunks) -> Option<()> {
     for chunk in json.chunks(CHUNK) {
-        chunks.send_timeout(Some(Bytes::copy_from_slice(chunk)), LONGEST_STALL).await.ok()?;
+        chunks.send_timeout(Part::Bytes(Bytes::copy_from_slice(chunk)), LONGEST_STALL).await.ok()?;
     }
     json.clear();
     Some(())

@@ -12,16 +12,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::response::Response;
-use http::header::{self, HeaderValue};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
 use crate::admin::Extensions;
 use crate::cache::{Cache, CacheError};
 use crate::model::Key;
-use crate::server::Server;
 use crate::server::error::HttpError;
+use crate::server::state::Server;
 use crate::store::Root;
 use crate::telemetry::{Failure, FillView, HealthView, Snapshot, TransferView, Usage, WaitingView};
 use filter::Filter;
@@ -46,13 +44,13 @@ impl Inventory {
         let totals = [usage.objects, usage.pinned_bytes, usage.evictions, usage.damaged];
         // While the disk hangs, the last list stands.
         if kept.as_ref().is_none_or(|kept| kept.totals != totals || kept.taken.elapsed() > INVENTORY_LIFETIME)
-            && let Some(mut roots) = cache.store.roots_within(Duration::from_secs(1))
+            && let Some(mut roots) = cache.store().roots_within(Duration::from_secs(1))
         {
-            roots.retain(|root| cache.settings.allows(&root.entry.name));
+            roots.retain(|root| cache.settings().allows(&root.entry.name));
             roots.sort_by_cached_key(|root| Reverse(root.entry.stored_at()));
             let known = kept.take().map(|kept| kept.extensions).unwrap_or_default();
             let extensions =
-                if usage.disk_stalled_seconds > 0 { known } else { known.renewed(&cache.store, &roots).into() };
+                if usage.disk_stalled_seconds > 0 { known } else { known.renewed(cache.store(), &roots).into() };
             *kept = Some(Self { extensions, roots: roots.into(), totals, taken: Instant::now() });
         }
         kept.as_ref().map(|kept| (Arc::clone(&kept.roots), Arc::clone(&kept.extensions))).unwrap_or_default()
@@ -87,10 +85,11 @@ struct Status {
 impl Status {
     /// Blocks, but not for long.
     fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &Filter) -> Self {
-        let (cache, waiting_for) = (&server.cache, server.not_ready_reasons());
-        let store = cache.store.usage();
+        let cache = &server.cache;
+        let waiting_for = server.not_ready_reasons();
+        let store = cache.store().usage();
         let (roots, extensions) = Inventory::current(inventory, cache, &store);
-        let Snapshot { mut fills, mut transfers, mut recent, mut waiting, mut failures } = cache.telemetry.snapshot();
+        let Snapshot { mut fills, mut transfers, mut recent, mut waiting, mut failures } = cache.telemetry().snapshot();
         waiting.retain(|request| {
             filter.matches_request(&request.path, &request.client, &request.id)
                 || request.key.as_ref().is_some_and(|key| filter.matches(key))
@@ -99,7 +98,7 @@ impl Status {
             request.waiting_for = request.key.as_ref().map_or("upstream", |key| awaited(key, cache, &fills));
         }
         failures.retain(|failure| filter.matches_request(&failure.path, "", &failure.cause));
-        let mut missed = cache.store.missed();
+        let mut missed = cache.store().misses().names;
         fills.retain(|fill| filter.matches(&fill.path));
         for list in [&mut transfers, &mut recent] {
             list.retain(|transfer| filter.matches_request(&transfer.path, &transfer.client, &transfer.id));
@@ -109,18 +108,18 @@ impl Status {
             version: env!("CARGO_PKG_VERSION"),
             ready: waiting_for.is_empty(),
             waiting_for,
-            offline: cache.upstreams.is_offline(),
+            offline: cache.upstreams().is_offline(),
             store,
-            shared_store: cache.upstreams.shared().map(|shared| shared.health()),
+            shared_store: cache.upstreams().shared().map(|shared| shared.health()),
             fills,
             transfers,
             recent,
             waiting,
             failures,
             extensions,
-            data_dir: std::path::absolute(cache.store.directory()).unwrap_or_default().display().to_string(),
+            data_dir: std::path::absolute(cache.store().directory()).unwrap_or_default().display().to_string(),
             missed,
-            no_room_for_views: cache.views.without_room().into_iter().filter(|key| filter.matches(key)).collect(),
+            no_room_for_views: cache.disks_without_views().into_iter().filter(|key| filter.matches(key)).collect(),
             roots,
         }
     }
@@ -134,7 +133,7 @@ fn awaited(key: &Key, cache: &Cache, fills: &[FillView]) -> &'static str {
         Some(fill) if fill.received > 0 => "download",
         Some(_) if source.is_built_on_request() => "build",
         Some(_) => "upstream",
-        None if cache.store.get(&source).is_none() => "turn",
+        None if cache.store().get(&source).is_none() => "turn",
         None if source.is_disk() => "view",
         None => "disk",
     }
@@ -151,12 +150,10 @@ async fn with_status<T: Send + 'static>(
     let server = Arc::clone(server);
     // Not one from the pool, which may all be waiting for the disk.
     let (sender, result) = tokio::sync::oneshot::channel();
-    let work = move || drop(sender.send(present(Status::gather(&server, &mut inventory, &filter), filter)));
+    let work = move || {
+        let status = Status::gather(&server, &mut inventory, &filter);
+        let _ = sender.send(present(status, filter));
+    };
     let _ = std::thread::Builder::new().name("status".to_owned()).spawn(work);
     Ok(result.await.map_err(|_| CacheError::Abandoned)?)
-}
-
-fn uncached(mut response: Response) -> Response {
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
 }

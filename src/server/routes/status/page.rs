@@ -14,12 +14,12 @@ use sha2::{Digest as _, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, duration, percent};
-use super::{Filter, Status, uncached, with_status};
+use super::{Filter, Status, with_status};
 use crate::model::text;
 use crate::report::units;
-use crate::server::connection::Port;
-use crate::server::context::{RequestContext, Routed};
+use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
+use crate::server::ports::Port;
 use crate::server::respond::set;
 use crate::telemetry::{Failure, TransferView, WaitingView};
 
@@ -123,11 +123,13 @@ impl AsRef<[u8]> for Rendered {
     }
 }
 
-pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, HttpError> {
+pub(in crate::server::routes) async fn get(request: RequestContext) -> Result<Response, HttpError> {
     if request.query("missed").is_some() {
-        let list = request.cache().store.missed().iter().map(|key| key.to_string() + "\n").collect::<String>();
+        let store = std::sync::Arc::clone(request.cache().store());
+        let misses = crate::cache::blocking(move || store.misses()).await?;
+        let list = misses.names.iter().map(|key| key.to_string() + "\n").collect::<String>();
         let list = crate::memory::hold(list.into_bytes()).map_err(crate::cache::CacheError::from)?;
-        return Ok(uncached(response(StatusCode::OK, "text/plain; charset=utf-8", list)));
+        return Ok(response(StatusCode::OK, "text/plain; charset=utf-8", list));
     }
     // Without a usable host, the page gives paths.
     let base = content_url(&request).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
@@ -143,7 +145,7 @@ pub(in crate::server::routes) async fn get(request: Routed) -> Result<Response, 
     let headers = response.headers_mut();
     set(headers, header::CONTENT_SECURITY_POLICY, POLICY.clone());
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
-    Ok(uncached(response))
+    Ok(response)
 }
 
 /// Where this client can fetch objects, which the operations port does not serve.
@@ -161,7 +163,8 @@ fn content_url(request: &RequestContext) -> Option<String> {
     if request.connection.port != Port::Operations {
         return Some(asked);
     }
-    let (main, reached) = (settings.listen, request.connection.local?);
+    let main = settings.listen;
+    let reached = request.connection.local?;
     if !main.ip().is_unspecified() && main.ip() != reached.ip().to_canonical() {
         return Some(format!("http://{main}"));
     }

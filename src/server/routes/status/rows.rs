@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::admin::Extensions;
 use crate::model::text::short_hex;
-use crate::model::{Key, Kind, Target, View};
+use crate::model::{Key, Kind, Platform, Target, View};
 use crate::report::units;
 use crate::store::Root;
 use crate::telemetry::{Bottleneck, FillView, TransferView};
@@ -65,21 +65,21 @@ impl Name {
             }
             Ok(Target::Asset(request)) => Self::of_key(&request.key),
             Ok(Target::Object(key)) => Self::of_key(&key),
-            _ => Self { path: String::new(), title: short_hex(path), detail: String::new() },
+            Err(_) => Self { path: String::new(), title: short_hex(path), detail: String::new() },
         };
         Self { path: path.to_owned(), ..name }
     }
 }
 
 /// How far a fill or a transfer has come.
-pub(super) struct Progress {
+pub(super) struct Bar {
     /// `None` while the length is unknown.
     pub(super) percent: Option<f64>,
     pub(super) amount: String,
     pub(super) pace: String,
 }
 
-impl Progress {
+impl Bar {
     fn new(done: u64, whole: Option<u64>, seconds: f64, silent_for: f64) -> Self {
         let time = duration(seconds);
         Self {
@@ -100,14 +100,14 @@ impl Progress {
 
 pub(super) struct FillRow {
     pub(super) name: Name,
-    pub(super) progress: Progress,
+    pub(super) progress: Bar,
     pub(super) retries: u32,
     pub(super) failure: Option<String>,
 }
 
 impl FillRow {
     pub(super) fn new(fill: &FillView) -> Self {
-        let progress = Progress::new(fill.received, fill.size, fill.duration, fill.silent_for);
+        let progress = Bar::new(fill.received, fill.size, fill.duration, fill.silent_for);
         Self { name: Name::of_key(&fill.path), progress, retries: fill.retries, failure: fill.last_failure.clone() }
     }
 }
@@ -115,7 +115,7 @@ impl FillRow {
 pub(super) struct TransferRow<'a> {
     pub(super) transfer: &'a TransferView,
     pub(super) name: Name,
-    pub(super) progress: Progress,
+    pub(super) progress: Bar,
     /// `None` for a transfer too short to measure.
     pub(super) waits: Option<Waits>,
 }
@@ -132,7 +132,7 @@ impl<'a> TransferRow<'a> {
         Self {
             transfer,
             name: Name::of_path(&transfer.path),
-            progress: Progress::new(transfer.delivered, transfer.requested, transfer.duration, transfer.silent_for),
+            progress: Bar::new(transfer.delivered, transfer.requested, transfer.duration, transfer.silent_for),
             waits: (transfer.bottleneck != Bottleneck::Unknown)
                 .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
         }
@@ -150,12 +150,13 @@ pub(super) struct ObjectRow {
     pub(super) pinned: bool,
     pub(super) stored: String,
     pub(super) complete: bool,
+    pub(super) platforms: String,
     pub(super) extensions: String,
 }
 
 impl ObjectRow {
     pub(super) fn new(
-        Root { entry, total_size, pinned, complete }: &Root,
+        Root { entry, total_size, pinned, complete, platforms }: &Root,
         extensions: &Extensions,
         base: &str,
     ) -> Self {
@@ -176,6 +177,7 @@ impl ObjectRow {
             size: units::size(*total_size),
             pinned: *pinned,
             complete: *complete,
+            platforms: Platform::join(platforms),
             extensions: extensions
                 .of(key)
                 .unwrap_or_default()
@@ -190,7 +192,8 @@ impl ObjectRow {
 
 /// An image reference has no place for a path before `/v2`, or for a second port.
 fn pull_reference(key: &Key, base: &str) -> Option<String> {
-    let (host, image) = (base.split_once("://")?.1, key.image_reference()?);
+    let (_, host) = base.split_once("://")?;
+    let image = key.image_reference()?;
     let repository = key.repository().filter(|repository| !repository.to_string().contains(':'))?;
     let path = if repository.registry.is_some() { &image } else { image.split_once('/')?.1 };
     (!host.contains('/')).then(|| format!("{host}/{path}"))

@@ -1,0 +1,40 @@
+//! A command while it runs.
+
+use std::sync::Arc;
+
+use crate::cache::{Cache, blocking};
+use crate::command::{CommandError, Reporter};
+use crate::model::Key;
+use crate::store::Hold;
+
+pub(super) struct Running {
+    pub(super) cache: Arc<Cache>,
+    pub(super) reporter: Reporter,
+    /// What the command has fetched or relies on, until it ends.
+    pub(super) hold: Hold,
+}
+
+impl Running {
+    /// For work that waits only for the store.
+    pub(super) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, CommandError> + Send + 'static,
+    ) -> Result<T, CommandError> {
+        let running = Arc::clone(self);
+        blocking(move || work(&running)).await?
+    }
+
+    /// For work that may wait for long: for its input, its output or the decoder.
+    pub(super) async fn on_own_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, CommandError> + Send + 'static,
+    ) -> Result<T, CommandError> {
+        self.blocking(work).await
+    }
+
+    /// Fails naming those of `keys` that are not stored.
+    pub(super) fn require_stored(&self, keys: &[Key]) -> Result<(), CommandError> {
+        let absent = keys.iter().filter(|key| self.cache.store().get(key).is_none());
+        CommandError::unless_empty("not stored (`list` shows what is, and `seed` fetches more)", absent)
+    }
+}

@@ -1,0 +1,73 @@
+//! A file of several YAML documents.
+
+use super::field::{Field, FieldError};
+use super::tree::{TreeError, first_document};
+
+/// The text of one document.
+struct Source<'a> {
+    first_line: usize,
+    text: &'a str,
+}
+
+/// Each document that is not empty. One that cannot be read does not hide the rest.
+pub(crate) fn documents(text: &str) -> impl Iterator<Item = Result<Field, FieldError>> {
+    unchecked_documents(text).map(|root| {
+        let root = root?;
+        root.check_keys()?;
+        Ok(root)
+    })
+}
+
+/// The same, though a key may be given twice.
+pub(super) fn unchecked_documents(text: &str) -> impl Iterator<Item = Result<Field, FieldError>> {
+    split(text).into_iter().filter_map(|source| match first_document(source.text) {
+        Ok(node) => {
+            let root = Field::new(node, String::new());
+            root.exists().then_some(Ok(root))
+        }
+        Err(error) => Some(Err(source.explain(&error))),
+    })
+}
+
+/// YAML allows no value to hold a marker at the start of a line, so no parsing is needed.
+fn split(text: &str) -> Vec<Source<'_>> {
+    let mut sources = Vec::new();
+    let mut first_line = 1;
+    let mut start = 0;
+    let mut end = 0;
+    let mut has_begun = false;
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        let is_marker = |marker| line.starts_with(marker) && line.split_whitespace().next() == Some(marker);
+        if has_begun && is_marker("---") {
+            sources.push(Source { first_line, text: &text[start..end] });
+            start = end;
+            first_line = number;
+        }
+        end += line.len();
+        has_begun |= line.trim_start().starts_with(|first| !matches!(first, '#' | '%'));
+        if is_marker("...") {
+            sources.push(Source { first_line, text: &text[start..end] });
+            start = end;
+            first_line = number + 1;
+            has_begun = false;
+        }
+    }
+    sources.push(Source { first_line, text: &text[start..] });
+    sources
+}
+
+impl Source<'_> {
+    /// The parser's own words are left out, since they can repeat a part of a password.
+    fn explain(&self, error: &TreeError) -> FieldError {
+        let TreeError::Syntax(syntax) = error else {
+            return FieldError::new(format!("the document at line {}", self.first_line), error.to_string());
+        };
+        let index = syntax.marker().line().saturating_sub(1);
+        let cause = match self.text.lines().nth(index).unwrap_or_default() {
+            line if line.trim_start_matches(' ').starts_with('\t') => "it is indented with a tab; use spaces",
+            line if line.contains("${") => Field::UNEXPANDED,
+            _ => "it is not valid YAML; check the indent, quotes and anchors there",
+        };
+        FieldError::new(format!("line {}", self.first_line + index), cause)
+    }
+}

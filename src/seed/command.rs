@@ -1,0 +1,129 @@
+//! Seeding a list once: each of its names, and then what tools ask for beside them.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use futures_util::stream::{self, StreamExt};
+
+use super::check::Judged;
+use super::seeder::Seeder;
+use super::spec::{SeedSpec, companions};
+use crate::cache::CacheError;
+use crate::command::{CommandError, refuse};
+use crate::fetch::{FetchError, Retries};
+use crate::model::{Key, Reference};
+use crate::store::Hold;
+
+const ITEMS_AT_ONCE: usize = 4;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+const COMPANION_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Seeder {
+    /// Goes on past a failure, and lists the failures at the end. `hold` keeps all that it has seeded.
+    pub(crate) async fn seed(&self, specs: &[SeedSpec], hold: &Hold) -> Result<(), CommandError> {
+        let show_progress = async {
+            loop {
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+                for event in self.progress.events(&self.cache) {
+                    self.reporter.send(event);
+                }
+            }
+        };
+        let failures = tokio::select! {
+            failures = self.seed_all(specs, hold) => failures,
+            never = show_progress => never,
+        };
+        summary("could not be seeded", &failures)
+    }
+
+    /// Returns a line for each failure.
+    async fn seed_all(&self, specs: &[SeedSpec], hold: &Hold) -> Vec<String> {
+        let mut failures = Vec::new();
+        let mut references = Vec::new();
+        for spec in specs {
+            match self.resolve(spec).await {
+                Ok(resolved) => references.extend(resolved),
+                Err(cause) => failures.push(format!("{spec}: {cause}")),
+            }
+        }
+        failures.extend(settle_tags(&mut references));
+        let seeding = stream::iter(references).map(|name| async move { (self.seed_one(&name, hold).await, name) });
+        let mut seeding = seeding.buffer_unordered(ITEMS_AT_ONCE);
+        let mut seeded = Vec::new();
+        while let Some((outcome, name)) = seeding.next().await {
+            match outcome {
+                Ok(()) => seeded.push(name),
+                Err(cause @ CommandError::Cache(CacheError::Fetch(FetchError::Refused { .. }))) => {
+                    failures.push(format!("{name}: {cause}; check each part of the name"));
+                }
+                Err(cause) => failures.push(format!("{name}: {cause}")),
+            }
+        }
+        self.seed_companions(&seeded, hold).await;
+        self.warn_of_missing_views();
+        failures
+    }
+
+    pub(super) async fn seed_one(&self, reference: &Reference, hold: &Hold) -> Result<(), CommandError> {
+        let was_complete = self.lacks(reference, Judged::ForAll).await?.is_empty();
+        let digest = || self.cache.store().get(reference.root()).map(|entry| entry.digest);
+        let before = digest();
+        let size = ByteSize(self.pull_and_pin(reference, &self.caller, hold).await?);
+        let moved = before.zip(digest()).filter(|(from, to)| from != to);
+        let verb = if was_complete && moved.is_none() { "present" } else { "seeded" };
+        self.reporter.result(format_args!("{verb} {reference} ({size})"));
+        if let Some((from, to)) = moved {
+            self.reporter.moved(reference.root(), from, to);
+        }
+        Ok(())
+    }
+
+    /// Schematics' bodies and versions' lists: tools ask for them, but no machine needs them to boot.
+    pub(super) async fn seed_companions(&self, seeded: &[Reference], hold: &Hold) {
+        let caller = &self.caller.with_retries(Retries::None);
+        let seeded: BTreeSet<&Key> = seeded.iter().map(Reference::root).collect();
+        let wanted: BTreeSet<Key> =
+            seeded.iter().flat_map(|key| companions(key)).filter(|key| !seeded.contains(key)).collect();
+        let attempts = stream::iter(wanted).for_each_concurrent(ITEMS_AT_ONCE, |key| async move {
+            match tokio::time::timeout(COMPANION_PATIENCE, self.pull_and_pin(&key.clone().into(), caller, hold)).await {
+                Ok(Ok(_)) => {}
+                Ok(Err(cause)) => self.reporter.warn(format_args!("going on without {key}: {cause}")),
+                Err(_) => self.reporter.warn(format_args!("going on without {key}: no answer within 30s")),
+            }
+        });
+        attempts.await;
+    }
+}
+
+/// The names that `references` pin, with their companions.
+pub(crate) fn pinned_names(references: &[Reference]) -> impl Iterator<Item = Key> {
+    references.iter().flat_map(|reference| {
+        companions(reference.root()).into_iter().chain([reference.root().clone(), reference.key.clone()])
+    })
+}
+
+/// Drops repeats, and each bare tag that another entry gives a digest. Returns the tags that are given two digests.
+fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
+    let mut digests = BTreeMap::<Key, BTreeSet<Key>>::new();
+    for Reference { key, tag } in references.iter() {
+        if let Some(tag) = tag {
+            digests.entry(tag.clone()).or_default().insert(key.clone());
+        }
+    }
+    let mut seen = HashSet::new();
+    references.retain(|reference| {
+        let wanted = digests.get(reference.root()).is_none_or(|given| given.len() == 1 && reference.tag.is_some());
+        wanted && seen.insert(reference.clone())
+    });
+    digests.retain(|_, given| given.len() > 1);
+    digests.into_keys().map(|tag| format!("{tag}: it is given more than one digest; keep one")).collect()
+}
+
+pub(super) fn summary(what: &str, failures: &[String]) -> Result<(), CommandError> {
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        refuse(format_args!("{} {what}:\n  {}", failures.len(), failures.join("\n  ")))
+    }
+}

@@ -1,0 +1,12 @@
+//! Configuring, guarding, scaling and replacing a server.
+
+mod bucket;
+mod deadlines;
+mod fixed_limits;
+mod guards;
+mod input_mistakes;
+mod overload;
+mod passwords;
+mod rollouts;
+mod settings;
+mod tiers;

@@ -1,0 +1,7 @@
+//! Choosing what a site needs, and fetching it ahead of time.
+
+mod next_month;
+mod plan;
+mod seed;
+mod terminal;
+mod wholeness;
