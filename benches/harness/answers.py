@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -9,6 +10,13 @@ from dataclasses import dataclass
 
 from .bench import MIB, expect
 from .server import HOST, PATIENCE, Server
+
+
+def _connect(server: Server) -> http.client.HTTPConnection:
+    if server.certificate is None:
+        return http.client.HTTPConnection(HOST, server.port, timeout=PATIENCE)
+    trust = ssl.create_default_context(cafile=server.certificate)
+    return http.client.HTTPSConnection(HOST, server.port, timeout=PATIENCE, context=trust)
 
 
 @contextmanager
@@ -20,7 +28,7 @@ def ask(
     headers: Mapping[str, str] | None = None,
     content: bytes | None = None,
 ) -> Iterator[http.client.HTTPResponse]:
-    with closing(http.client.HTTPConnection(HOST, server.port, timeout=PATIENCE)) as connection:
+    with closing(_connect(server)) as connection:
         connection.request(method, path, content, headers or {})
         response = connection.getresponse()
         expect(response.status, status, f"the status of {method} {server.url(path)}")

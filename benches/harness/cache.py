@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import answers, programs, server
 from .bench import GIB, Bench, Failure
-from .server import Server
+from .server import Server, Tls
 from .table import AtMost, Row
 
 # The default is half the volume, which could turn a fill into a bypass.
@@ -15,13 +15,15 @@ QUOTA = 20 * GIB
 
 @contextmanager
 def serve(
-    bench: Bench, upstream: Server | None = None, store: Path | None = None, quota: int = QUOTA
+    bench: Bench, upstream: Server | None = None, store: Path | None = None, quota: int = QUOTA, tls: Tls | None = None
 ) -> Iterator[Server]:
     """Offline without `upstream`, and empty without `store`. The access log goes to a file."""
     with bench.scratch() as directory:
         port = server.free_port()
         source = f"--upstream={upstream.url()}" if upstream else "--offline"
         flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", f"--max-size={quota}"]
+        if tls:
+            flags += [f"--tls-listen={server.HOST}:{tls.port}", f"--tls-cert={tls.certificate}", f"--tls-key={tls.key}"]
         with server.start([bench.binary, "serve", source, *flags], port, "/readyz", directory) as running:
             yield running
 

@@ -21,6 +21,7 @@ PACKAGES = {
     "go": "golang-go",
     "ip": "iproute2",
     "nginx": "nginx-light",
+    "openssl": "openssl",
     "sha256sum": "coreutils",
     "tc": "iproute2",
     "time": "time",

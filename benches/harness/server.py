@@ -8,14 +8,32 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .bench import KIB, Failure
-from .programs import Command, spelled
+from .programs import Command, output, spelled
 
 HOST = "127.0.0.1"
 PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class Tls:
+    """A second port for a server, and the self-signed certificate that it shows there."""
+
+    port: int
+    certificate: Path
+    key: Path
+
+    @classmethod
+    def make(cls, directory: Path) -> "Tls":
+        port = free_port()
+        tls = cls(port, directory / f"{port}.crt", directory / f"{port}.key")
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        names = ["-subj", f"/CN={HOST}", "-addext", f"subjectAltName=IP:{HOST}"]
+        output(["openssl", "req", "-x509", *key, *names, "-keyout", tls.key, "-out", tls.certificate])
+        return tls
 
 
 @dataclass(frozen=True)
@@ -24,9 +42,15 @@ class Server:
     port: int
     stdout: Path
     seconds_to_ready: float
+    # Given if `port` speaks TLS.
+    certificate: Path | None = None
+
+    def over(self, tls: Tls) -> "Server":
+        return replace(self, port=tls.port, certificate=tls.certificate)
 
     def url(self, path: str = "") -> str:
-        return f"http://{HOST}:{self.port}{path}"
+        scheme = "https" if self.certificate else "http"
+        return f"{scheme}://{HOST}:{self.port}{path}"
 
     def cpu_seconds(self) -> float:
         """User and system time. A process's figures cover all its threads, ended ones too."""
@@ -44,6 +68,13 @@ class Server:
                 fields = (path / "stat").read_bytes().rpartition(b")")[2].decode().split()
                 if int(fields[3]) == self.pid:
                     yield path, fields
+
+
+def machine_cpu_seconds() -> float:
+    """What all cores have spent on anything: servers, clients, and the kernel's work between them."""
+    totals = Path("/proc/stat").read_text().split()
+    user, nice, system, _idle, _iowait, interrupts, soft_interrupts = map(int, totals[1:8])
+    return (user + nice + system + interrupts + soft_interrupts) / os.sysconf("SC_CLK_TCK")
 
 
 def free_port() -> int:
