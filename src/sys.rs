@@ -57,6 +57,14 @@ pub(crate) fn bound_allocator() {
     }
 }
 
+/// Whether a read would return without waiting for a writer. It may give up early, when a signal arrives.
+pub(crate) fn is_readable_within(file: &std::fs::File, patience: std::time::Duration) -> bool {
+    let mut watched = libc::pollfd { fd: std::os::fd::AsRawFd::as_raw_fd(file), events: libc::POLLIN, revents: 0 };
+    let milliseconds = patience.as_millis().try_into().unwrap_or(libc::c_int::MAX);
+    // SAFETY: `watched` is one valid entry, and its descriptor stays open for the call.
+    unsafe { libc::poll(&raw mut watched, 1, milliseconds) > 0 }
+}
+
 /// Gives the kernel the free pages inside the heaps, which glibc otherwise keeps for the same thread and size.
 pub(crate) fn release_free_memory() {
     #[cfg(target_env = "gnu")]

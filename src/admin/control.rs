@@ -29,6 +29,8 @@ use crate::store::Layout;
 
 /// A socket's path must fit 104 to 108 bytes, depending on the system.
 const LONGEST_PATH: usize = 100;
+/// Past it, some systems refuse a command, which would then take the server for dead.
+const BACKLOG: u32 = 4_096;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
@@ -54,7 +56,7 @@ pub(crate) fn bind(layout: &Layout) -> io::Result<UnixListener> {
     // Nobody can connect before `listen`, so the mode is right in time.
     layout.give_to_owner(&layout.socket(), 0o600)?;
     std::fs::set_permissions(layout.socket(), std::fs::Permissions::from_mode(0o600))?;
-    socket.listen(64)
+    socket.listen(BACKLOG)
 }
 
 pub(crate) async fn serve(listener: UnixListener, cache: Arc<Cache>) {

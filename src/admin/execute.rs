@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::export::{Wanted, export};
 use super::request::{Command, Output, Seed};
 use super::running::Running;
+use super::turns::wait_for_turn;
 use super::{import, listed, names, prune};
 use crate::bundle::Inventory;
 use crate::cache::{Cache, Caller, Overrides};
@@ -18,6 +19,8 @@ use crate::upstream::Upstreams;
 
 /// A store that has outgrown the memory limit must still be listed and pruned.
 const MOST_NAMES_CHARGED: usize = 48_000;
+/// The stack and buffers of a command that has a thread of its own.
+const THREAD_COST: usize = 512 << 10;
 
 pub(crate) async fn execute(
     cache: Arc<Cache>,
@@ -26,14 +29,23 @@ pub(crate) async fn execute(
     reporter: Reporter,
 ) -> Result<Output, CommandError> {
     cache.wait_for_adoption().await;
+    let turn = wait_for_turn(&command, file.as_ref()).await;
     // Any command may go through every name. An import pays for the names that it brings.
     let name_cost = match command {
         Command::Seed(_) | Command::Add { .. } => 0,
         Command::Export { .. } => 448,
         _ => 256,
     };
-    let _lease = memory::take(to_usize(cache.store().usage().objects).min(MOST_NAMES_CHARGED) * name_cost).await?;
-    let running = &Arc::new(Running { hold: cache.store().hold(), cache: Arc::clone(&cache), reporter });
+    let listing_cost = to_usize(cache.store().usage().objects).min(MOST_NAMES_CHARGED) * name_cost;
+    let thread_cost = if turn.is_some() { THREAD_COST } else { 0 };
+    let lease = memory::take(listing_cost + thread_cost).await?;
+    let running = Arc::new(Running { hold: cache.store().hold(), cache, reporter, _lease: lease });
+    // Boxed, so that a command is small while it waits.
+    Box::pin(run(&running, command, file)).await
+}
+
+async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Result<Output, CommandError> {
+    let cache = &running.cache;
     let file = || file.ok_or_else(|| CommandError::Refused("the command came without its file".to_owned()));
     let sources = |keys: Vec<Key>| keys.into_iter().map(|key| cache.source_of(key)).collect::<Vec<_>>();
     match command {
@@ -47,22 +59,22 @@ pub(crate) async fn execute(
             return inventory.await.map(Output::Inventory);
         }
         Command::Export { selection, platforms, known } => {
-            let (named, others) = selection.named_and_others(&cache).await?;
+            let (named, others) = selection.named_and_others(cache).await?;
             let wanted = Wanted { named: sources(named), others, platforms };
             let file = file()?;
             let (digest, size) = running.on_own_thread(move |running| export(running, file, &wanted, &known)).await?;
             return Ok(Output::Exported { digest, size });
         }
         Command::Pin(selection) => {
-            let keys = sources(selection.require(&cache).await?);
+            let keys = sources(selection.require(cache).await?);
             running.blocking(move |running| names::pin(running, &keys)).await?;
         }
         Command::Unpin(selection) => {
-            let keys = sources(selection.require(&cache).await?);
+            let keys = sources(selection.require(cache).await?);
             running.blocking(move |running| names::unpin(running, &keys)).await?;
         }
         Command::Remove { selection, dry_run } => {
-            let keys = selection.require(&cache).await?;
+            let keys = selection.require(cache).await?;
             running.blocking(move |running| names::remove(running, &keys, dry_run)).await?;
         }
         Command::Prune { listed, dry_run } => prune::prune(running, listed, dry_run).await?,
@@ -78,7 +90,7 @@ pub(crate) async fn execute(
 }
 
 async fn run_seed(running: &Arc<Running>, seed: Seed) -> Result<(), CommandError> {
-    let Running { cache, reporter, hold } = &**running;
+    let Running { cache, reporter, hold, .. } = &**running;
     let own = cache.upstreams().settings();
     let offline = seed.upstream.offline;
     if own.offline && !offline && !seed.dry_run {

@@ -25,7 +25,7 @@ pub(super) fn export(
     Wanted { named, others, platforms }: &Wanted,
     known: &BTreeSet<Digest>,
 ) -> Result<(Digest, u64), CommandError> {
-    let Running { cache, reporter, hold } = running;
+    let Running { cache, reporter, hold, .. } = running;
     running.require_stored(named)?;
     if named.is_empty() && others.is_empty() {
         return refuse("the store is empty; check --data-dir, or `seed` it first");

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::input::Input;
 use super::running::Running;
 use crate::bundle::{self, ImportOptions, Imported, Replacement, Thing};
 use crate::cache::ingest::{Committed, Conflict, Incomplete};
@@ -47,7 +48,7 @@ fn add_image(
     options: &ImportOptions,
 ) -> Result<(Digest, Committed), CommandError> {
     let mut ingest = cache.begin_ingest(reporter.route());
-    let input = reporter.meter("reading", options.size).wrap(file);
+    let input = reporter.meter("reading", options.size).wrap(Input { file, reporter });
     let digest = bundle::add_image(&mut ingest, input, image, &options.trust)?;
     Ok((digest, ingest.commit(Conflict::Refuse { except: Kind::is_changeable })?))
 }
@@ -66,7 +67,7 @@ fn add_file(
     }
     let size = Some(file.metadata()?).filter(std::fs::Metadata::is_file).map(|metadata| metadata.len());
     let mut ingest = cache.begin_ingest(reporter.route());
-    let digest = ingest.read(reporter.meter("reading", options.size).wrap(file), size)?;
+    let digest = ingest.read(reporter.meter("reading", options.size).wrap(Input { file, reporter }), size)?;
     if let Some(expected) = options.trust.sha256.into_iter().chain(name.digest()).find(|expected| *expected != digest) {
         return refuse(format_args!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
     }
@@ -82,12 +83,13 @@ pub(super) async fn import(
     advice: Option<String>,
 ) -> Result<(), CommandError> {
     let ImportOptions { dry_run, replace, .. } = options;
-    let imported = running.on_own_thread(move |Running { cache, reporter, hold }| {
+    let imported = running.on_own_thread(move |Running { cache, reporter, hold, .. }| {
         // A server's keys hold for a command that names none.
         if !options.trust.has_keys() {
             options.trust.require(&cache.settings().bundle_keys)?;
         }
-        bundle::import(cache, file, &options, hold, reporter).map_err(|error| error.advising(advice.as_deref()))
+        let input = Input { file, reporter };
+        bundle::import(cache, input, &options, hold, reporter).map_err(|error| error.advising(advice.as_deref()))
     });
     let imported = imported.await.context("cannot import the bundle, and nothing was changed")?;
     let reporter = &running.reporter;

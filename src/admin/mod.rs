@@ -5,12 +5,14 @@ mod execute;
 mod export;
 mod extensions;
 mod import;
+mod input;
 mod listed;
 mod names;
 mod prune;
 mod request;
 mod running;
 mod selection;
+mod turns;
 
 pub(crate) use execute::execute;
 pub(crate) use extensions::Extensions;

@@ -2,16 +2,23 @@
 
 use std::sync::Arc;
 
-use crate::cache::{Cache, blocking};
+use tokio::sync::Semaphore;
+
+use crate::cache::{Cache, blocking, on_own_thread};
 use crate::command::{CommandError, Reporter};
+use crate::memory::Lease;
 use crate::model::Key;
 use crate::store::Hold;
+
+/// Commands leave the rest of the pool to fills.
+static POOL_THREADS: Semaphore = Semaphore::const_new(4);
 
 pub(super) struct Running {
     pub(super) cache: Arc<Cache>,
     pub(super) reporter: Reporter,
     /// What the command has fetched or relies on, until it ends.
     pub(super) hold: Hold,
+    pub(super) _lease: Lease,
 }
 
 impl Running {
@@ -21,15 +28,21 @@ impl Running {
         work: impl FnOnce(&Self) -> Result<T, CommandError> + Send + 'static,
     ) -> Result<T, CommandError> {
         let running = Arc::clone(self);
-        blocking(move || work(&running)).await?
+        let permit = POOL_THREADS.acquire().await;
+        blocking(move || {
+            let _permit = permit;
+            work(&running)
+        })
+        .await?
     }
 
-    /// For work that may wait for long: for its input, its output or the decoder.
+    /// For work that may wait for long: for its input, its output, memory or the decoder. The command has a turn.
     pub(super) async fn on_own_thread<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, CommandError> + Send + 'static,
     ) -> Result<T, CommandError> {
-        self.blocking(work).await
+        let running = Arc::clone(self);
+        on_own_thread(move || work(&running)).await?
     }
 
     /// Fails naming those of `keys` that are not stored.

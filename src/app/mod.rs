@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::admin::{self, Command, Output, control};
 use crate::bundle::Trust;
-use crate::cache::{Cache, blocking};
+use crate::cache::{Cache, on_own_thread, wait_for_own_threads};
 use crate::command::{Event, Reporter};
 use crate::config::{Core, Serve};
 use crate::failure::Failure;
@@ -79,8 +79,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
         server.stop().await;
     });
     let _ = std::fs::remove_file(layout.socket());
-    maintenance::shut_down(&cache);
-    runtime.shutdown_timeout(Duration::from_secs(1));
+    shut_down(&cache, runtime);
     Ok(())
 }
 
@@ -106,7 +105,7 @@ pub(crate) fn run(
     let (reporter, mut events) = Reporter::new();
     let work = async {
         let adopting = Arc::clone(&cache);
-        let _ = blocking(move || maintenance::adopt_untracked(&adopting)).await;
+        let _ = on_own_thread(move || maintenance::adopt_untracked(&adopting)).await;
         let outcome = admin::execute(Arc::clone(&cache), command, file, reporter.clone()).await;
         if let Some(mut replicator) = replicator
             && let Err(cause) = replicator.sync_all().await
@@ -141,12 +140,18 @@ pub(crate) fn run(
     while let Ok(event) = events.try_recv() {
         show(event);
     }
-    maintenance::shut_down(&cache);
-    runtime.shutdown_timeout(Duration::from_secs(1));
+    shut_down(&cache, runtime);
     if let Some(signal) = interrupted {
         sys::die_of(signal.as_raw_value());
     }
     outcome
+}
+
+fn shut_down(cache: &Cache, runtime: Runtime) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    maintenance::shut_down(cache);
+    runtime.shutdown_timeout(PATIENCE);
+    wait_for_own_threads(PATIENCE);
 }
 
 /// `assumed_memory` is the limit where nothing gives one.

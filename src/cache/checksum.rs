@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use super::caller::Caller;
 use super::complete::{Complete, Content, Identity};
-use super::error::{CacheError, blocking};
+use super::error::CacheError;
 use super::flight::{Flights, Job, Phase};
+use super::own_thread::on_own_thread;
 use super::verify::Verifier;
 use crate::model::Algorithm;
 use crate::store::Entry;
 
 const READ_STEP: usize = 512 << 10;
+/// Each pass has a thread and a buffer. A decoded disk takes far longer than a file, so the two wait apart.
+static FILE_PASSES: Semaphore = Semaphore::const_new(4);
+static DISK_PASSES: Semaphore = Semaphore::const_new(2);
 
 pub(super) struct Checksums {
     pub(super) verifier: Verifier,
@@ -43,6 +49,7 @@ impl Checksums {
                 let verifier = self.verifier.clone();
                 let object = object.clone();
                 let entry = Arc::clone(entry);
+                let passes = if matches!(object.content, Content::Disk(_)) { &DISK_PASSES } else { &FILE_PASSES };
                 let compute = move || {
                     let sum = match algorithm {
                         Algorithm::Sha256 => sum::<sha2::Sha256>(&verifier, &object, &entry),
@@ -53,7 +60,10 @@ impl Checksums {
                         verifier.store.update(&entry, |record| drop(record.sums.insert(label.to_owned(), sum.clone())));
                     Ok(Phase::Done(Complete::in_memory(sum, None)?))
                 };
-                async { blocking(compute).await? }
+                async move {
+                    let _turn = passes.acquire().await;
+                    on_own_thread(compute).await?
+                }
             },
         )?;
         match flight {

@@ -17,17 +17,31 @@ pub(crate) struct Decoder {
     stopped: AtomicBool,
 }
 
+/// Counts a foreground job for as long as it waits.
+struct Queued<'a>(&'a AtomicUsize);
+
+impl<'a> Queued<'a> {
+    fn join(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Decoder {
     pub(super) fn new(max_disk_size: u64) -> Self {
         Self { max_disk_size, ..Self::default() }
     }
 
-    /// Waits for the decoder, ahead of background work. The future must be run to its end.
+    /// Waits for the decoder, ahead of background work.
     pub(super) async fn acquire(&self) -> OwnedMutexGuard<()> {
-        self.queued.fetch_add(1, Ordering::Relaxed);
-        let guard = Arc::clone(&self.lock).lock_owned().await;
-        self.queued.fetch_sub(1, Ordering::Relaxed);
-        guard
+        let _queued = Queued::join(&self.queued);
+        Arc::clone(&self.lock).lock_owned().await
     }
 
     /// Ends decoding and hashing, for shutdown.
@@ -41,14 +55,21 @@ impl Decoder {
 
     /// Runs `work` with every core. The caller has acquired the decoder.
     pub(super) fn run<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        work(&Job { max_disk_size: self.max_disk_size, threads, cancelled: &|| self.is_stopped() })
+        work(&self.job(&|| self.is_stopped()))
     }
 
-    /// Decodes all of a `.raw.xz`. Blocks.
-    pub(super) fn verify(&self, blob: &Blob, size: u64) -> Result<(), CodecError> {
-        let _guard = tokio::runtime::Handle::current().block_on(self.acquire());
-        self.run(|job| codec::verify(blob.file(), size, job))
+    fn job<'a>(&self, cancelled: &'a (dyn Fn() -> bool + Sync)) -> Job<'a> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Job { max_disk_size: self.max_disk_size, threads, cancelled }
+    }
+
+    /// Decodes all of a `.raw.xz`, unless it comes to be `unwanted`. It waits for the decoder, so it needs a thread of
+    /// its own.
+    pub(super) fn verify(&self, blob: &Blob, size: u64, unwanted: impl Fn() -> bool + Sync) -> Result<(), CodecError> {
+        let queued = Queued::join(&self.queued);
+        let _guard = self.lock.blocking_lock();
+        drop(queued);
+        codec::verify(blob.file(), size, &self.job(&|| self.is_stopped() || unwanted()))
     }
 
     /// The same on one thread, giving way to any foreground job with [`CodecError::Cancelled`].

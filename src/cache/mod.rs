@@ -15,6 +15,7 @@ mod formats;
 mod growing;
 pub(crate) mod ingest;
 mod object;
+mod own_thread;
 mod queue;
 mod schematics;
 mod segment;
@@ -37,6 +38,7 @@ pub(crate) use complete::{Complete, Identity};
 pub(crate) use error::{CacheError, blocking};
 pub(crate) use formats::Format;
 pub(crate) use object::{Object, Served};
+pub(crate) use own_thread::{on_own_thread, wait_for_own_threads};
 pub(crate) use segment::{Segment, Segments};
 pub(crate) use settings::CacheSettings;
 pub(crate) use verify::Verifier;
@@ -193,8 +195,7 @@ impl Cache {
 
     /// Checks a disk that has no views, and so has not been decoded for them.
     pub(crate) async fn verify_disk(&self, disk: Arc<Entry>) -> Result<(), CacheError> {
-        let verifier = self.verifier.clone();
-        blocking(move || verifier.verify(&disk, !disk.decoded, |_| {})).await?
+        self.verifier.verify_disk(disk).await
     }
 
     pub(crate) async fn wait_for_adoption(&self) {

@@ -1,12 +1,13 @@
-//! Finding out whether stored bytes are still what they were. All of it blocks.
+//! Finding out whether stored bytes are still what they were. All that is not `async` blocks.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use super::decoder::Decoder;
-use super::error::CacheError;
-use crate::codec::CodecError;
+use super::error::{CacheError, blocking};
+use super::own_thread::on_own_thread;
+use crate::codec::{self, CodecError};
 use crate::model::{Digest, Hasher};
 use crate::store::{Blob, Entry, Store, StoreError};
 
@@ -26,6 +27,8 @@ impl Verifier {
     }
 
     /// Checks an entry's blob, and with `deep` decodes it too. [`CacheError::Damaged`] means that it was set aside.
+    ///
+    /// With `deep` it waits for the decoder, so it needs a thread of its own.
     pub(crate) fn verify(&self, entry: &Entry, deep: bool, on_read: impl FnMut(&[u8])) -> Result<(), CacheError> {
         if self.store.get(&entry.name).is_none_or(|current| current.digest != entry.digest) {
             // Evicted or replaced since it was listed.
@@ -37,9 +40,28 @@ impl Verifier {
         })?;
         self.check_digest(entry, &blob, on_read)?;
         if deep && entry.name.is_disk() {
-            self.set_aside_if_damaged(entry, &blob, self.decoder.verify(&blob, entry.size))?;
+            self.set_aside_if_damaged(entry, &blob, self.decoder.verify(&blob, entry.size, || false))?;
         }
         Ok(())
+    }
+
+    /// Checks a disk's blob, and decodes it unless that has been done. It holds no thread while it waits.
+    pub(super) async fn verify_disk(&self, disk: Arc<Entry>) -> Result<(), CacheError> {
+        let verifier = self.clone();
+        let hashed = Arc::clone(&disk);
+        blocking(move || verifier.verify(&hashed, false, |_| {})).await??;
+        if disk.decoded {
+            return Ok(());
+        }
+        let decoder = self.decoder.acquire().await;
+        let verifier = self.clone();
+        let decode = move || {
+            let _decoder = decoder;
+            let blob = verifier.store.open_blob(&disk)?;
+            let verdict = verifier.decoder.run(|job| codec::verify(blob.file(), disk.size, job));
+            Ok(verifier.set_aside_if_damaged(&disk, &blob, verdict)?)
+        };
+        on_own_thread(decode).await?
     }
 
     /// Reads all of a blob through `on_read`, and sets it aside if it does not match its digest.

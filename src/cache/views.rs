@@ -14,6 +14,7 @@ use super::error::{CacheError, blocking};
 use super::flight::{Flights, Job, Phase};
 use super::formats::Formats;
 use super::ingest::{Conflict, Ingester, Route};
+use super::own_thread::on_own_thread;
 use super::verify::Verifier;
 use crate::codec::{self, Disk, Qcow2};
 use crate::model::{Digest, Key, View};
@@ -93,8 +94,14 @@ impl Views {
         let holding = Arc::clone(&hold);
         let name = source.name.clone();
         blocking(move || holding.add(&name)).await?;
-        let _decoder = self.verifier.decoder.acquire().await;
-        blocking(move || self.derive(&source)).await?.map(Phase::Done)
+        let decoder = self.verifier.decoder.acquire().await;
+        let derive = move || {
+            // The thread runs on if this future is dropped, so it owns what it relies on.
+            let _hold = hold;
+            let _decoder = decoder;
+            self.derive(&source)
+        };
+        on_own_thread(derive).await?.map(Phase::Done)
     }
 
     fn derive(&self, source: &Entry) -> Result<Complete, CacheError> {

@@ -6,7 +6,7 @@ use crate::cache::ingest::{Conflict, Route};
 use crate::cache::{Adoption, Cache, CacheError};
 use crate::model::Key;
 
-/// Blocks.
+/// Waits for the decoder, so it needs a thread of its own.
 pub(crate) fn adopt_untracked(cache: &Cache) {
     let store = cache.store();
     for (path, key) in store.find_untracked() {

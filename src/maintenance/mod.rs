@@ -10,19 +10,19 @@ use std::time::Duration;
 pub(crate) use adopt::adopt_untracked;
 pub(crate) use replicate::Replicator;
 
-use crate::cache::{Cache, blocking};
+use crate::cache::{Cache, blocking, on_own_thread};
 
 /// At most this much of the order of use is forgotten in a crash.
 const SECONDS_BETWEEN_FLUSHES: u32 = 10;
 
 pub(crate) fn start(cache: &Arc<Cache>, scrub_interval: Option<Duration>) {
     let adopting = Arc::clone(cache);
-    tokio::task::spawn_blocking(move || {
+    tokio::spawn(on_own_thread(move || {
         adopt_untracked(&adopting);
         if let Err(error) = adopting.store().trim() {
             tracing::warn!("cannot evict down to the quota: {error}");
         }
-    });
+    }));
     tokio::spawn(every_second(Arc::clone(cache)));
     tokio::spawn(scrub::decode_new_disks(Arc::clone(cache)));
     if let Some(interval) = scrub_interval {

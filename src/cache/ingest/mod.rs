@@ -1,7 +1,7 @@
 //! The only way for a name and its bytes to enter the store: begin, write blobs, name them, commit. Dropping an
 //! [`Ingest`] aborts it.
 //!
-//! All of it blocks.
+//! All of it blocks. What a person provides also waits for the decoder, and so needs a thread of its own.
 
 mod commit;
 mod describe;

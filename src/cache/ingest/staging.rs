@@ -95,7 +95,7 @@ impl Ingest {
         mut take: impl FnMut(&[u8]) -> Result<(), CacheError>,
     ) -> Result<(), CacheError> {
         let mut buffer = vec![0; size.map_or(READ_STEP, |size| to_usize(size).clamp(512, READ_STEP))];
-        while !self.route.sender().is_some_and(super::terms::Sender::has_left) {
+        while !self.route.has_lost_its_sender() {
             match input.read(&mut buffer).map_err(|error| CacheError::Input(Arc::new(error)))? {
                 0 => return Ok(()),
                 count => take(&buffer[..count])?,
@@ -185,7 +185,7 @@ impl Ingest {
                     Err(error) => return Err(error.into()),
                 }
             } else if !self.shared.store.get(key).is_some_and(|stored| stored.digest == digest && stored.decoded) {
-                self.shared.decoder.verify(blob, size)?;
+                self.shared.decoder.verify(blob, size, || self.route.has_lost_its_sender())?;
             }
         }
         Ok(record)

@@ -18,7 +18,7 @@ pub(crate) enum Route {
 }
 
 /// A command that is sending bytes.
-pub(crate) trait Sender: Send {
+pub(crate) trait Sender: Send + Sync {
     fn has_left(&self) -> bool;
     /// Blocks until the command has shown that it outlived its input. Ctrl-C closes a pipe just as its end does.
     fn confirms_end(&self) -> bool;
@@ -30,6 +30,10 @@ impl Route {
             Self::Command(sender) | Self::DryRun(sender) => Some(&**sender),
             Self::Fetched | Self::Adopted => None,
         }
+    }
+
+    pub(super) fn has_lost_its_sender(&self) -> bool {
+        self.sender().is_some_and(Sender::has_left)
     }
 
     pub(super) fn is_fetched(&self) -> bool {

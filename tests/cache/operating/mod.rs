@@ -5,6 +5,7 @@ mod deadlines;
 mod fixed_limits;
 mod guards;
 mod input_mistakes;
+mod many_commands;
 mod overload;
 mod passwords;
 mod rollouts;
