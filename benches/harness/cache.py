@@ -1,6 +1,6 @@
 """The binary under test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,12 @@ QUOTA = 20 * GIB
 
 @contextmanager
 def serve(
-    bench: Bench, upstream: Server | None = None, store: Path | None = None, quota: int = QUOTA, tls: Tls | None = None
+    bench: Bench,
+    upstream: Server | None = None,
+    store: Path | None = None,
+    quota: int = QUOTA,
+    tls: Tls | None = None,
+    more_flags: Sequence[str] = (),
 ) -> Iterator[Server]:
     """Offline without `upstream`, and empty without `store`. The access log goes to a file."""
     with bench.scratch() as directory:
@@ -24,7 +29,7 @@ def serve(
         flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", f"--max-size={quota}"]
         if tls:
             flags += [f"--tls-listen={server.HOST}:{tls.port}", f"--tls-cert={tls.certificate}", f"--tls-key={tls.key}"]
-        with server.start([bench.binary, "serve", source, *flags], port, "/readyz", directory) as running:
+        with server.start([bench.binary, "serve", source, *flags, *more_flags], port, "/readyz", directory) as running:
             yield running
 
 

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, startup, store
+from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, seeds, startup, store
 from .table import Row
 
 
@@ -36,6 +36,7 @@ SUITES: dict[str, Suite] = {
     "bundle": bundle,
     "startup": startup,
     "store": store,
+    "seeds": seeds,
     "report": report,
     "baseline": baseline,
 }

@@ -29,7 +29,7 @@ pub(super) async fn fill(
     let mut file =
         blocking(move || store.resume_partial(&name, |note| serde_json::from_str::<Build>(note).ok()?.size)).await?;
     if let Some(kept) = &file {
-        download.resume(Arc::clone(kept) as Arc<dyn Spool>, kept.bytes()).await;
+        download.resume(Arc::clone(kept) as Arc<dyn Spool>, || kept.bytes()).await;
     }
     loop {
         state.send_modify(|state| {

@@ -66,7 +66,7 @@ impl Download {
     }
 
     /// Goes on from the `kept` bytes that an earlier download left. Those at the start are hashed, not handed out.
-    pub(crate) async fn resume(&mut self, spool: Arc<dyn Spool>, kept: u64) {
+    pub(crate) async fn resume(&mut self, spool: Arc<dyn Spool>, kept: impl FnOnce() -> u64) {
         let mut so_far = Checkpoint { build: spool.build(), unconfirmed: true, ..Checkpoint::default() };
         (so_far.size, so_far.promised) = so_far.build.as_ref().map_or((None, None), |build| (build.size, build.digest));
         let start = Arc::clone(&spool);
@@ -79,7 +79,7 @@ impl Download {
         self.so_far = hashing.await.unwrap_or_default();
         self.ranges = Some(Ranges::new(spool, false));
         self.has_spooled = true;
-        self.context.progress.count(Traffic::Kept, kept);
+        self.context.progress.count(Traffic::Kept, kept());
         self.context.progress.advanced(self.so_far.received, self.so_far.size);
     }
 

@@ -171,7 +171,10 @@ impl Ranges {
         let offset = so_far.received;
         let before = so_far.tail.clone();
         let read = spawn_blocking(move || spool.read(offset, &before)).await.map_err(io::Error::other).flatten();
-        if let Err(cause) = &read {
+        // Damaged bytes have become a gap, and those after them are still good.
+        if let Err(cause) = &read
+            && cause.kind() != io::ErrorKind::InvalidData
+        {
             tracing::warn!("fetching the rest on one connection: {cause}");
             self.is_off = true;
             self.forget_ahead(so_far).await;

@@ -8,6 +8,7 @@ use futures_util::stream::{self, StreamExt};
 
 use super::check::Judged;
 use super::seeder::Seeder;
+use super::source::SeedSource;
 use super::spec::{SeedSpec, companions};
 use crate::cache::CacheError;
 use crate::command::{CommandError, refuse};
@@ -15,6 +16,7 @@ use crate::fetch::{FetchError, Retries};
 use crate::model::{Key, Reference};
 use crate::store::Hold;
 
+/// For each source.
 const ITEMS_AT_ONCE: usize = 4;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const COMPANION_PATIENCE: Duration = Duration::from_secs(30);
@@ -48,8 +50,15 @@ impl Seeder {
             }
         }
         failures.extend(settle_tags(&mut references));
-        let seeding = stream::iter(references).map(|name| async move { (self.seed_one(&name, hold).await, name) });
-        let mut seeding = seeding.buffer_unordered(ITEMS_AT_ONCE);
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        for reference in references {
+            by_source.entry(SeedSource::of(&reference.key)).or_default().push(reference);
+        }
+        let seed = |name: Reference| async move { (self.seed_one(&name, hold).await, name) };
+        let mut seeding = stream::SelectAll::new();
+        for names in by_source.into_values() {
+            seeding.push(stream::iter(names).map(seed).buffer_unordered(ITEMS_AT_ONCE));
+        }
         let mut seeded = Vec::new();
         while let Some((outcome, name)) = seeding.next().await {
             match outcome {

@@ -9,13 +9,31 @@ use crate::command::{Event, Fetch, Task};
 use crate::model::Key;
 use crate::telemetry::FillView;
 
-/// For each name that is being seeded, what it has asked the cache for, with the size if a manifest gave one.
 #[derive(Default)]
-pub(super) struct SeedProgress(Mutex<BTreeMap<Key, HashMap<Key, u64>>>);
+pub(super) struct SeedProgress(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// For each name that is being seeded, what it has asked the cache for, with the size if a manifest gave one.
+    running: BTreeMap<Key, HashMap<Key, u64>>,
+    /// The bytes that the names which have ended brought, and those that they were meant to bring.
+    ended_done: u64,
+    ended_size: u64,
+}
 
 impl SeedProgress {
     pub(super) fn expect(&self, root: &Key, parts: impl IntoIterator<Item = (Key, u64)>) {
-        self.0.lock().entry(root.clone()).or_default().extend(parts);
+        self.0.lock().running.entry(root.clone()).or_default().extend(parts);
+    }
+
+    /// Keeps only what `root` adds to the total.
+    pub(super) fn end(&self, root: &Key, cache: &Cache) {
+        let mut state = self.0.lock();
+        for (key, stated) in state.running.remove(root).unwrap_or_default() {
+            let stored = cache.store().get(&key).map(|entry| entry.size);
+            state.ended_done += stored.unwrap_or(0);
+            state.ended_size = state.ended_size.saturating_add(stored.unwrap_or(stated));
+        }
     }
 
     /// Returns each running fill, and then a task for each name that has one, followed by the total.
@@ -24,8 +42,9 @@ impl SeedProgress {
             cache.telemetry().fills().into_iter().map(|fill| (fill.path.clone(), fill)).collect();
         let mut fetches = BTreeMap::new();
         let mut tasks = Vec::new();
-        let mut total = Task::new("total", 0, 0);
-        for (root, parts) in self.0.lock().iter() {
+        let state = self.0.lock();
+        let mut total = Task::new("total", state.ended_done, state.ended_size);
+        for (root, parts) in &state.running {
             let mut task = Task::new(root.label(), 0, 0);
             for (key, stated) in parts {
                 if let Some(fill) = fills.get(key) {

@@ -69,6 +69,12 @@ impl Seeder {
     }
 }
 
+impl Drop for Pull<'_> {
+    fn drop(&mut self) {
+        self.seeder.progress.end(self.root, &self.seeder.cache);
+    }
+}
+
 impl Pull<'_> {
     async fn with_store<T: Send + 'static>(
         &self,

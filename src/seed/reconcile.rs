@@ -1,56 +1,54 @@
 //! A server's seeds: fetched in the background until they are present, fetched again if they go, and retired when the
 //! list no longer names them.
+//!
+//! Each seed has a small task that mostly waits. Its large futures exist only while it has a turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use futures_util::stream::{self, StreamExt};
+use tokio::sync::{Mutex, Notify, Semaphore};
 
 use super::check::Judged;
-use super::command::pinned_names;
+use super::pending::PendingSeeds;
 use super::resolve::{Newest, from_store};
 use super::seeder::Seeder;
+use super::source::SeedSource;
 use super::spec::SeedSpec;
-use crate::cache::{Cache, Caller, Overrides, blocking};
+use super::wanted::Wanted;
+use crate::cache::{Cache, Caller, Overrides};
 use crate::command::{CommandError, Event, Reporter};
 use crate::model::{Digest, Platforms, Reference};
-use crate::store::PinOwner;
-use crate::telemetry::Telemetry;
+use crate::store::{Hold, PinOwner};
 
 /// Between tries while upstream is failing, so that a seed follows soon after it recovers.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 const SUPPLY_CHECK: Duration = Duration::from_secs(3);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// The seeds that have yet to be stored once, each with its last failure.
-pub(crate) struct PendingSeeds(Mutex<BTreeMap<usize, (String, Option<String>)>>);
-
-impl PendingSeeds {
-    pub(crate) fn describe(&self, telemetry: &Telemetry) -> Vec<String> {
-        // A fill retries for minutes before it reports a failure.
-        let fills = telemetry.fills();
-        let retrying = |spec: &str| fills.iter().find(|fill| fill.path.to_string() == spec)?.last_failure.as_ref();
-        let describe = |(spec, failure): &(String, Option<String>)| match retrying(spec).or(failure.as_ref()) {
-            Some(cause) => format!("missing {spec}: {cause}"),
-            None => format!("missing {spec}"),
-        };
-        self.0.lock().values().map(describe).collect()
-    }
-}
+/// A long list pauses for longer, so that no more than this many of its seeds are tried again each second.
+const RETRIES_PER_SECOND: u64 = 200;
+/// For each source.
+const SEEDS_AT_ONCE: usize = 16;
+/// For each seed that names several things.
+const NAMES_AT_ONCE: usize = 8;
+const CHECKS_AT_ONCE: usize = 2;
 
 struct Reconciler {
     seeder: Seeder,
     specs: Vec<SeedSpec>,
     pending: Arc<PendingSeeds>,
-    /// What each spec names now. Its lock also keeps two retirements from crossing.
-    wanted: tokio::sync::Mutex<Vec<Vec<Reference>>>,
+    /// Its lock also keeps two retirements from crossing.
+    wanted: Mutex<Wanted>,
+    /// Turns at looking through the store, which never wait for a source.
+    checks: Semaphore,
+    /// Fires when a seed ends and none is pending.
+    settled: Notify,
 }
 
 pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Platforms) -> Arc<PendingSeeds> {
-    let described = specs.iter().map(|spec| (spec.to_string(), None)).enumerate();
-    let pending = Arc::new(PendingSeeds(Mutex::new(described.collect())));
+    let pending = Arc::new(PendingSeeds::new(&specs));
     let (reporter, mut events) = Reporter::new();
     tokio::spawn(async move {
         let mut warned = BTreeSet::new();
@@ -65,75 +63,88 @@ pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Pla
     });
     let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter, platforms);
     let seeder = Seeder { owner: PinOwner::SeedList, ..seeder };
-    tokio::spawn(
-        Arc::new(Reconciler { seeder, specs, pending: Arc::clone(&pending), wanted: tokio::sync::Mutex::default() })
-            .start(),
-    );
+    let reconciler = Reconciler {
+        seeder,
+        specs,
+        pending: Arc::clone(&pending),
+        wanted: Mutex::default(),
+        checks: Semaphore::new(CHECKS_AT_ONCE),
+        settled: Notify::new(),
+    };
+    tokio::spawn(Arc::new(reconciler).run());
     pending
 }
 
 impl Reconciler {
-    async fn start(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) {
         let cache = &self.seeder.cache;
         let mut wanted = Vec::new();
         cache.wait_for_adoption().await;
         for spec in &self.specs {
             wanted.push(from_store(cache, spec, Newest::WholeOrArriving).await.ok().flatten().unwrap_or_default());
         }
-        self.want(|all| *all = wanted).await;
-        for number in 0..self.specs.len() {
-            tokio::spawn(Arc::clone(&self).keep(number));
+        self.wanted.lock().await.start(cache.store(), wanted).await;
+
+        let mut turns_by_source = BTreeMap::new();
+        for (number, spec) in self.specs.iter().enumerate() {
+            let turns = turns_by_source.entry(SeedSource::of_spec(spec));
+            let turns = turns.or_insert_with(|| Arc::new(Semaphore::new(SEEDS_AT_ONCE)));
+            tokio::spawn(Arc::clone(&self).keep(number, Arc::clone(turns)));
+        }
+        // This goes through the whole store, so one look serves all the seeds that have ended since the last.
+        loop {
+            self.settled.notified().await;
+            self.seeder.warn_of_missing_views();
+            tokio::time::sleep(self.shortest_pause()).await;
         }
     }
 
-    /// Changes what the specs name, and retires the list's other pins.
-    async fn want(&self, change: impl FnOnce(&mut Vec<Vec<Reference>>)) {
-        let mut wanted = self.wanted.lock().await;
-        change(&mut wanted);
-        let store = Arc::clone(self.seeder.cache.store());
-        let names = wanted.iter().flat_map(|names| pinned_names(names)).collect();
-        if let Ok(Err(error)) = blocking(move || store.retire_all_but(&names)).await {
-            tracing::warn!("cannot record which seeds are retired: {error}");
-        }
+    fn shortest_pause(&self) -> Duration {
+        SHORTEST_PAUSE.max(Duration::from_secs(self.specs.len() as u64 / RETRIES_PER_SECOND))
     }
 
-    async fn keep(self: Arc<Self>, number: usize) {
+    async fn want(&self, number: usize, names: Vec<Reference>) {
+        self.wanted.lock().await.set(self.seeder.cache.store(), number, names).await;
+    }
+
+    /// `turns` are those of the seed's source.
+    async fn keep(self: Arc<Self>, number: usize, turns: Arc<Semaphore>) {
         let cache = &self.seeder.cache;
         let spec = &self.specs[number];
         // A restart is ready at once, whatever state upstream is in.
-        if self.is_stored_whole(spec).await {
-            self.pending.0.lock().remove(&number);
+        if in_turn(&self.checks, || self.is_stored_whole(spec)).await {
+            self.pending.note_stored(number);
         }
         let interval = if spec.follows_releases() {
-            cache.settings().tag_ttl.clamp(SHORTEST_PAUSE, RECHECK_INTERVAL)
+            cache.settings().tag_ttl.min(RECHECK_INTERVAL).max(self.shortest_pause())
         } else {
             RECHECK_INTERVAL
         };
         loop {
-            let names = self.seed_until_done(number).await;
-            self.pending.0.lock().remove(&number);
-            if self.pending.0.lock().is_empty() {
-                self.seeder.warn_of_missing_views();
+            let names = self.seed_until_done(number, &turns).await;
+            self.pending.note_stored(number);
+            if self.pending.is_empty() {
+                self.settled.notify_one();
             }
             loop {
                 tokio::time::sleep(interval).await;
                 // The list of versions is asked for again only once it is past `--tag-ttl`.
-                let has_moved =
-                    spec.follows_releases() && self.seeder.resolve(spec).await.is_ok_and(|now| now != names);
-                if has_moved || !self.is_in_place(&names).await {
+                let has_moved = spec.follows_releases()
+                    && in_turn(&turns, || self.seeder.resolve(spec)).await.is_ok_and(|now| now != names);
+                if has_moved || !in_turn(&self.checks, || self.is_in_place(&names)).await {
                     break;
                 }
             }
         }
     }
 
-    async fn seed_until_done(&self, number: usize) -> Vec<Reference> {
+    async fn seed_until_done(&self, number: usize, turns: &Semaphore) -> Vec<Reference> {
         let cache = &self.seeder.cache;
         let spec = &self.specs[number];
         let mut pause = Duration::ZERO;
         let mut last_cause = None;
         loop {
-            let error = match self.seed(number).await {
+            let error = match in_turn(turns, || self.seed(number)).await {
                 Ok(names) => return names,
                 Err(error) => error,
             };
@@ -141,9 +152,7 @@ impl Reconciler {
             if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
                 tracing::warn!("cannot seed {spec} yet: {cause}");
             }
-            if let Some((_, failure)) = self.pending.0.lock().get_mut(&number) {
-                *failure = Some(cause);
-            }
+            self.pending.note_failure(number, cause);
             let longest = if cache.upstreams().is_offline() {
                 // It can only arrive by `import` or `add`, and looking costs nothing.
                 SHORTEST_PAUSE
@@ -152,17 +161,18 @@ impl Reconciler {
             } else {
                 cache.settings().tag_ttl
             };
-            pause = (pause * 2).min(longest).max(SHORTEST_PAUSE);
+            pause = (pause * 2).min(longest).max(self.shortest_pause());
             self.wait_unless_supplied(spec, pause).await;
         }
     }
 
     /// An operator may `add` or `import` what upstream lacks, and readiness should not then wait out a long pause.
     async fn wait_unless_supplied(&self, spec: &SeedSpec, pause: Duration) {
-        let was_in_place = self.is_stored_whole(spec).await;
+        let is_in_place = || in_turn(&self.checks, || self.is_stored_whole(spec));
+        let was_in_place = is_in_place().await;
         let deadline = tokio::time::Instant::now() + pause;
         while tokio::time::timeout_at(deadline, tokio::time::sleep(SUPPLY_CHECK)).await.is_ok() {
-            if !was_in_place && self.is_stored_whole(spec).await {
+            if !was_in_place && is_in_place().await {
                 return;
             }
         }
@@ -183,34 +193,36 @@ impl Reconciler {
             self.note_misses(spec, resolved.as_deref().ok()).await;
         }
         let names = resolved?;
-        let is_news = self.wanted.lock().await[number] != names;
+        let mut old_and_new = self.wanted.lock().await.by(number).to_vec();
+        let is_news = old_and_new != names;
         if is_news {
-            self.want(|all| {
-                all[number].retain(|earlier| !names.contains(earlier));
-                all[number].extend_from_slice(&names);
-            })
-            .await;
+            old_and_new.retain(|earlier| !names.contains(earlier));
+            old_and_new.extend_from_slice(&names);
+            self.want(number, old_and_new.clone()).await;
         }
         let hold = seeder.cache.store().hold();
-        let seed_all = || async {
-            let outcomes = futures_util::future::join_all(names.iter().map(|name| seeder.seed_one(name, &hold))).await;
-            outcomes.into_iter().collect::<Result<(), _>>()
-        };
-        let mut outcome = seed_all().await;
+        let mut outcome = self.seed_all(&names, &hold).await;
         // The release before stays current until the new one is whole, unless giving up its room lets the new one in.
         if is_news && outcome.as_ref().err().is_none_or(CommandError::is_lack_of_room) {
-            let mut both = names.clone();
-            self.want(|all| std::mem::swap(&mut all[number], &mut both)).await;
+            self.want(number, names.clone()).await;
             if outcome.is_err() {
-                outcome = seed_all().await;
+                outcome = self.seed_all(&names, &hold).await;
             }
             if outcome.is_err() {
-                self.want(|all| all[number] = both).await;
+                self.want(number, old_and_new).await;
             }
         }
         outcome?;
         seeder.seed_companions(&names, &hold).await;
         Ok(names)
+    }
+
+    /// Tries all of `names`, and returns the failure of the first that fails.
+    async fn seed_all(&self, names: &[Reference], hold: &Hold) -> Result<(), CommandError> {
+        let seed = |place: usize| async move { (place, self.seeder.seed_one(&names[place], hold).await) };
+        let outcomes: BTreeMap<_, _> =
+            stream::iter(0..names.len()).map(seed).buffer_unordered(NAMES_AT_ONCE).collect().await;
+        outcomes.into_values().collect()
     }
 
     /// Adds what an offline server lacks of a seed to the list that its operator carries back.
@@ -239,4 +251,11 @@ impl Reconciler {
         }
         true
     }
+}
+
+/// Makes the future of `work` only once it has a turn, and on the heap, so that the task that waits stays small.
+async fn in_turn<F: Future>(turns: &Semaphore, work: impl FnOnce() -> F) -> F::Output {
+    let _turn = turns.acquire().await;
+    let work = Box::pin(work());
+    work.await
 }

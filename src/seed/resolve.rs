@@ -114,6 +114,9 @@ fn listed_versions(matrix: &Matrix, list: &[u8]) -> Result<Versions, CommandErro
 }
 
 fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> Versions {
+    if let Some(exact) = matrix.exact_versions() {
+        return Ok(exact);
+    }
     let own = cache
         .store()
         .entries(|entry| entry.name.talos_version().is_some() && entry.name.schematic_ids().any(|other| other == id));

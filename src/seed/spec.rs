@@ -114,7 +114,7 @@ impl Matrix {
         words(&self.versions).filter_map(|version| version.parse().ok())
     }
 
-    fn exact_versions(&self) -> Option<Vec<Version>> {
+    pub(super) fn exact_versions(&self) -> Option<Vec<Version>> {
         self.ranges().map(|range| if let VersionRange::Exact(version) = range { Some(version) } else { None }).collect()
     }
 

@@ -78,15 +78,13 @@ impl Edit<'_> {
         }
         self.set(&entry.name, Some(Arc::clone(&entry)));
         // A child that is addressed by digest exists as soon as any name has that blob.
-        for digest in entry.children.iter().filter_map(addressed_digest).chain([entry.digest]) {
+        let same_blob = self.graph.addressed_names(entry.digest).to_vec();
+        for name in entry.children.iter().chain(&same_blob) {
+            let Some(digest) = addressed_digest(name).filter(|_| self.graph.get(name).is_none()) else { continue };
             let Some(size) = self.graph.blob_size(digest) else { continue };
-            for name in self.graph.addressed_names(digest).to_vec() {
-                if self.graph.get(&name).is_none() {
-                    let mut record = Record::new(name.clone(), digest, size);
-                    record.outline = self.graph.blob_outline(digest).cloned();
-                    self.set(&name, Some(Entry::new(record)));
-                }
-            }
+            let mut record = Record::new(name.clone(), digest, size);
+            record.outline = self.graph.blob_outline(digest).cloned();
+            self.set(name, Some(Entry::new(record)));
         }
     }
 

@@ -24,6 +24,11 @@ pub(crate) enum StoreError {
     OverQuota { needed: u64, kept: u64, limit: u64 },
     #[error("{} does not fit the disk, which has {} free; free some space", ByteSize(*.needed), ByteSize(*.free))]
     DiskFull { needed: u64, free: u64 },
+    #[error(
+        "its source states no length, and past {} such a download evicts nothing; seed it, or raise --max-size",
+        ByteSize(*.most)
+    )]
+    Outgrown { most: u64 },
     /// The name is gone from the store by the time this is returned.
     #[error("its stored file is {0}")]
     Lost(&'static str),

@@ -5,9 +5,6 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Blob;
-use crate::model::to_usize;
-
 /// Damage costs no more than the extent that it is in.
 const LONGEST: u64 = 1 << 20;
 
@@ -22,6 +19,15 @@ pub(super) struct Extent {
     /// For the start of a range that was fetched ahead: the CRC-32 of what its source sent as the bytes before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) overlap: Option<u32>,
+    /// Whether this process has written these bytes, or found that they match `crc`.
+    #[serde(skip)]
+    pub(super) is_checked: bool,
+}
+
+impl Extent {
+    pub(super) fn matches(&self, bytes: &[u8]) -> bool {
+        crc32fast::hash(bytes) == self.crc
+    }
 }
 
 impl Extents {
@@ -46,8 +52,8 @@ impl Extents {
         let open = offset
             .checked_sub(1)
             .and_then(|last| self.at(last))
-            .filter(|(start, _)| overlap.is_none() && offset - start < LONGEST);
-        let (start, extent) = open.unwrap_or((offset, Extent { end: offset, crc: 0, overlap }));
+            .filter(|(start, extent)| extent.is_checked && overlap.is_none() && offset - start < LONGEST);
+        let (start, extent) = open.unwrap_or((offset, Extent { end: offset, crc: 0, overlap, is_checked: true }));
         let mut crc = crc32fast::Hasher::new_with_initial(extent.crc);
         crc.update(bytes);
         self.0.insert(start, Extent { end: offset + bytes.len() as u64, crc: crc.finalize(), ..extent });
@@ -57,14 +63,27 @@ impl Extents {
         self.0.retain(|_, extent| extent.end <= offset);
     }
 
-    /// Forgets the extents whose bytes in `file` are not what was recorded.
-    pub(super) fn check(&mut self, file: &Blob) {
+    /// Forgets the extents that a file of this length cannot hold, or that no download would have made.
+    pub(super) fn forget_impossible(&mut self, file_length: u64) {
         self.0.retain(|start, extent| {
-            let length = extent.end.checked_sub(*start).filter(|length| (1..=16 * LONGEST).contains(length));
-            length.is_some_and(|length| {
-                file.read(*start, to_usize(length)).is_ok_and(|bytes| crc32fast::hash(&bytes) == extent.crc)
-            })
+            let length = extent.end.saturating_sub(*start);
+            extent.end <= file_length && (1..=16 * LONGEST).contains(&length)
         });
+    }
+
+    /// Forgets the unchecked extents that hold any of `range`.
+    pub(super) fn forget_unchecked(&mut self, range: Range<u64>) {
+        let touching = self.0.range(..range.end).rev().take_while(|(_, extent)| extent.end > range.start);
+        let unchecked: Vec<u64> = touching.filter(|(_, extent)| !extent.is_checked).map(|(start, _)| *start).collect();
+        for start in unchecked {
+            self.0.remove(&start);
+        }
+    }
+
+    pub(super) fn mark_checked(&mut self, start: u64) {
+        if let Some(extent) = self.0.get_mut(&start) {
+            extent.is_checked = true;
+        }
     }
 
     pub(super) fn bytes(&self) -> u64 {

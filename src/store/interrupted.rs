@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::extents::Extents;
-use super::{Layout, layout};
+use super::{Layout, layout, use_order};
 use crate::model::Digest;
 
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -27,6 +27,7 @@ pub(super) struct Partials {
 struct Kept {
     bytes: u64,
     saved_at: SystemTime,
+    used: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -34,6 +35,9 @@ pub(super) struct PartialState {
     /// Without one, the download could not go on from these bytes, and they are not kept.
     pub(super) note: Option<String>,
     pub(super) extents: Extents,
+    /// A stamp of [`use_order`]. Earlier releases wrote none.
+    #[serde(default)]
+    pub(super) used: u64,
 }
 
 impl Partials {
@@ -85,9 +89,9 @@ impl Partials {
         self.open.remove(&id);
     }
 
-    pub(super) fn close_and_keep(&mut self, id: Digest, bytes: u64) {
+    pub(super) fn close_and_keep(&mut self, id: Digest, state: &PartialState) {
         self.close(id);
-        self.kept.insert(id, Kept { bytes, saved_at: SystemTime::now() });
+        self.kept.insert(id, Kept::new(state, SystemTime::now()));
     }
 
     pub(super) fn expire(&mut self, layout: &Layout) {
@@ -100,7 +104,7 @@ impl Partials {
     pub(super) fn evict(&mut self, layout: &Layout, bytes: u64) -> u64 {
         let mut freed = 0;
         while freed < bytes
-            && let Some(oldest) = self.kept.iter().min_by_key(|(_, kept)| kept.saved_at).map(|(id, _)| *id)
+            && let Some(oldest) = self.kept.iter().min_by_key(|(_, kept)| (kept.used, kept.saved_at)).map(|(id, _)| *id)
         {
             freed += self.kept.remove(&oldest).map_or(0, |kept| kept.bytes);
             layout::remove_files(layout.partial(oldest));
@@ -110,12 +114,17 @@ impl Partials {
 }
 
 impl Kept {
+    fn new(state: &PartialState, saved_at: SystemTime) -> Self {
+        Self { bytes: state.extents.bytes(), saved_at, used: state.used }
+    }
+
     fn load(layout: &Layout, id: Digest) -> Option<Self> {
         let [data, state] = layout.partial(id);
         std::fs::metadata(data).ok()?;
         let saved_at = std::fs::metadata(state).ok()?.modified().ok()?;
-        let bytes = PartialState::load(layout, id)?.extents.bytes();
-        Some(Self { bytes, saved_at })
+        let state = PartialState::load(layout, id)?;
+        use_order::continue_after(state.used);
+        Some(Self::new(&state, saved_at))
     }
 }
 

@@ -28,6 +28,8 @@ mod staging;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod use_order;
+mod volume;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -86,13 +86,14 @@ impl Store {
         Ok(survey)
     }
 
-    /// Retires the seed list's pins that are not `wanted`, and takes back the retired ones that are.
-    pub(crate) fn retire_all_but(&self, wanted: &HashSet<Key>) -> Result<(), StoreError> {
+    /// Retires those of the seed list's pins among `names` that are not wanted, and takes back those that are.
+    pub(crate) fn retire_unwanted(&self, names: &[Key], is_wanted: impl Fn(&Key) -> bool) -> Result<(), StoreError> {
         let mut edit = self.edit();
-        let from_list = edit.graph.entries().filter(|entry| entry.pinned && entry.pin_owner != PinOwner::Operator);
-        for key in from_list.map(|entry| entry.name.clone()).collect::<Vec<_>>() {
-            let owner = if wanted.contains(&key) { PinOwner::SeedList } else { PinOwner::Retired };
-            edit.update(&key, |record| record.set_pin(Some(owner)));
+        for name in names {
+            if edit.get(name).is_some_and(|entry| entry.pinned && entry.pin_owner != PinOwner::Operator) {
+                let owner = if is_wanted(name) { PinOwner::SeedList } else { PinOwner::Retired };
+                edit.update(name, |record| record.set_pin(Some(owner)));
+            }
         }
         edit.commit()
     }

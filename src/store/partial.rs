@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::extents::Extent;
 use super::interrupted::PartialState;
-use super::{Blob, Eviction, Sealed, Staged, Store, StoreError, layout};
+use super::{Blob, Eviction, Sealed, Staged, Store, StoreError, layout, record, use_order};
 use crate::model::{Digest, Key, to_usize};
 
 /// A crash loses what has come since the state was last saved.
@@ -43,12 +44,12 @@ fn id_of(key: &Key) -> Digest {
 
 impl Store {
     pub(crate) fn new_partial(self: &Arc<Self>, key: &Key, size: u64) -> Result<Arc<Partial>, StoreError> {
-        let staged = self.stage(size, Eviction::Now)?;
+        let staged = self.stage(size, Eviction::Now)?.for_download_of(key);
         let id = self.partials.lock().open_new(id_of(key));
         Ok(Partial::new(self, id, staged, PartialState::default()))
     }
 
-    /// Opens what an earlier download of `key` left, without the extents that are damaged. `size` reads its note.
+    /// Opens what an earlier download of `key` left. Its bytes are checked as they are read. `size` reads its note.
     pub(crate) fn resume_partial(
         self: &Arc<Self>,
         key: &Key,
@@ -58,7 +59,7 @@ impl Store {
         if !self.partials.lock().open_kept(id) {
             return None;
         }
-        let resumed = self.reopen_partial(id, size);
+        let resumed = self.reopen_partial(key, size);
         if resumed.is_none() {
             layout::remove_files(self.layout.partial(id));
             self.partials.lock().close(id);
@@ -66,12 +67,13 @@ impl Store {
         resumed
     }
 
-    fn reopen_partial(self: &Arc<Self>, id: Digest, size: impl FnOnce(&str) -> Option<u64>) -> Option<Arc<Partial>> {
+    fn reopen_partial(self: &Arc<Self>, key: &Key, size: impl FnOnce(&str) -> Option<u64>) -> Option<Arc<Partial>> {
+        let id = id_of(key);
         let mut state = PartialState::load(&self.layout, id)?;
         let [data, _] = self.layout.partial(id);
-        state.extents.check(&Blob::new(std::fs::File::open(&data).ok()?));
+        state.extents.forget_impossible(std::fs::metadata(&data).ok()?.len());
         let size = size(state.note.as_ref()?).unwrap_or(0);
-        let staged = self.stage_again(data, size, state.extents.bytes()).ok()?;
+        let staged = self.stage_again(data, size, state.extents.bytes()).ok()?.for_download_of(key);
         Some(Partial::new(self, id, staged, state))
     }
 }
@@ -108,18 +110,35 @@ impl Partial {
     }
 
     /// Reads some of the bytes at `offset`. Fails if they were written with an `overlap` that differs from `before`.
+    ///
+    /// [`io::ErrorKind::InvalidData`] means that kept bytes were damaged. They are a gap from then on.
     pub(crate) fn read(&self, offset: u64, before: &[u8]) -> io::Result<Bytes> {
         let (start, extent) = self.state.lock().extents.at(offset).ok_or(io::ErrorKind::NotFound)?;
         if start == offset && extent.overlap.is_some_and(|crc| crc != crc32fast::hash(before)) {
             return Err(io::Error::other("a range does not continue the bytes before it"));
         }
-        self.blob.read(offset, to_usize((extent.end - offset).min(READ_STEP)))
+        if extent.is_checked {
+            return self.blob.read(offset, to_usize((extent.end - offset).min(READ_STEP)));
+        }
+        Ok(self.read_and_check(start, extent)?.slice(to_usize(offset - start)..))
+    }
+
+    fn read_and_check(&self, start: u64, extent: Extent) -> io::Result<Bytes> {
+        let read = self.blob.read(start, to_usize(extent.end - start));
+        let Some(bytes) = read.ok().filter(|bytes| extent.matches(bytes)) else {
+            self.state.lock().extents.forget_unchecked(start..extent.end);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "some kept bytes are damaged"));
+        };
+        self.state.lock().extents.mark_checked(start);
+        Ok(bytes)
     }
 
     /// `bytes` lie wholly in a gap, or else wholly in what is written, and then nothing is done.
     pub(crate) fn write(&self, offset: u64, bytes: &[u8], overlap: Option<&[u8]>) -> Result<(), StoreError> {
         let mut file = self.file.lock();
         let file = file.as_mut().ok_or(StoreError::Lost("closed"))?;
+        // Readers take these bytes from the file next, so unchecked ones must not stand in for them.
+        self.state.lock().extents.forget_unchecked(offset..offset + bytes.len() as u64);
         if self.state.lock().extents.at(offset).is_some() {
             return Ok(());
         }
@@ -137,6 +156,7 @@ impl Partial {
     fn save(&self, file: &mut OpenFile) -> io::Result<bool> {
         file.unsaved = 0;
         file.saved_at = Instant::now();
+        self.state.lock().used = use_order::next_stamp(record::now());
         let state = self.state.lock().clone();
         if state.note.is_none() || state.extents.bytes() == 0 {
             return Ok(false);
@@ -200,7 +220,7 @@ impl OpenFile {
 impl Drop for Partial {
     fn drop(&mut self) {
         if self.keep() {
-            self.store.partials.lock().close_and_keep(self.id, self.bytes());
+            self.store.partials.lock().close_and_keep(self.id, self.state.get_mut());
         } else {
             self.discard();
             self.store.partials.lock().close(self.id);

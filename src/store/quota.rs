@@ -6,8 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::reservations::{Eviction, Reservations};
+use super::volume::Volume;
 use super::{Edit, Entry, Store, StoreError};
 use crate::model::{Key, Kind};
+
+/// A download of unknown length evicts only until it has reached this part of the store.
+const UNKNOWN_LENGTH_SHARE: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reclaimable {
@@ -22,17 +26,17 @@ impl Store {
 
     /// Fails if `needed` more bytes could not be stored even by evicting all that is not pinned.
     pub(crate) fn check_room(&self, needed: u64) -> Result<(), StoreError> {
-        let free = self.free_on_volume()?;
+        let volume = Volume::of(&self.layout)?;
         let graph = self.lock_graph();
         self.fits(needed, graph.pinned_bytes())?;
         let evictable = graph.bytes() - graph.pinned_bytes() + self.partials.lock().bytes();
-        fits_volume(needed, free.saturating_add(self.reservations.lock().written), evictable)
+        volume.check(needed, 0, evictable + self.reservations.lock().written)
     }
 
     /// Whether `needed` more bytes could be written without evicting anything from the volume.
     pub(crate) fn has_free_space(&self, needed: u64) -> bool {
-        let Reservations { taken, written, .. } = *self.reservations.lock();
-        self.free_on_volume().is_ok_and(|free| needed.saturating_add(taken - written) < free)
+        let unwritten = self.reservations.lock().unwritten();
+        Volume::of(&self.layout).is_ok_and(|volume| volume.shortfall(needed.saturating_add(unwritten)) == 0)
     }
 
     fn fits(&self, needed: u64, kept: u64) -> Result<(), StoreError> {
@@ -45,22 +49,45 @@ impl Store {
     /// Promises `needed` bytes if evicting could make room for them and for all earlier promises. Evicts nothing yet.
     pub(super) fn promise(&self, needed: u64) -> Result<(), StoreError> {
         let graph = self.lock_graph();
-        let evictable = graph.bytes() - graph.kept_bytes() + self.partials.lock().bytes();
-        // Read before the volume is, so that a write in between counts twice and never not at all.
-        let Reservations { promised, written, .. } = *self.reservations.lock();
-        self.fits(needed, graph.kept_bytes() + promised)?;
-        let unwritten = promised - written;
-        let free = self.free_on_volume()?;
-        fits_volume(needed, free.saturating_sub(unwritten), evictable.saturating_sub(unwritten.saturating_sub(free)))?;
+        self.check_beside_promises(needed, graph.bytes(), graph.kept_bytes())?;
         self.reservations.lock().promised += needed;
         Ok(())
+    }
+
+    /// Fails unless `needed` bytes and all that is promised fit the quota and the volume, once only `kept` of the
+    /// `stored` bytes are left. The caller has locked the graph.
+    fn check_beside_promises(&self, needed: u64, stored: u64, kept: u64) -> Result<(), StoreError> {
+        let removable = stored - kept + self.partials.lock().bytes();
+        // Read before the volume is, so that a write in between counts twice and never not at all.
+        let running = *self.reservations.lock();
+        self.fits(needed, kept + running.promised)?;
+        Volume::of(&self.layout)?.check(needed, running.unwritten(), removable)
+    }
+
+    /// Fails if the download of `name`, whose length was not known, would have to evict in order to grow by `more` to
+    /// `length`, and is already large. It may never fit, and would empty the store to find that out.
+    ///
+    /// The bound is on its length, so that asking again evicts no more. A seed holds its names, and has no bound.
+    pub(super) fn check_growth(&self, name: &Key, length: u64, more: u64) -> Result<(), StoreError> {
+        let graph = self.lock_graph();
+        let stored = graph.bytes() + self.partials.lock().bytes();
+        let running = *self.reservations.lock();
+        let volume = Volume::of(&self.layout)?;
+        let capacity = self.limit.min(volume.free.saturating_add(stored + running.written));
+        let most = capacity / UNKNOWN_LENGTH_SHARE;
+        if length <= most || graph.is_held(name) {
+            return Ok(());
+        }
+        let fits_quota = self.fits(more, stored + running.promised).is_ok();
+        let fits_volume = volume.shortfall(more + running.unwritten()) == 0;
+        if fits_quota && fits_volume { Ok(()) } else { Err(StoreError::Outgrown { most }) }
     }
 
     /// Frees `bytes` of what was promised, beside what others have taken and not yet written.
     pub(super) fn take(&self, bytes: u64, eviction: Eviction) -> Result<(), StoreError> {
         let mut edit = self.edit();
         let Reservations { taken, written, .. } = *self.reservations.lock();
-        let short_of_disk = (bytes + taken - written).saturating_sub(self.free_on_volume()?);
+        let short_of_disk = Volume::of(&self.layout)?.shortfall(bytes + taken - written);
         let excess = match eviction {
             Eviction::Now => short_of_disk.max(self.excess(&edit, bytes)),
             Eviction::Deferred => short_of_disk,
@@ -77,11 +104,6 @@ impl Store {
         all.promised -= own.promised;
         all.taken -= own.taken;
         all.written -= own.written;
-    }
-
-    /// Some network file systems report no size at all.
-    fn free_on_volume(&self) -> std::io::Result<u64> {
-        self.layout.volume().map(|(size, free)| if size == 0 { u64::MAX } else { free })
     }
 
     /// Evicts down to the quota, as far as pins allow.
@@ -102,10 +124,13 @@ impl Store {
             .filter(|entry| entry.pinned)
             .partition(|entry| entry.is_retired() && !graph.is_held(&entry.name));
         let gives_way = |entry: &&Arc<Entry>| what == Reclaimable::RetiredAndDerived && entry.name.kind().is_derived();
-        let (derived, kept): (Vec<_>, Vec<_>) =
+        let (derived, mut kept): (Vec<_>, Vec<_>) =
             graph.closure(current.iter().map(|entry| &entry.name)).into_iter().partition(gives_way);
-        if self.fits(needed, distinct_bytes(kept)).is_err() {
-            return Ok(false);
+        kept.extend(graph.entries().filter(|entry| graph.is_held(&entry.name) && !gives_way(entry)));
+        match self.check_beside_promises(needed, graph.bytes(), distinct_bytes(kept)) {
+            Ok(()) => {}
+            Err(StoreError::OverQuota { .. } | StoreError::DiskFull { .. }) => return Ok(false),
+            Err(error) => return Err(error),
         }
         let oldest = |entries: Vec<&Arc<Entry>>| entries.into_iter().min_by_key(|entry| entry.last_used()).cloned();
         let Some(victim) = oldest(retired).or_else(|| oldest(derived)) else { return Ok(false) };
@@ -176,13 +201,6 @@ impl Store {
         }
         Ok(())
     }
-}
-
-fn fits_volume(needed: u64, free: u64, evictable: u64) -> Result<(), StoreError> {
-    if needed.saturating_sub(free) > evictable {
-        return Err(StoreError::DiskFull { needed, free });
-    }
-    Ok(())
 }
 
 fn distinct_bytes(entries: Vec<&Arc<Entry>>) -> u64 {

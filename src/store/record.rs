@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::Blob;
+use super::{Blob, use_order};
 use crate::model::survey::{Content, Node};
 use crate::model::{Digest, Key, Outline, Platform};
 
@@ -39,6 +39,7 @@ pub(crate) struct Record {
     pub(crate) digest: Digest,
     pub(crate) size: u64,
     stored: u64,
+    /// A stamp of [`use_order`].
     used: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) media_type: Option<Arc<str>>,
@@ -90,7 +91,7 @@ impl Record {
             digest,
             size,
             stored: now,
-            used: now,
+            used: use_order::next_stamp(now),
             media_type: None,
             pinned: false,
             pin_owner: PinOwner::Operator,
@@ -172,7 +173,7 @@ impl Entry {
 
     /// Returns whether this is the first use that the journal lacks.
     pub(super) fn mark_used(&self) -> bool {
-        self.last_used.store(now(), Ordering::Relaxed);
+        self.last_used.store(use_order::next_stamp(now()), Ordering::Relaxed);
         !self.use_is_unrecorded.load(Ordering::Relaxed) && !self.use_is_unrecorded.swap(true, Ordering::Relaxed)
     }
 
@@ -193,8 +194,9 @@ impl Entry {
         self.last_used.load(Ordering::Relaxed)
     }
 
+    /// Stamps run ahead of a clock that was set back, but no use lies in the future.
     pub(crate) fn used_at(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_micros(self.last_used())
+        UNIX_EPOCH + Duration::from_micros(self.last_used().min(now()))
     }
 
     pub(crate) fn is_covered_by_pin(&self) -> bool {
@@ -215,7 +217,7 @@ impl Entry {
     }
 }
 
-fn now() -> u64 {
+pub(super) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(u64::MAX))
 }
 

@@ -15,7 +15,7 @@ use super::graph::Graph;
 use super::interrupted::Partials;
 use super::journal::Journal;
 use super::missed::Missed;
-use super::{Entry, Layout, Lock, Record, Store, StoreError, layout};
+use super::{Entry, Layout, Lock, Record, Store, StoreError, layout, use_order};
 use crate::model::{Digest, Outline, Repository};
 
 const LARGEST_DEFAULT_LIMIT: u64 = 50 << 30;
@@ -85,6 +85,7 @@ impl Store {
             }
         })?;
         drop(texts);
+        use_order::continue_after(graph.entries().map(|entry| entry.last_used()).max().unwrap_or(0));
         let default_limit = match layout.volume()?.0 {
             0 => LARGEST_DEFAULT_LIMIT,
             volume => LARGEST_DEFAULT_LIMIT.min(volume / 2),

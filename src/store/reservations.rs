@@ -10,6 +10,13 @@ pub(super) struct Reservations {
     pub(super) written: u64,
 }
 
+impl Reservations {
+    /// What running files have yet to put on the volume.
+    pub(super) fn unwritten(self) -> u64 {
+        self.promised - self.written
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Eviction {
     Now,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::reservations::Reservations;
 use super::{Blob, Eviction, Store, StoreError};
-use crate::model::Digest;
+use crate::model::{Digest, Key};
 use crate::sys;
 
 /// Large enough for efficient writes, small enough that the final `fsync` takes milliseconds.
@@ -17,6 +17,8 @@ pub(crate) struct Staged {
     pub(super) reservation: Reservation,
     blob: Arc<Blob>,
     eviction: Eviction,
+    /// The name that it is being downloaded for, if it is.
+    download: Option<Key>,
     /// Where the last byte so far ends.
     length: u64,
     written_back: u64,
@@ -72,7 +74,7 @@ impl Store {
         }
         self.promise(size - filled)?;
         reservation.room.promised = size;
-        Ok(Staged { reservation, blob: Blob::new(file), eviction, length: 0, written_back: filled })
+        Ok(Staged { reservation, blob: Blob::new(file), eviction, download: None, length: 0, written_back: filled })
     }
 
     /// Stages a file that is already in the directory, and so needs no room. `path` stays where it is.
@@ -85,7 +87,14 @@ impl Store {
         }
         let file = fs_err::File::open(&reservation.path)?.into_file();
         let length = file.metadata()?.len();
-        Ok(Staged { reservation, blob: Blob::new(file), eviction: Eviction::Deferred, length, written_back: 0 })
+        Ok(Staged {
+            reservation,
+            blob: Blob::new(file),
+            eviction: Eviction::Deferred,
+            download: None,
+            length,
+            written_back: 0,
+        })
     }
 
     fn new_reservation(self: &Arc<Self>) -> io::Result<Reservation> {
@@ -95,6 +104,11 @@ impl Store {
 }
 
 impl Staged {
+    /// Bounds what it may evict by growing past what was promised.
+    pub(super) fn for_download_of(self, name: &Key) -> Self {
+        Self { download: Some(name.clone()), ..self }
+    }
+
     /// Readable while it grows, and after it is committed or dropped.
     pub(crate) fn blob(&self) -> &Arc<Blob> {
         &self.blob
@@ -113,6 +127,9 @@ impl Staged {
         let end = offset + count;
         let Reservation { store, room, .. } = &mut self.reservation;
         if end > room.promised {
+            if let Some(name) = &self.download {
+                store.check_growth(name, end, end - room.promised)?;
+            }
             store.promise(end - room.promised)?;
             room.promised = end;
         }

@@ -1,5 +1,7 @@
 //! The store on its own, with made-up names and bytes.
 
+use std::os::unix::fs::FileExt;
+
 use tempfile::TempDir;
 
 use super::*;
@@ -102,4 +104,77 @@ fn the_counts_of_pinned_and_held_bytes_follow_any_series_of_changes() {
         let kept = store.closure(pinned.iter().chain(holds.iter().map(|(name, _)| name))).len();
         assert_eq!(store.lock_graph().kept_bytes(), 10 * kept as u64, "step {step}");
     }
+}
+
+#[test]
+fn a_clock_that_was_set_back_between_runs_does_not_reorder_use() {
+    let folder = TempDir::new().expect("a folder");
+    let store = open(&folder);
+    let next_year = record::now() + 365 * 24 * 3600 * 1_000_000;
+    for number in 1..=3 {
+        put(&store, number, &[]);
+        let entry = store.get(&key(number)).expect("an entry");
+        store.touch(&entry);
+        entry.restore_use(next_year + u64::from(number));
+    }
+    store.flush().expect("a journal");
+    drop(store);
+
+    let store = open(&folder);
+    let first = store.get(&key(1)).expect("an entry");
+    store.touch(&first);
+    put(&store, 4, &[]);
+    put(&store, 5, &[]);
+    assert_eq!(stored(&store), [1, 4, 5]);
+    assert!(first.used_at() <= std::time::SystemTime::now());
+}
+
+#[test]
+fn a_retired_pin_gives_way_only_if_the_seed_then_fits_beside_holds_and_promises() {
+    let folder = TempDir::new().expect("a folder");
+    let store = open(&folder);
+    put(&store, 1, &[]);
+    store.set_pins(&[key(1)], Some(PinOwner::Retired)).expect("a pin");
+    put(&store, 2, &[]);
+    let hold = store.hold();
+    hold.add(&key(2));
+    let running = store.stage(10, Eviction::Now).expect("room");
+    let reclaim = || store.reclaim(20, Reclaimable::Retired).expect("a journal");
+
+    assert!(!reclaim());
+    assert_eq!(stored(&store), [1, 2]);
+    drop(running);
+    assert!(reclaim());
+    assert_eq!(stored(&store), [2]);
+}
+
+/// Resumes three extents of four bytes, of which the second has been damaged.
+fn resume_damaged(store: &Arc<Store>) -> Arc<Partial> {
+    let partial = store.new_partial(&key(1), 12).expect("room");
+    partial.reset(0, Some(String::new()));
+    for offset in [8, 4, 0] {
+        partial.write(offset, b"good", None).expect("a write");
+    }
+    partial.blob().file().write_all_at(b"evil", 4).expect("a write");
+    drop(partial);
+    store.resume_partial(&key(1), |_| Some(12)).expect("kept bytes")
+}
+
+#[test]
+fn kept_bytes_are_checked_as_they_are_read_and_damage_costs_one_extent() {
+    let folder = TempDir::new().expect("a folder");
+    let partial = resume_damaged(&open(&folder));
+    assert_eq!(partial.bytes(), 12);
+    assert_eq!(partial.read(0, &[]).expect("sound bytes"), "good");
+    assert_eq!(partial.read(6, &[]).expect_err("damage").kind(), std::io::ErrorKind::InvalidData);
+    assert_eq!(partial.gap(0), 4..8);
+    assert_eq!(partial.read(10, &[]).expect("sound bytes"), "od");
+}
+
+#[test]
+fn a_write_replaces_kept_bytes_that_were_never_checked() {
+    let folder = TempDir::new().expect("a folder");
+    let partial = resume_damaged(&open(&folder));
+    partial.write(4, b"good", None).expect("a write");
+    assert_eq!(partial.blob().read(0, 12).expect("a read"), "goodgoodgood");
 }

@@ -1,5 +1,6 @@
 //! Choosing what a site needs, and fetching it ahead of time.
 
+mod long_lists;
 mod next_month;
 mod plan;
 mod seed;

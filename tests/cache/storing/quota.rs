@@ -161,3 +161,28 @@ fn each_client_of_what_cannot_be_stored_costs_one_request() {
     }
     assert_eq!(site.factory.fetches(KERNEL), 12);
 }
+
+#[test]
+fn an_object_of_unknown_length_evicts_for_a_quarter_of_the_quota_at_most_however_often_it_is_asked_for() {
+    let site = Site::new();
+    let cache = site.serve(&["--max-size", "8MiB"]);
+    warm_numbered(&site, &cache, 0..8);
+    site.factory.on(KERNEL, Answer::ok(large()).chunked());
+    for _ in 0..3 {
+        cache.get(KERNEL).assert_whole_or_failed(large());
+    }
+    assert_eq!(site.entries().into_keys().collect::<Vec<_>>(), (2..8).map(numbered).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_large_object_of_unknown_length_is_stored_if_room_is_free_or_it_is_seeded() {
+    let site = Site::new();
+    let cache = site.serve(ROOM_FOR_THREE);
+    site.factory.on(KERNEL, Answer::ok(kernel(9)).chunked());
+    cache.get(KERNEL).assert_whole(kernel(9));
+    site.assert_stores(&[KERNEL]);
+
+    warm_numbered(&site, &cache, 0..3);
+    site.run(&["seed", KERNEL]).succeeds();
+    site.assert_stores(&[KERNEL, &numbered(1), &numbered(2)]);
+}
