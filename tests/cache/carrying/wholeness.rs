@@ -73,7 +73,8 @@ fn an_import_never_moves_a_tag_from_a_whole_image_to_a_broken_one() {
 #[test]
 fn an_import_keeps_what_it_also_carries_from_eviction() {
     let bundle = bundle_of(&[(&numbered(1), &kernel(1)), (&numbered(2), &kernel(2))]);
-    let first = if bundle.windows(64).position(|at| at == &kernel(1)[..64]) < Some(MIB) { 1 } else { 2 };
+    let start = &kernel(1)[..64];
+    let first = if bundle.windows(64).position(|at| at == start) < Some(MIB) { 1 } else { 2 };
     let site = Site::new();
     let cache = site.serve(&["--max-size", "4352KiB"]);
     for n in [first, 3, 4] {
