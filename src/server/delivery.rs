@@ -15,6 +15,8 @@ use crate::telemetry::{Delivery, Side, Transfer};
 /// A transfer up to this size counts as delivered once it is written, which spares it the system calls.
 pub(super) const LARGEST_UNFOLLOWED: u64 = 64 << 10;
 const WHILE_SENDING: Duration = Duration::from_millis(500);
+/// A crowd of stalled clients should cost little, so each is looked at less often the longer it has stalled.
+const LONGEST_STALLED_PAUSE: Duration = Duration::from_secs(8);
 /// The kernel wakes nobody for an acknowledgement, so the end is polled for.
 const SHORTEST_DRAINING_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_DRAINING_PAUSE: Duration = Duration::from_millis(250);
@@ -29,6 +31,8 @@ struct State {
     written: Option<Instant>,
     /// The connection's counts at the end of the transfer before.
     before: TcpInfo,
+    /// The connection's count of acknowledged bytes, and when it was first seen.
+    acknowledged: Option<(u64, Instant)>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -38,6 +42,7 @@ impl Follower {
         let mut state = self.0.lock();
         state.transfer = transfer;
         state.written = None;
+        state.acknowledged = None;
     }
 
     pub(super) fn is_following(&self) -> bool {
@@ -58,8 +63,9 @@ impl Follower {
                 state.written = Some(now);
                 transfer.wait_for(Side::Client);
             }
+            let stalled_for = state.acknowledged.map_or(Duration::ZERO, |(_, since)| now - since);
             let pause = match state.written {
-                None => WHILE_SENDING,
+                None => (stalled_for / 2).clamp(WHILE_SENDING, LONGEST_STALLED_PAUSE),
                 Some(written) => ((now - written) / 16).clamp(SHORTEST_DRAINING_PAUSE, LONGEST_DRAINING_PAUSE),
             };
             timer.as_mut().reset(now + pause);
@@ -86,6 +92,10 @@ impl State {
             return;
         };
         let queued = queued.saturating_sub(is_shut.into());
+        let is_stalled = queued > 0 && self.acknowledged.is_some_and(|(count, _)| count == info.acknowledged);
+        if !is_stalled {
+            self.acknowledged = Some((info.acknowledged, Instant::now()));
+        }
         let since = |count: fn(&TcpInfo) -> u64| count(&info).saturating_sub(count(&self.before));
         transfer.note_delivery(
             queued,

@@ -35,12 +35,6 @@ const FEW_CONNECTIONS: usize = 64;
 const LONG_TLS_QUEUE: usize = 64 << 10;
 const SHORT_TLS_QUEUE: usize = 8 << 10;
 
-/// The kernel holds bytes that are not yet sent, and a container is charged for them. A new connection gets its share
-/// of this. Bytes in flight do not count, so a long link stays full.
-const UNSENT_BUDGET: usize = 8 << 20;
-const LEAST_UNSENT: usize = 4 << 10;
-const MOST_UNSENT: usize = 2 << 20;
-
 /// Runs on the accepting thread, so it only hands each connection to a worker.
 pub(super) async fn accept(server: Arc<Server>, port: Port, listener: TcpListener) {
     let mut failing = false;
@@ -87,8 +81,6 @@ async fn admit(
     };
     let Ok(admitted) = admitted else { return };
     let Ok(stream) = TcpStream::from_std(stream) else { return };
-    let unsent = (UNSENT_BUDGET / (open + 1)).clamp(LEAST_UNSENT, MOST_UNSENT);
-    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(unsent.try_into().unwrap_or(u32::MAX));
     let terms = Terms { activity: Arc::clone(&admitted.activity), refusal, tls_queue };
     tokio::select! {
         biased;

@@ -23,6 +23,7 @@ mod ports;
 mod respond;
 mod routes;
 mod secrets;
+mod send_queue;
 mod service;
 mod settings;
 mod socket;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 use tokio_rustls::server::TlsStream;
@@ -204,20 +204,6 @@ impl Transport {
     }
 }
 
-fn poll_raw(
-    stream: &TcpStream,
-    context: &mut Context<'_>,
-    mut write: impl FnMut() -> io::Result<usize>,
-) -> Poll<io::Result<usize>> {
-    loop {
-        ready!(stream.poll_write_ready(context))?;
-        match stream.try_io(Interest::WRITABLE, &mut write) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
-            result => return Poll::Ready(result),
-        }
-    }
-}
-
 fn send_file(stream: &TcpStream, blob: &Blob, offset: u64, count: usize, telemetry: &Telemetry) -> io::Result<usize> {
     match sys::send_file(stream, blob.file(), offset, count) {
         Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stored file was cut short")),
@@ -270,12 +256,10 @@ impl AsyncWrite for Socket {
                 return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
             }
             (Transport::Plain(stream), Some(_)) if framing > 0 => {
-                let stream = &*stream.for_writing();
-                poll_raw(stream, context, || sys::send_more(stream, before))
+                stream.poll_send_parts(context, before, |stream, parts| sys::send_more(stream, parts))
             }
             (Transport::Plain(stream), Some((blob, offset))) => {
-                let stream = &*stream.for_writing();
-                poll_raw(stream, context, || send_file(stream, blob, *offset, body, telemetry))
+                stream.poll_send(context, body, |stream, most| send_file(stream, blob, *offset, most, telemetry))
             }
             (Transport::Tls(stream, _), Some(_)) if framing > 0 => {
                 Pin::new(stream).poll_write_vectored(context, before)

@@ -10,6 +10,8 @@ use http::StatusCode;
 use http::header::{self, AsHeaderName};
 use rustls::CertificateError;
 
+use super::ReceiveBuffer;
+use super::receive_buffer::Watch;
 use crate::model::{Digest, Key, Kind, text};
 use crate::telemetry::{ByteRange, RetryReason};
 
@@ -204,6 +206,7 @@ pub(crate) struct Answer {
     pub(crate) framed: bool,
     /// The query of a list's next page.
     pub(crate) next_page: Option<String>,
+    pub(crate) receive_buffer: ReceiveBuffer,
     pub(crate) body: BoxStream<'static, Result<Bytes, AttemptError>>,
 }
 
@@ -221,6 +224,7 @@ impl Answer {
             .transpose()?;
         let registry_digest = get("docker-content-digest").and_then(|digest| digest.parse().ok());
         let host = response.url().host_str().unwrap_or_default().to_owned();
+        let watch = Watch::new(response.extensions(), length);
         Ok(Self {
             size: range.map(|range| range.size).or(length),
             range,
@@ -232,12 +236,20 @@ impl Answer {
             server: get("server").filter(|server| server.len() <= super::LONGEST_SERVER).map(str::to_owned),
             framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),
             next_page: get("link").and_then(next_page),
-            body: stream::try_unfold(response, |mut response| async move {
-                Ok(response.chunk().await?.map(|chunk| (chunk, response)))
-            })
-            .map(move |chunk| chunk.map_err(|error| AttemptError::from_network(&host, error)))
-            .boxed(),
+            receive_buffer: watch.handle(),
+            body: watch.over(
+                stream::try_unfold(response, |mut response| async move {
+                    Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+                })
+                .map(move |chunk| chunk.map_err(|error| AttemptError::from_network(&host, error))),
+            ),
         })
+    }
+
+    /// For a body whose reader may stall or is throttled. See [`ReceiveBuffer::narrow`].
+    #[cfg_attr(not(test), expect(dead_code, reason = "for downloads that are unstored or throttled"))]
+    pub(crate) fn narrow_receive_buffer(&self) {
+        self.receive_buffer.narrow();
     }
 
     /// The whole of a body that should be small.

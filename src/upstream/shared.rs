@@ -16,6 +16,7 @@ use object_store::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::receive_buffer::Watch;
 use super::tls::TlsError;
 use super::{Answer, AttemptError, Request};
 use crate::model::{Digest, Key, text, to_usize};
@@ -226,6 +227,7 @@ impl SharedStore {
             health.note_failure(&cause);
             AttemptError::transient(RetryReason::Network, format!("the shared store: {cause}"))
         };
+        let watch = Watch::new(&found.extensions, Some(found.range.end - found.range.start));
         Ok((found.meta.size == name.size).then(|| Answer {
             size: Some(name.size),
             range,
@@ -237,7 +239,8 @@ impl SharedStore {
             server: None,
             framed: true,
             next_page: None,
-            body: found.into_stream().map(move |chunk| chunk.map_err(&broken)).boxed(),
+            receive_buffer: watch.handle(),
+            body: watch.over(found.into_stream().map(move |chunk| chunk.map_err(&broken))),
         }))
     }
 
