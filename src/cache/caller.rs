@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fetch::{Retries, Throttle, Via};
+use crate::fetch::{Requester, Retries, Throttle, Via};
 use crate::telemetry::{Client, RequestId};
 use crate::upstream::Upstreams;
 
@@ -11,13 +11,6 @@ use crate::upstream::Upstreams;
 pub(super) const FAILURE_PATIENCE: Duration = Duration::from_secs(15);
 /// How long a client waits for a fresher answer than the stored one.
 pub(super) const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Requester {
-    Client(Client),
-    /// A seed, another command, or the server's own background work.
-    Operator,
-}
 
 #[derive(Clone)]
 pub(crate) struct Caller {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::caller::Caller;
 use super::complete::{Complete, Content, Identity};
 use super::error::CacheError;
 use super::flight::{Flights, Job, Phase};
@@ -24,12 +23,7 @@ pub(super) struct Checksums {
 }
 
 impl Checksums {
-    pub(super) async fn of(
-        &self,
-        object: &Complete,
-        algorithm: Algorithm,
-        caller: &Caller,
-    ) -> Result<String, CacheError> {
+    pub(super) async fn of(&self, object: &Complete, algorithm: Algorithm) -> Result<String, CacheError> {
         let label = match (object.identity, algorithm) {
             (Identity::Digest(digest), Algorithm::Sha256) => return Ok(digest.hex()),
             (Identity::Digest(_), Algorithm::Sha512) => "sha512",
@@ -43,9 +37,8 @@ impl Checksums {
             || self.verifier.store.get(&entry.name).filter(|now| now.digest == entry.digest)?.sums.get(label).cloned();
         let flight = self.flights.join(
             Job::Checksum(entry.digest, label),
-            caller,
             || stored().is_some(),
-            |_| {
+            || {
                 let verifier = self.verifier.clone();
                 let object = object.clone();
                 let entry = Arc::clone(entry);
@@ -65,7 +58,7 @@ impl Checksums {
                     on_own_thread(compute).await?
                 }
             },
-        )?;
+        );
         match flight {
             Some(flight) => Ok(String::from_utf8_lossy(&flight.result().await?.bytes().await?).into_owned()),
             None => stored().ok_or_else(|| CacheError::Vanished(entry.name.clone())),

@@ -16,7 +16,7 @@ use crate::store::{Blob, Store};
 
 /// Each reader of a disk holds one segment. It is large while there is memory to spare.
 const SMALL_READ: usize = 16 << 10;
-const LARGE_READ: usize = 1 << 20;
+const LARGE_READ: usize = 256 << 10;
 /// A small segment, and the state of its stream.
 const READER_COST: usize = SMALL_READ + (6 << 10);
 

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use super::complete::{Complete, PARSING_FACTOR};
 use super::error::{CacheError, blocking};
 use super::ingest::{Conflict, Ingester, Route, describe};
-use crate::fetch::{Checkpoint, Download, FetchContext, FetchError};
+use crate::fetch::{Checkpoint, Download, DownloadError, FetchContext, FetchError, Policy, Retries};
 use crate::memory::{self, Lease};
 use crate::model::manifest::Manifest;
 use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, RawList, links, to_usize};
 use crate::store::{LISTED_NAME_MEMORY, Store};
-use crate::upstream::{Request, Source};
-
-const HEAD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+use crate::upstream::Source;
 
 /// A list that goes on longer than this is going in circles.
 const MOST_PAGES: usize = 1_000;
@@ -33,6 +31,7 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
     }
     let mut allowance = Allowance::default();
     let (mut body, first) = collect_whole(context, &mut allowance).await?;
+    allowance.cover_parsing(body.len()).await?;
     blocking(move || {
         if key.kind() == Kind::Tags {
             body = with_sorted_tags(&body).unwrap_or(body);
@@ -70,37 +69,27 @@ fn with_sorted_tags(body: &[u8]) -> Option<Vec<u8>> {
 /// Returns the stored tag if a `HEAD` shows that it has not moved. Docker Hub counts only a `GET` against its quota.
 async fn confirm_tag(store: &Arc<Store>, context: &FetchContext) -> Result<Option<Complete>, CacheError> {
     let key = &context.key;
-    let policy = &context.policy;
-    let stored = store.get(key).filter(|_| key.kind() == Kind::Tag);
-    let (Some(entry), Some(source @ Source::Origin(_))) = (stored, policy.sources.first()) else { return Ok(None) };
-    let via = context.joined.borrow().via.header();
-    let request = Request { key, part: None, page: None, via: &via, headers_only: true };
-    // Whatever else happens, the `GET` that follows has the retries, the fallbacks and the log.
-    let answer = tokio::time::timeout(HEAD_PATIENCE.min(policy.header_timeout), source.fetch(&request)).await;
-    if !matches!(answer, Ok(Ok(answer)) if answer.digest == Some(entry.digest)) {
+    let Some(entry) = store.get(key).filter(|_| key.kind() == Kind::Tag) else { return Ok(None) };
+    if Download::new(context.clone(), Checkpoint::default()).stated_digest().await? != Some(entry.digest) {
         return Ok(None);
     }
     entry.confirm();
     Complete::open(store, entry).await
 }
 
-/// The memory for receiving and parsing a document of up to `size` bytes.
+/// The memory for a document, which grows as the document arrives.
 #[derive(Default)]
-struct Allowance {
-    size: usize,
-    _lease: Lease,
-}
+struct Allowance(Lease);
 
 impl Allowance {
-    /// It has two steps, so that one that waits for more holds little meanwhile.
-    async fn cover(&mut self, received: usize, stated: Option<u64>) -> Result<(), CacheError> {
-        const USUAL: usize = 64 << 10;
-        if received > self.size {
-            let guess = if received <= USUAL { USUAL } else { to_usize(LARGEST_DOCUMENT) };
-            let size = stated.map_or(guess, to_usize).max(received);
-            *self = Self { size, _lease: memory::take(size * PARSING_FACTOR).await? };
-        }
-        Ok(())
+    /// A vector that grows by doubling takes up to twice what it holds.
+    async fn cover_receiving(&mut self, received: usize, stated: Option<u64>) -> Result<(), CacheError> {
+        let size = stated.map_or(received, to_usize);
+        Ok(self.0.grow_to(2 * received, size * PARSING_FACTOR).await?)
+    }
+
+    async fn cover_parsing(&mut self, size: usize) -> Result<(), CacheError> {
+        Ok(self.0.grow_to(size * PARSING_FACTOR, 0).await?)
     }
 }
 
@@ -115,14 +104,23 @@ async fn collect_whole(
         let is_paged = first.next_page.is_some() && matches!(context.key.kind(), Kind::Tags | Kind::Referrers);
         let Some(source) = download.source().filter(|_| is_paged).cloned() else { return Ok((body, first)) };
         drop(download);
-        let same_source = context.limited_to(&source);
-        context.policy.sources.retain(|other| other.id() != source.id());
-        match join_pages(&same_source, body, first.next_page.clone(), allowance).await {
+        let (mut same, others) = split_by_source(&context.policy(), &source);
+        let has_fallback = others.candidates.iter().any(|other| other.source.is_upstream());
+        if has_fallback {
+            same.retries = Retries::None;
+        }
+        match join_pages(&context.under(same), body, first.next_page.clone(), allowance).await {
             Ok(whole) => return Ok((whole, first)),
-            Err(CacheError::Fetch(_)) if context.policy.sources.iter().any(Source::is_upstream) => {}
+            Err(CacheError::Fetch(_)) if has_fallback => context = context.under(others),
             Err(error) => return Err(error),
         }
     }
+}
+
+/// The policy with only `source`, and with only the others.
+fn split_by_source(policy: &Policy, source: &Source) -> (Policy, Policy) {
+    let (same, others) = policy.candidates.iter().cloned().partition(|candidate| candidate.id() == source.id());
+    (Policy { candidates: same, ..policy.clone() }, Policy { candidates: others, ..policy.clone() })
 }
 
 /// Reads a page that follows `earlier` bytes, starting over if it is rebuilt meanwhile.
@@ -139,11 +137,13 @@ async fn collect(
                 let received = earlier + body.len() + bytes.len();
                 let so_far = download.so_far();
                 download.context().check_size(received as u64)?;
-                allowance.cover(received, so_far.size.filter(|_| earlier == 0 && so_far.next_page.is_none())).await?;
+                allowance
+                    .cover_receiving(received, so_far.size.filter(|_| earlier == 0 && so_far.next_page.is_none()))
+                    .await?;
                 body.extend_from_slice(&bytes);
             }
             Ok(None) => return Ok((body, download)),
-            Err(FetchError::Rebuilt) => {
+            Err(DownloadError::Upstream(FetchError::Rebuilt)) => {
                 body.clear();
                 download.restart()?;
             }
@@ -211,13 +211,14 @@ async fn join_pages(
     let unusable = || FetchError::Unusable(format!("a page of upstream's list has no \"{field}\""));
     let mut pages = vec![first];
     while pages.len() <= MOST_PAGES {
+        let earlier = pages.iter().map(Vec::len).sum();
         if next.is_none() {
+            allowance.cover_parsing(earlier).await?;
             let mut lists = pages.iter().map(|page| RawList::parse(page, field).ok_or_else(unusable));
             let mut whole = lists.next().ok_or_else(unusable)??;
             lists.try_for_each(|list| list.map(|list| whole.items.extend(list.items)))?;
             return Ok(whole.to_vec());
         }
-        let earlier = pages.iter().map(Vec::len).sum();
         let (body, download) =
             collect(FetchContext { page: next.take(), ..context.clone() }, allowance, earlier).await?;
         pages.push(body);

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use crate::codec::CodecError;
-use crate::fetch::FetchError;
+use crate::fetch::{DownloadError, FetchError, Shortage};
 use crate::model::Key;
 use crate::store::StoreError;
 
@@ -15,6 +15,10 @@ type Cause = Arc<dyn Error + Send + Sync>;
 pub(crate) enum CacheError {
     #[error(transparent)]
     Fetch(#[from] FetchError),
+    #[error("{0}; try again shortly")]
+    Shortage(#[from] Shortage),
+    #[error("nobody waits for it any more")]
+    Unwanted,
     #[error("the cache is offline and does not have this; where there is a network, run: talos-image-cache seed {0}")]
     Offline(Key),
     #[error(
@@ -60,9 +64,9 @@ impl CacheError {
     pub(crate) fn is_passing(&self) -> bool {
         match self {
             Self::Fetch(cause) => {
-                matches!(cause, FetchError::Unavailable(_) | FetchError::Rebuilt | FetchError::Busy(_))
+                matches!(cause, FetchError::Unavailable(_) | FetchError::Rebuilt)
             }
-            other => matches!(other, Self::Vanished(_) | Self::Abandoned),
+            other => matches!(other, Self::Shortage(_) | Self::Unwanted | Self::Vanished(_) | Self::Abandoned),
         }
     }
 
@@ -82,7 +86,17 @@ impl From<StoreError> for CacheError {
 
 impl From<crate::memory::Exhausted> for CacheError {
     fn from(error: crate::memory::Exhausted) -> Self {
-        FetchError::Busy(error.to_string()).into()
+        Self::Shortage(error.into())
+    }
+}
+
+impl From<DownloadError> for CacheError {
+    fn from(error: DownloadError) -> Self {
+        match error {
+            DownloadError::Upstream(cause) => Self::Fetch(cause),
+            DownloadError::Shortage(cause) => Self::Shortage(cause),
+            DownloadError::Unwanted => Self::Unwanted,
+        }
     }
 }
 

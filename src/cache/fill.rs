@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::bypass::Overflow;
 use super::complete::{Complete, Content, Identity};
@@ -16,13 +17,19 @@ use crate::fetch::{Build, Checkpoint, Download, FetchError, Spool};
 use crate::model::Key;
 use crate::store::Partial;
 
-/// Publishes its progress to `state`. An [`Overflow`] leaves `download` where a bypass can go on with it.
+pub(super) enum Filled {
+    Whole(Complete),
+    /// The download is left where a bypass can go on with it.
+    Overflowed(Overflow),
+}
+
+/// Publishes its progress to `state`.
 pub(super) async fn fill(
     ingester: &Arc<Ingester>,
     download: &mut Download,
     state: &watch::Sender<State>,
     conflict: Conflict,
-) -> Result<Result<Complete, Overflow>, CacheError> {
+) -> Result<Filled, CacheError> {
     let key = download.context().key.clone();
     let store = Arc::clone(&ingester.store);
     let name = key.clone();
@@ -43,7 +50,7 @@ pub(super) async fn fill(
         let end = download.so_far().clone();
         let build = state.borrow().build;
         if let (Ok(None), Some(file)) = (&received, file.clone()) {
-            return blocking(move || commit(&ingester, &key, &file, &end, build, conflict)).await?.map(Ok);
+            return blocking(move || commit(&ingester, &key, &file, &end, build, conflict)).await?.map(Filled::Whole);
         }
         // All of it failed a check, or it is of no more use. Otherwise dropping the file keeps it.
         let is_void =
@@ -59,7 +66,7 @@ pub(super) async fn fill(
         match received {
             Err(CacheError::Fetch(FetchError::Rebuilt)) => download.restart()?,
             Err(error) => return Err(error),
-            Ok(Some(overflow)) => return Ok(Err(overflow)),
+            Ok(Some(overflow)) => return Ok(Filled::Overflowed(overflow)),
             Ok(None) => return Err(CacheError::Abandoned),
         }
     }
@@ -72,8 +79,8 @@ async fn receive(
     state: &watch::Sender<State>,
     file: &mut Option<Arc<Partial>>,
 ) -> Result<Option<Overflow>, CacheError> {
-    let start = download.so_far().received;
-    let mut next = Ok(download.next().await?);
+    let mut offset = download.so_far().received;
+    let first = download.next().await?;
     let size = download.so_far().size;
     let partial = if let Some(kept) = file {
         Arc::clone(kept)
@@ -83,52 +90,47 @@ async fn receive(
         match blocking(move || ingest.partial(&key, size)).await? {
             Ok(partial) => Arc::clone(file.insert(partial)),
             Err(cause) => {
-                return Ok(Some(Overflow { cause, written: 0, unwritten: next.into_iter().flatten().collect() }));
+                return Ok(Some(Overflow { cause, written: 0, unwritten: first.into_iter().collect() }));
             }
         }
     };
     download.attach_spool(Arc::clone(&partial) as Arc<dyn Spool>);
-    // Each chunk pins a read buffer of several hundred KiB, so only one may wait.
-    let (sender, chunks) = mpsc::channel(1);
-    let state = state.clone();
-    let writing = tokio::task::spawn_blocking(move || write(&partial, start, chunks, size, &state));
-    let mut unsent = None;
-    while let Ok(Some(chunk)) = next {
-        if let Err(refused) = sender.send(chunk).await {
-            unsent = Some(refused.0);
-            next = Ok(None);
-            break;
+    let mut next = first;
+    // Each chunk pins a read buffer of several hundred KiB, so only one is being written while the next arrives.
+    while let Some(chunk) = next {
+        let length = chunk.len() as u64;
+        let writing = write(Arc::clone(&partial), offset, chunk, size, state.clone());
+        let received = download.next().await;
+        let written = writing.await.map_err(|_| CacheError::Abandoned)?;
+        next = received?;
+        if let Err(mut overflow) = written {
+            overflow.unwritten.extend(next);
+            return Ok(Some(overflow));
         }
-        next = download.next().await;
+        offset += length;
     }
-    drop(sender);
-    let overflow = writing.await.map_err(|_| CacheError::Abandoned)?;
-    next?;
-    Ok(overflow
-        .map(|overflow| Overflow { unwritten: overflow.unwritten.into_iter().chain(unsent).collect(), ..overflow }))
+    Ok(None)
 }
 
+/// Takes a thread only while it writes, so that any number of fills can wait for upstream.
 fn write(
-    file: &Partial,
-    mut written: u64,
-    mut chunks: mpsc::Receiver<Bytes>,
+    file: Arc<Partial>,
+    offset: u64,
+    chunk: Bytes,
     size: Option<u64>,
-    state: &watch::Sender<State>,
-) -> Option<Overflow> {
-    while let Some(chunk) = chunks.blocking_recv() {
-        if let Err(cause) = file.write(written, &chunk, None) {
-            chunks.close();
-            let unwritten = std::iter::once(chunk).chain(std::iter::from_fn(|| chunks.blocking_recv())).collect();
-            return Some(Overflow { cause: cause.into(), written, unwritten });
+    state: watch::Sender<State>,
+) -> JoinHandle<Result<(), Overflow>> {
+    spawn_blocking(move || {
+        if let Err(cause) = file.write(offset, &chunk, None) {
+            return Err(Overflow { cause: cause.into(), written: offset, unwritten: vec![chunk] });
         }
-        written += chunk.len() as u64;
-        let available = Checkpoint::releasable(size, written);
+        let available = Checkpoint::releasable(size, offset + chunk.len() as u64);
         if available > 0 {
             state
                 .send_modify(|state| state.phase = Phase::Streaming { blob: Arc::clone(file.blob()), size, available });
         }
-    }
-    None
+        Ok(())
+    })
 }
 
 fn commit(

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::caller::{Caller, Requester};
+use super::caller::Caller;
+use crate::fetch::Requester;
 use crate::model::Key;
 
 /// CDI's limit on an idle import.

@@ -20,8 +20,8 @@ pub(crate) struct Growing {
 }
 
 impl Growing {
-    /// Waits while upstream is failing and the byte at `offset` has not come, since no error can follow the headers.
-    pub(crate) async fn await_recovery(&mut self, offset: u64) -> Result<(), CacheError> {
+    /// Waits while upstream is failing and the byte at `offset` has not come.
+    pub(super) async fn await_recovery(&mut self, offset: u64) -> Result<(), CacheError> {
         let build = self.build;
         let settled = |state: &State| state.retrying.is_none() || has_news(state, build, offset);
         match self.flight.wait_until(Some(FAILURE_PATIENCE), settled).await? {
@@ -52,7 +52,7 @@ impl Growing {
             (_, Phase::Done(complete)) => complete.size,
             (_, Phase::Unstorable(handoff)) if handoff.overflow.written > range.start => handoff.overflow.written,
             (_, Phase::Unstorable(handoff)) => {
-                return Ok(Some((handoff.resume().await?.read(range.clone()), range.end)));
+                return Ok(Some((Box::pin(handoff.resume(&range)).await?.read(range.clone()), range.end)));
             }
             (_, Phase::Failed(error)) => return Err(error),
             (_, Phase::Waiting) => return Err(CacheError::Abandoned),

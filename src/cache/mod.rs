@@ -10,17 +10,19 @@ mod document;
 mod error;
 mod fetcher;
 mod fill;
+mod fill_log;
 mod flight;
+mod followers;
 mod formats;
 mod growing;
 pub(crate) mod ingest;
 mod object;
 mod own_thread;
-mod queue;
 mod schematics;
 mod segment;
 mod settings;
 mod signatures;
+mod too_large;
 mod verify;
 mod views;
 
@@ -31,7 +33,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::StatusCode;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 
 pub(crate) use caller::{Caller, Need, Overrides};
 pub(crate) use complete::{Complete, Identity};
@@ -43,18 +45,19 @@ pub(crate) use segment::{Segment, Segments};
 pub(crate) use settings::CacheSettings;
 pub(crate) use verify::Verifier;
 
-use crate::fetch::{Created, FetchError, Retries};
+use crate::fetch::{Created, FetchError, MOST_WAITING, Retries, Scheduler, Throttle};
 use crate::model::{Algorithm, AssetRequest, Digest, Key, Kind, View};
 use crate::store::{Entry, Store};
 use crate::telemetry::{Outcome, Telemetry};
 use crate::upstream::Upstreams;
 use checksum::Checksums;
 use decoder::Decoder;
-use fetcher::{Fetcher, Purpose};
+use fetcher::Fetcher;
 use flight::Flights;
 use formats::Formats;
 use ingest::Ingester;
 use schematics::Schematics;
+use too_large::TooLarge;
 use views::Views;
 
 pub(crate) struct Cache {
@@ -90,8 +93,7 @@ impl Cache {
         ingest::add_missing_outlines(&store);
         let upstreams = Arc::new(upstreams);
         let decoder = Arc::new(Decoder::new(settings.max_disk_size));
-        // Flights that pause between attempts are in no queue, so they get a share of their own.
-        let flights = Arc::new(Flights::new(runtime, settings.max_fills.saturating_add(2 * queue::MOST_WAITING)));
+        let flights = Arc::new(Flights::new(runtime, settings.max_fills.saturating_add(2 * MOST_WAITING)));
         let verifier = Verifier { store: Arc::clone(&store), decoder: Arc::clone(&decoder) };
         let ingester = Arc::new(Ingester {
             store: Arc::clone(&store),
@@ -106,10 +108,9 @@ impl Cache {
             telemetry: Arc::clone(&telemetry),
             ingester: Arc::clone(&ingester),
             flights: Arc::clone(&flights),
-            queues: queue::Queues::new(settings.max_fills),
-            throttle: settings.max_upstream_rate.map(|rate| Arc::new(crate::fetch::Throttle::new(rate))),
-            // Each holds an upstream connection and its buffer for as long as its client takes.
-            bypasses: Arc::new(Semaphore::new(settings.max_fills.saturating_mul(2).clamp(16, 1 << 20))),
+            scheduler: Scheduler::new(settings.max_fills),
+            throttle: settings.max_upstream_rate.map(|rate| Arc::new(Throttle::new(rate))),
+            too_large: TooLarge::default(),
             id: fastrand::u64(..),
         });
         Arc::new(Self {
@@ -148,7 +149,7 @@ impl Cache {
     }
 
     pub(crate) fn retries_for(&self, caller: &Caller) -> Retries {
-        caller.overrides.retries.unwrap_or(Retries::For(self.settings.give_up_after))
+        self.fetcher.retries_for(caller)
     }
 
     pub(crate) fn verifier(&self) -> &Verifier {
@@ -170,13 +171,8 @@ impl Cache {
     }
 
     /// In hex. The pass over the bytes goes on if the caller leaves, so that its retry succeeds.
-    pub(crate) async fn checksum(
-        &self,
-        object: &Complete,
-        algorithm: Algorithm,
-        caller: &Caller,
-    ) -> Result<String, CacheError> {
-        self.checksums.of(object, algorithm, caller).await
+    pub(crate) async fn checksum(&self, object: &Complete, algorithm: Algorithm) -> Result<String, CacheError> {
+        self.checksums.of(object, algorithm).await
     }
 
     pub(crate) fn formats(&self) -> &Formats {
@@ -284,7 +280,8 @@ impl Cache {
             let absent = FetchError::Refused { status: StatusCode::NOT_FOUND, detail };
             return Ok(self.fetcher.refresh(key, caller).await.map_err(|_| absent)?);
         }
-        // A second round follows only a change under our feet: a lost blob, or a commit by someone else.
+        // A second round follows only a change under our feet: a lost blob, a commit by someone else, or a fill
+        // that was just being given up.
         for _ in 0..4 {
             if let Some(served) = self.serve_stored(key, caller).await? {
                 let upstream_wait = if served.outcome == Outcome::Hit { Duration::ZERO } else { arrived.elapsed() };
@@ -293,10 +290,7 @@ impl Cache {
             if let Some(served) = self.fetcher.share_layer(key, caller, need).await {
                 return Ok(Served { upstream_wait: arrived.elapsed(), ..served });
             }
-            let served = match self.fetcher.join(key, caller, Purpose::Fill) {
-                Ok(Some(flight)) => self.fetcher.follow(flight, key, caller, need).await,
-                other => other.map(|_| None),
-            };
+            let served = self.fetcher.fill(key, caller, need).await;
             if let Some(served) = served.inspect_err(|error| self.note_offline_miss(error, caller))? {
                 return Ok(Served { upstream_wait: arrived.elapsed(), ..served });
             }

@@ -64,11 +64,20 @@ impl Object {
         match self {
             Self::Complete(complete) => complete.entry.as_ref()?.build,
             Self::Growing(growing) => Some(growing.build),
-            Self::Bypass(_) => None,
+            Self::Bypass(bypass) => bypass.build(),
         }
     }
 
-    /// `range` is not empty and lies within the object. For one of unknown size, it ends at `u64::MAX`.
+    /// Waits until `range` is likely to come. It goes before the headers, since no error can follow them.
+    pub(crate) async fn prepare(&mut self, range: Range<u64>) -> Result<(), CacheError> {
+        match self {
+            Self::Complete(_) => Ok(()),
+            Self::Growing(growing) => growing.await_recovery(range.start).await,
+            Self::Bypass(bypass) => bypass.open(&range).await,
+        }
+    }
+
+    /// `range` has been prepared, is not empty and lies within the object. For one of unknown size, it ends at `u64::MAX`.
     pub(crate) fn read(self, range: Range<u64>) -> Segments {
         match self {
             Self::Complete(complete) => match complete.content {

@@ -90,10 +90,8 @@ impl Schematics {
     async fn forward(&self, body: &Bytes, caller: &Caller, is_known: bool) -> Result<Created, FetchError> {
         let (purpose, patience) =
             if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
-        let upstreams = self.0.upstreams_for(caller);
-        let via = self.0.via(caller)?.header();
-        let policy = self.0.policy(upstreams.factories(), caller, purpose);
-        fetch::post_schematic(policy, body, &via, patience).await
+        let policy = self.0.wish(self.0.upstreams_for(caller).factories(), caller, purpose)?;
+        fetch::post_schematic(policy, body, patience).await
     }
 
     async fn remember(&self, mut created: Created, posted: &[u8], fingerprint: Digest) -> Result<Created, CacheError> {

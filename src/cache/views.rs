@@ -74,13 +74,12 @@ impl Views {
             }
             let flight = self.flights.join(
                 Job::Object(key.clone()),
-                caller,
                 || current().is_some(),
-                |_| {
+                || {
                     let span = tracing::error_span!(parent: None, "view", path = %source.name, id = %caller.id);
                     Arc::clone(self).derive_in_turn(Arc::clone(source)).instrument(span)
                 },
-            )?;
+            );
             if let Some(flight) = flight {
                 let outcome = flight.outcome;
                 return Ok((flight.result().await?, outcome));

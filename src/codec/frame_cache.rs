@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::{CodecError, FRAME_SIZE};
-use crate::memory::{self, Lease};
+use crate::memory::{self, Optional};
 
 const SLOTS: usize = 8;
 /// The other slots are used only while the memory budget has room for them.
@@ -35,7 +35,8 @@ struct Assignment {
     frame: FrameId,
     slot: usize,
     used: Instant,
-    _lease: Lease,
+    /// `None` for a free slot.
+    memory: Option<Optional>,
 }
 
 /// Calls `view` on a frame's content, after `decode` has produced it if it is not cached.
@@ -59,8 +60,12 @@ fn choose_slot(frame: FrameId) -> usize {
     let used = Instant::now();
     let chosen = if let Some(position) = lru.iter().position(|assigned| assigned.frame == frame) {
         lru.remove(position)
-    } else if let Some(lease) = pay_for(unused_slot) {
-        Assignment { frame, slot: unused_slot, used, _lease: lease }
+    } else if unused_slot < FREE_SLOTS {
+        Assignment { frame, slot: unused_slot, used, memory: None }
+    } else if unused_slot < SLOTS
+        && let Some(memory) = memory::take_optional(FRAME_SIZE)
+    {
+        Assignment { frame, slot: unused_slot, used, memory: Some(memory) }
     } else {
         lru.remove(0)
     };
@@ -69,18 +74,11 @@ fn choose_slot(frame: FrameId) -> usize {
     slot
 }
 
-fn pay_for(slot: usize) -> Option<Lease> {
-    match slot {
-        ..FREE_SLOTS => Some(Lease::default()),
-        FREE_SLOTS..SLOTS => memory::take_for_client(FRAME_SIZE).ok(),
-        _ => None,
-    }
-}
-
-/// Gives the memory back once no disk is being read.
+/// Gives the memory back once no disk is being read, or other work wants it.
 pub(crate) fn drop_idle_frames() {
     let mut lru = LRU.lock();
-    if lru.last().is_some_and(|latest| latest.used.elapsed() > LONGEST_IDLE) {
+    let is_idle = lru.last().is_some_and(|latest| latest.used.elapsed() > LONGEST_IDLE);
+    if is_idle || lru.iter().filter_map(|assigned| assigned.memory.as_ref()).any(Optional::is_recalled) {
         lru.clear();
         for mut slot in CACHE.iter().filter_map(Mutex::try_lock) {
             *slot = Slot { holds: None, content: Vec::new() };

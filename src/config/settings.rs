@@ -111,7 +111,7 @@ settings! {
         give_up_after: Option<Time> = "TIME",
         /// How long tags, referrers, PXE scripts and lists stay fresh [default: 5m]
         tag_ttl: Option<Time> = "TIME",
-        /// Fills that run at once; 1,024 more may queue [default: 32]
+        /// Fills that run at once from one source; 1,024 more may queue [default: 32]
         max_fills: Option<Count> = "N",
         /// The most connections for one fill, from a source that can send ranges [default: 4]
         fill_connections: Option<Count> = "N",

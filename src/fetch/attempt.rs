@@ -5,12 +5,15 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::body::{Body, Meter};
-use super::{Build, Checkpoint, FetchContext, FetchError};
+use super::body::{Body, Meter, READ_BUFFER};
+use super::errand::Errand;
+use super::scheduler::Place;
+use super::{Build, Candidate, Checkpoint, FetchError, Shortage};
+use crate::memory::{self, Lease};
 use crate::model::sniff::{Verdict, sniff};
-use crate::model::{Hasher, Kind};
+use crate::model::{Hasher, Key, Kind, to_usize};
 use crate::telemetry::{RetryReason, Traffic};
-use crate::upstream::{Answer, AttemptError, Part};
+use crate::upstream::{Answer, AttemptError, Part, Source};
 
 /// How an attempt ends early.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +23,10 @@ pub(super) enum Fault {
     /// The bytes themselves are wrong, so repeating the attempt would not help.
     #[error(transparent)]
     Content(#[from] FetchError),
+    #[error(transparent)]
+    Shortage(#[from] Shortage),
+    #[error("the follower whose source it was has left")]
+    Withdrawn,
 }
 
 pub(super) enum Step {
@@ -40,32 +47,26 @@ pub(super) enum End {
 }
 
 pub(super) struct Attempt {
-    /// An index into the policy's sources.
-    pub(super) source: usize,
+    pub(super) candidate: Candidate,
     pub(super) meter: Arc<Meter>,
     steps: BoxStream<'static, Result<Step, Fault>>,
 }
 
 impl Attempt {
     /// Asks for what follows `so_far`, up to `until` if the source can send a range.
+    ///
+    /// The lead pays for its own memory. Whoever starts an attempt beside it pays for that.
     pub(super) fn start(
-        context: &FetchContext,
-        source: usize,
-        mut so_far: Checkpoint,
+        errand: &Arc<Errand>,
+        candidate: Candidate,
+        so_far: Checkpoint,
         until: u64,
         traffic: Traffic,
     ) -> Self {
-        let context = context.clone();
         let meter = Arc::new(Meter::default());
-        let own_meter = Arc::clone(&meter);
-        let opening = async move {
-            let (body, end) = open(&context, source, &mut so_far, until, own_meter, traffic).await?;
-            let rest = stream::try_unfold(body, move |mut body| async move {
-                Ok(Some((body.read().await?.map_or(Step::End(end), Step::Bytes), body)))
-            });
-            Ok::<_, Fault>(stream::iter([Ok(Step::Opened(Box::new(so_far)))]).chain(rest))
-        };
-        Self { source, meter, steps: stream::once(opening).try_flatten().boxed() }
+        let source = candidate.source.clone();
+        let opening = Opening { errand: Arc::clone(errand), source, meter: Arc::clone(&meter), until, traffic };
+        Self { candidate, meter, steps: stream::once(opening.steps(so_far)).try_flatten().boxed() }
     }
 
     /// Dropping the future loses nothing.
@@ -74,67 +75,123 @@ impl Attempt {
     }
 }
 
-async fn open(
-    context: &FetchContext,
-    source: usize,
-    so_far: &mut Checkpoint,
-    until: u64,
+struct Opening {
+    errand: Arc<Errand>,
+    source: Source,
     meter: Arc<Meter>,
+    until: u64,
     traffic: Traffic,
-) -> Result<(Body, End), Fault> {
-    let source = context.policy.sources.get(source).ok_or(AttemptError::Absent)?;
-    let first = so_far.received - so_far.tail.len() as u64;
-    let build = so_far.build.clone().filter(|build| first > 0 && build.can_resume_at(source.id()));
-    let last = so_far.size.filter(|size| until < *size).map(|_| until - 1);
-    let part = build.as_ref().map(|build| part_of(build, first, last));
-    let (answer, mut body) = Body::request(context, source, part, meter, traffic).await?;
-    if let Some(size) = answer.size {
-        context.check_size(size)?;
+}
+
+impl Opening {
+    async fn steps(self, mut so_far: Checkpoint) -> Result<BoxStream<'static, Result<Step, Fault>>, Fault> {
+        self.take_turn(&so_far).await?;
+        // Boxed, since a thousand downloads may be waiting for a turn and need none of its state yet.
+        let (body, end, lease) = Box::pin(self.open(&mut so_far)).await?;
+        let rest = stream::try_unfold((body, lease), move |(mut body, lease)| async move {
+            let step = body.read().await?.map_or(Step::End(end), Step::Bytes);
+            Ok(Some((step, (body, lease))))
+        });
+        Ok(stream::iter([Ok(Step::Opened(Box::new(so_far)))]).chain(rest).boxed())
     }
-    let mut end = if answer.framed { End::Framed } else { End::Closed };
-    if let (Some(range), Some(build)) = (answer.range, &build) {
-        check_range(&answer, build, first, last)?;
-        let mut repeated = Vec::with_capacity(so_far.tail.len());
-        body.repeat(so_far.tail.len() as u64, |bytes| repeated.extend_from_slice(bytes)).await?;
-        // The whole reread that follows tells a new build from a server that is bad at ranges.
-        if repeated != so_far.tail || range.size < so_far.received {
-            return Err(AttemptError::RangeRefused.into());
-        } else if range.last + 1 < range.size {
-            end = End::OfRange;
+
+    async fn take_turn(&self, so_far: &Checkpoint) -> Result<(), Fault> {
+        let Self { errand, source, meter, .. } = self;
+        if errand.would_wait_at(source) && Box::pin(source.lacks(&errand.key)).await {
+            return Err(AttemptError::Absent.into());
         }
-    } else {
+        let has_readers = so_far.received > 0 && !so_far.unconfirmed;
+        let place = if has_readers { Place::Front } else { Place::Back };
+        // A long line is a reason to try the next source, unless that would build the object a second time.
+        tokio::select! {
+            turn = errand.take_turn(source, place) => Ok(turn?),
+            never = meter.report_silence(errand.policy().stall_timeout), if !errand.is_built_at(source) => never,
+        }
+    }
+
+    async fn open(&self, so_far: &mut Checkpoint) -> Result<(Body, End, Lease), Fault> {
+        let first = so_far.received - so_far.tail.len() as u64;
+        let build = so_far.build.clone().filter(|build| first > 0 && build.can_resume_at(self.source.id()));
+        let last = so_far.size.filter(|size| self.until < *size).map(|_| self.until - 1);
+        let part = build.as_ref().map(|build| part_of(build, first, last));
+        let answered = Body::request(&self.errand, &self.source, part, Arc::clone(&self.meter), self.traffic).await;
+        let (mut answer, mut body) = match answered {
+            Err(error) if part.is_some() && error.may_refuse_ranges() => return Err(AttemptError::RangeRefused.into()),
+            answered => answered?,
+        };
+        if let Some(size) = answer.size {
+            self.errand.check_size(size)?;
+        }
+        let lease = match self.traffic {
+            Traffic::Lead => pay_for_buffer(&self.errand, answer.size).await?,
+            _ => Lease::default(),
+        };
+        let mut end = if answer.framed { End::Framed } else { End::Closed };
+        if let (Some(range), Some(build)) = (answer.range, &build) {
+            check_range(&answer, build, first, last)?;
+            let mut repeated = Vec::with_capacity(so_far.tail.len());
+            body.repeat(so_far.tail.len() as u64, |bytes| repeated.extend_from_slice(bytes)).await?;
+            // The whole reread that follows tells a new build from a server that is bad at ranges.
+            if repeated != so_far.tail || range.size < so_far.received {
+                return Err(AttemptError::RangeRefused.into());
+            }
+            if range.last + 1 < range.size {
+                end = End::OfRange;
+            }
+        } else {
+            self.open_whole(&mut answer, &mut body, so_far, end).await?;
+        }
+        so_far.size = so_far.size.or(answer.size);
+        so_far.link = answer.link;
+        so_far.unconfirmed = false;
+        so_far.latency = answer.latency;
+        Ok((body, end, lease))
+    }
+
+    /// Reads an answer that starts at the first byte up to where `so_far` ends.
+    async fn open_whole(
+        &self,
+        answer: &mut Answer,
+        body: &mut Body,
+        so_far: &mut Checkpoint,
+        end: End,
+    ) -> Result<(), Fault> {
+        let key = &self.errand.key;
         if answer.range.is_some_and(|range| range.first != 0 || range.last.checked_add(1) != Some(range.size)) {
             return Err(AttemptError::RangeRefused.into());
-        } else if so_far.received == 0 {
-            check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
+        }
+        if so_far.received == 0 {
+            check_start(body, key, answer).await?;
             so_far.size = None;
-            so_far.media_type = answer.media_type;
-            so_far.next_page = answer.next_page;
-            so_far.server = answer.server;
+            so_far.media_type.clone_from(&answer.media_type);
+            so_far.next_page.clone_from(&answer.next_page);
+            so_far.server.clone_from(&answer.server);
         } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
             // A login page is no reason to give up bytes that could be resumed.
             if so_far.build.is_some() {
-                check_start(&mut body, context, answer.size, answer.media_type.as_deref()).await?;
+                check_start(body, key, answer).await?;
             }
             return Err(FetchError::Rebuilt.into());
         } else {
-            match_prefix(&mut body, so_far, end).await?;
+            match_prefix(body, so_far, end).await?;
         }
         // On these lists some registries state the digest of something else.
-        let stated = answer.digest.filter(|_| !matches!(context.key.kind(), Kind::Referrers | Kind::Tags));
-        so_far.promised = context.key.digest().or(stated);
+        let stated = answer.digest.filter(|_| !matches!(key.kind(), Kind::Referrers | Kind::Tags));
+        so_far.promised = key.digest().or(stated);
         // A digest in the name catches a bad splice at the end, and a registry's servers may each make up a validator.
-        let validator =
-            answer.validator.filter(|_| context.key.digest().is_none()).map(|tag| (source.id().to_owned(), tag));
-        let can_resume = validator.is_some() || context.key.digest().is_some();
+        let validator = answer.validator.clone().filter(|_| key.digest().is_none());
+        let validator = validator.map(|tag| (self.source.id().to_owned(), tag));
+        let can_resume = validator.is_some() || key.digest().is_some();
         so_far.build =
             can_resume.then(|| Build { size: so_far.size.or(answer.size), digest: so_far.promised, validator });
+        Ok(())
     }
-    so_far.size = so_far.size.or(answer.size);
-    so_far.link = answer.link;
-    so_far.unconfirmed = false;
-    so_far.latency = answer.latency;
-    Ok((body, end))
+}
+
+pub(super) async fn pay_for_buffer(errand: &Errand, size: Option<u64>) -> Result<Lease, Shortage> {
+    let cost = size.map_or(READ_BUFFER, |size| to_usize(size).min(READ_BUFFER));
+    let lease = if errand.is_unstored() { memory::wait_for_client(cost).await } else { memory::take(cost).await };
+    Ok(lease?)
 }
 
 pub(super) fn part_of(build: &Build, first: u64, last: Option<u64>) -> Part<'_> {
@@ -150,21 +207,17 @@ pub(super) fn check_range(answer: &Answer, build: &Build, first: u64, last: Opti
 }
 
 /// Reads until the first bytes show whether they fit the name, and keeps them to hand out.
-async fn check_start(
-    body: &mut Body,
-    context: &FetchContext,
-    size: Option<u64>,
-    media_type: Option<&str>,
-) -> Result<(), Fault> {
+async fn check_start(body: &mut Body, key: &Key, answer: &mut Answer) -> Result<(), Fault> {
     let mut head = BytesMut::new();
     loop {
         let next = body.read().await?;
         head.extend_from_slice(next.as_deref().unwrap_or_default());
-        match sniff(&context.key, &head, next.is_none() || size == Some(head.len() as u64), media_type) {
+        let is_all = next.is_none() || answer.size == Some(head.len() as u64);
+        match sniff(key, &head, is_all, answer.media_type.as_deref()) {
             Verdict::Fits => break,
             Verdict::NeedsMore => {}
             Verdict::Unfit(cause) => {
-                let name = context.key.last_segment();
+                let name = key.last_segment();
                 return Err(FetchError::Unusable(format!(
                     "what upstream sent is not {name}: {cause}; check --upstream and any proxy"
                 ))

@@ -12,7 +12,7 @@ use crate::upstream::{Answer, Hop};
 pub(super) const OVERLAP: usize = 4096;
 
 /// What shows a range to be part of one build.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub(crate) struct Build {
     pub(crate) size: Option<u64>,
     /// The digest that the name or upstream states.

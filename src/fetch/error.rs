@@ -1,7 +1,9 @@
-//! Why upstream did not give an object.
+//! Why a download did not bring its object: upstream's doing, or our own.
 
 use bytesize::ByteSize;
 use http::StatusCode;
+
+use crate::memory::Exhausted;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum FetchError {
@@ -23,10 +25,31 @@ pub(crate) enum FetchError {
     NoSource,
     #[error("the request has come back to a cache that it passed before; correct the loop in --upstream")]
     Loop,
-    #[error("{0}; try again shortly")]
-    Busy(String),
     #[error("it is larger than --max-object-size ({})", ByteSize(*.0))]
     ObjectTooLarge(u64),
     #[error("it is larger than the limit of 4 MiB for a manifest or list")]
     DocumentTooLarge,
+}
+
+/// What this cache itself lacks. It is never upstream's failure.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Shortage {
+    #[error(transparent)]
+    Memory(#[from] Exhausted),
+    #[error("{running} fills are running (--max-fills) and {queued} are queued")]
+    Queue { running: usize, queued: usize },
+    #[error("{0} fills are running or queued (--max-fills)")]
+    Flights(usize),
+    #[error("twice --max-fills objects are being passed through unstored")]
+    Unstored,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum DownloadError {
+    #[error(transparent)]
+    Upstream(#[from] FetchError),
+    #[error(transparent)]
+    Shortage(#[from] Shortage),
+    #[error("nobody waits for it any more")]
+    Unwanted,
 }

@@ -5,66 +5,65 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::attempt::{Attempt, Fault, Step};
-use super::body::Meter;
-use super::{Checkpoint, FetchContext, FetchError};
+use super::body::{Meter, READ_BUFFER};
+use super::errand::Errand;
+use super::umpire::{Ruling, Standing, Umpire};
+use super::{Candidate, Checkpoint, FetchError, Policy, Sponsor};
+use crate::memory::{self, Lease, Optional};
 use crate::model::to_usize;
 use crate::telemetry::Traffic;
 use crate::upstream::AttemptError;
 
-/// The longest wait between two hedges, in `--stall-timeout`s.
-const LONGEST_REST: u32 = 32;
-
 pub(super) struct Race {
+    errand: Arc<Errand>,
     lead: Attempt,
+    /// The memory of a lead that began as a hedge.
+    lead_memory: Lease,
     hedge: Option<Hedge>,
+    umpire: Umpire,
     /// Where both attempts may stop.
     until: u64,
     /// Handed out before the lead's next step.
     pending: Option<Step>,
-    /// The source of the last hedge.
-    hedged_at: usize,
-    rest: Backoff,
-    /// The lead has been silent or slow. A seed's hedge does not wait for that.
-    has_lagged: bool,
-}
-
-/// How many of the lead's alarms to let pass. A narrow link gains nothing from a hedge.
-struct Backoff {
-    left: u32,
-    next_time: u32,
-}
-
-/// The bytes that each attempt has brought.
-#[derive(Clone, Copy)]
-struct Standing {
-    lead: u64,
-    hedge: u64,
+    last_hedged: Candidate,
+    /// The policy as it was last looked at.
+    policy: Arc<Policy>,
 }
 
 struct Hedge {
     attempt: Attempt,
     /// Its own progress, which must reach the lead's and match it.
     so_far: Checkpoint,
-    at_last_alarm: Standing,
-    was_silent: bool,
+    memory: Optional,
+}
+
+impl Hedge {
+    /// `None` if its memory is wanted elsewhere.
+    async fn next(&mut self) -> Option<Result<Step, Fault>> {
+        tokio::select! {
+            step = self.attempt.next() => Some(step),
+            () = self.memory.recalled() => None,
+        }
+    }
 }
 
 impl Race {
-    pub(super) fn start(context: &FetchContext, source: usize, so_far: &Checkpoint, until: u64) -> Self {
-        let lead = Attempt::start(context, source, so_far.clone(), until, Traffic::Lead);
+    pub(super) fn start(errand: &Arc<Errand>, candidate: Candidate, so_far: &Checkpoint, until: u64) -> Self {
         Self {
-            lead,
+            errand: Arc::clone(errand),
+            lead: Attempt::start(errand, candidate.clone(), so_far.clone(), until, Traffic::Lead),
+            lead_memory: Lease::default(),
             hedge: None,
+            umpire: Umpire::new(),
             until,
             pending: None,
-            hedged_at: source,
-            rest: Backoff { left: 0, next_time: 1 },
-            has_lagged: false,
+            last_hedged: candidate,
+            policy: errand.policy(),
         }
     }
 
-    pub(super) fn source(&self) -> usize {
-        self.lead.source
+    pub(super) fn leader(&self) -> &Candidate {
+        &self.lead.candidate
     }
 
     pub(super) fn meter(&self) -> &Meter {
@@ -79,117 +78,158 @@ impl Race {
         self.pending = (!bytes.is_empty()).then_some(Step::Bytes(bytes));
     }
 
-    /// Returns the next step that continues `so_far`. Adds the sources that joining requests offer.
-    pub(super) async fn next(&mut self, context: &mut FetchContext, so_far: &Checkpoint) -> Result<Step, Fault> {
+    /// Returns the next step that continues `so_far`.
+    pub(super) async fn next(&mut self, so_far: &Checkpoint) -> Result<Step, Fault> {
         loop {
             if let Some(step) = self.pending.take() {
                 return Ok(step);
             }
-            let has_no_byte = so_far.received == 0 || so_far.unconfirmed;
-            let from_seed = has_no_byte.then(|| context.add_sources(|joined| &joined.sources)).flatten();
-            let fallback = context.add_sources(|joined| &joined.fallbacks).filter(|_| self.has_lagged);
-            if let Some(offered) = from_seed.or(fallback) {
-                self.hedge_at(offered, context, so_far.clone());
-            }
+            self.follow_policy(so_far)?;
             let meter = Arc::clone(&self.lead.meter);
+            let known = Arc::clone(&self.policy);
             let hedge = self.hedge.as_mut();
-            let hedge_step = async move { Some(hedge?.attempt.next().await) };
+            let hedge_step = async move { Some(hedge?.next().await) };
             tokio::select! {
                 step = self.lead.next() => return step,
-                Some(step) = hedge_step => if let Some(won) = self.follow_hedge(step, context, so_far)? {
+                Some(step) = hedge_step => if let Some(won) = self.follow_hedge(step, so_far)? {
                     return Ok(Step::Opened(Box::new(won)));
                 },
-                () = meter.lagging.notified() => self.on_alarm(context, so_far),
-                Ok(()) = context.joined.changed() => {}
+                () = meter.lagging.notified() => self.on_alarm(so_far),
+                () = self.errand.until(|policy| !std::ptr::eq(policy, &raw const *known)) => {}
             }
         }
     }
 
-    fn hedge_at(&mut self, source: usize, context: &FetchContext, from: Checkpoint) {
-        self.hedged_at = source % context.policy.sources.len();
-        let attempt = Attempt::start(context, self.hedged_at, from.clone(), self.until, Traffic::Beside);
-        self.hedge = Some(Hedge {
-            attempt,
-            so_far: from,
-            at_last_alarm: Standing { lead: self.lead.meter.bytes(), hedge: 0 },
-            was_silent: false,
-        });
+    /// Lets go of the sources of followers that have left, and tries those of a new one if they may be quicker.
+    fn follow_policy(&mut self, so_far: &Checkpoint) -> Result<(), Fault> {
+        let policy = self.errand.policy();
+        if Arc::ptr_eq(&policy, &self.policy) {
+            return Ok(());
+        }
+        let earlier = std::mem::replace(&mut self.policy, Arc::clone(&policy));
+        if !policy.has_source(&self.lead.candidate.source) {
+            return Err(Fault::Withdrawn);
+        }
+        if self.hedge.as_ref().is_some_and(|hedge| !policy.has_source(&hedge.attempt.candidate.source)) {
+            self.end_hedge();
+        }
+        let has_no_byte = so_far.received == 0 || so_far.unconfirmed;
+        let is_worth_trying = |candidate: &&Candidate| {
+            self.umpire.has_heard_alarm() || (has_no_byte && candidate.sponsor != Sponsor::Alias)
+        };
+        let mut offered = policy.candidates.iter().filter(|candidate| !earlier.has_source(&candidate.source));
+        if let Some(candidate) = offered.find(is_worth_trying) {
+            self.start_hedge(candidate.clone(), so_far.clone());
+        }
+        Ok(())
     }
 
-    fn on_alarm(&mut self, context: &FetchContext, so_far: &Checkpoint) {
-        self.has_lagged = true;
-        if let Some(hedge) = &mut self.hedge {
-            let now = Standing { lead: self.lead.meter.bytes(), hedge: hedge.attempt.meter.bytes() };
-            let lead_gain = now.lead - hedge.at_last_alarm.lead;
-            let hedge_gain = now.hedge - hedge.at_last_alarm.hedge;
-            hedge.at_last_alarm = now;
-            // It stays while it is clearly catching up, and has two periods in which to answer.
-            if hedge_gain > 2 * lead_gain || (now.hedge == 0 && !std::mem::replace(&mut hedge.was_silent, true)) {
-                return;
-            }
-            self.hedge = None;
-            if now.hedge > 0 {
-                self.rest.left = self.rest.next_time;
-                self.rest.next_time = (2 * self.rest.next_time).min(LONGEST_REST);
-            }
+    fn start_hedge(&mut self, candidate: Candidate, from: Checkpoint) {
+        self.end_hedge();
+        self.last_hedged = candidate.clone();
+        let would_join_same_line =
+            candidate.id() == self.lead.candidate.id() && !self.errand.has_turn_at(&candidate.source);
+        if would_join_same_line {
+            return;
         }
-        match self.rest.left.checked_sub(1) {
-            Some(less) => self.rest.left = less,
-            None => self.hedge_at(self.hedged_at + 1, context, so_far.clone()),
+        let Some(memory) = memory::take_optional(READ_BUFFER) else { return };
+        let attempt = Attempt::start(&self.errand, candidate, from.clone(), self.until, Traffic::Beside);
+        self.hedge = Some(Hedge { attempt, so_far: from, memory });
+        self.umpire.hedge_started(self.lead.meter.bytes());
+    }
+
+    fn hedge_at_next_source(&mut self, so_far: &Checkpoint) {
+        let candidates = &self.policy.candidates;
+        let next = self.policy.position(&self.last_hedged).map_or(0, |last| last + 1);
+        if let Some(candidate) = candidates.get(next).or(candidates.first()) {
+            self.start_hedge(candidate.clone(), so_far.clone());
+        }
+    }
+
+    fn end_hedge(&mut self) {
+        self.hedge = None;
+        self.umpire.hedge_ended();
+        self.errand.end_turns_except_at(&self.lead.candidate.source);
+    }
+
+    fn on_alarm(&mut self, so_far: &Checkpoint) {
+        let hedge = self.hedge.as_ref().map_or(0, |hedge| hedge.attempt.meter.bytes());
+        match self.umpire.on_alarm(Standing { lead: self.lead.meter.bytes(), hedge }) {
+            Ruling::KeepHedge => {}
+            Ruling::Rest => self.end_hedge(),
+            Ruling::NewHedge => self.hedge_at_next_source(so_far),
         }
     }
 
     /// Returns the hedge's checkpoint if it has overtaken the lead, whose place it has then taken.
     fn follow_hedge(
         &mut self,
-        step: Result<Step, Fault>,
-        context: &FetchContext,
+        step: Option<Result<Step, Fault>>,
         so_far: &Checkpoint,
     ) -> Result<Option<Checkpoint>, Fault> {
         let Some(mut hedge) = self.hedge.take() else { return Ok(None) };
-        let source = hedge.attempt.source;
         let behind = so_far.received.saturating_sub(hedge.so_far.received);
-        let mut next = None;
-        match step {
-            Ok(Step::Opened(opened)) => hedge.so_far = *opened,
-            Ok(Step::Bytes(mut bytes)) => {
+        let ahead = match step {
+            Some(Ok(Step::Opened(opened))) => {
+                hedge.so_far = *opened;
+                None
+            }
+            Some(Ok(Step::Bytes(mut bytes))) => {
                 let repeated = bytes.split_to(bytes.len().min(to_usize(behind)));
-                context.progress.count(Traffic::Refetched, repeated.len() as u64);
+                self.errand.observer.count(Traffic::Refetched, repeated.len() as u64);
                 hedge.so_far.extend(&repeated);
-                next = (!bytes.is_empty()).then_some(Step::Bytes(bytes));
+                (!bytes.is_empty()).then_some(Step::Bytes(bytes))
             }
-            Ok(end @ Step::End(_)) if behind == 0 => next = Some(end),
-            // Its source has another build, which wins only by getting further from its own start.
-            Err(Fault::Content(FetchError::Rebuilt)) => {
-                self.hedge_at(source, context, Checkpoint::default());
+            Some(Ok(end @ Step::End(_))) if behind == 0 => Some(end),
+            Some(Err(fault)) => {
+                let candidate = hedge.attempt.candidate.clone();
+                drop(hedge);
+                self.on_failed_hedge(candidate, fault, so_far)?;
                 return Ok(None);
             }
-            Err(Fault::Attempt(AttemptError::Absent)) if source != self.lead.source => {
-                self.hedge_at(source + 1, context, so_far.clone());
+            Some(Ok(Step::End(_))) | None => {
+                self.end_hedge();
                 return Ok(None);
             }
-            // A fallback may lack what the lead's source has, so its refusal settles nothing.
-            Err(refusal @ Fault::Attempt(AttemptError::Refused { .. }))
-                if self.has_lagged
-                    && source <= self.lead.source
-                    && so_far.received == 0
-                    && self.lead.meter.bytes() == 0
-                    && !context.key.is_built_on_request() =>
-            {
-                return Err(refusal);
-            }
-            Ok(Step::End(_)) | Err(_) => return Ok(None),
-        }
-        if next.is_none() {
+        };
+        let Some(step) = ahead else {
             self.hedge = Some(hedge);
             return Ok(None);
-        }
+        };
         self.lead = hedge.attempt;
-        self.pending = next;
+        self.lead_memory = hedge.memory.into_lease();
+        self.pending = Some(step);
+        self.end_hedge();
+
         let same_size = so_far.received == 0 || hedge.so_far.size.zip(so_far.size).is_none_or(|(new, old)| new == old);
         if !same_size || hedge.so_far.digest() != so_far.digest() {
             return Err(FetchError::Rebuilt.into());
         }
         Ok(Some(Checkpoint { size: hedge.so_far.size.or(so_far.size.filter(|_| so_far.received > 0)), ..hedge.so_far }))
+    }
+
+    /// Fails if the hedge's fault settles the download.
+    fn on_failed_hedge(&mut self, candidate: Candidate, fault: Fault, so_far: &Checkpoint) -> Result<(), Fault> {
+        match fault {
+            // Its source has another build, which wins only by getting further from its own start.
+            Fault::Content(FetchError::Rebuilt) => self.start_hedge(candidate, Checkpoint::default()),
+            Fault::Attempt(AttemptError::Absent) if candidate != self.lead.candidate => {
+                self.hedge_at_next_source(so_far);
+            }
+            Fault::Attempt(AttemptError::Refused { .. }) if self.speaks_for_lead(&candidate, so_far) => {
+                return Err(fault);
+            }
+            _ => self.end_hedge(),
+        }
+        Ok(())
+    }
+
+    /// A fallback may lack what the lead's source has, so its refusal settles nothing.
+    fn speaks_for_lead(&self, refuser: &Candidate, so_far: &Checkpoint) -> bool {
+        let lead = &self.lead.candidate;
+        let is_silent = self.umpire.has_heard_alarm() && so_far.received == 0 && self.lead.meter.bytes() == 0;
+        let comes_first =
+            refuser.sponsor == lead.sponsor && self.policy.position(refuser) <= self.policy.position(lead);
+        is_silent && comes_first && !self.errand.key.is_built_on_request()
     }
 }

@@ -5,31 +5,22 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::sync::{Mutex, Notify};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
 use super::attempt::{check_range, part_of};
-use super::body::{Body, Meter, SLOW};
+use super::body::{Body, Meter, READ_BUFFER};
 use super::checkpoint::OVERLAP;
-use super::{Build, Checkpoint, FetchContext};
+use super::errand::Errand;
+use super::stride::{Front, MEASURING_TIME, Stride, free_from};
+use super::{Build, Checkpoint, Policy};
+use crate::memory::{self, Optional};
 use crate::model::to_usize;
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{Answered, AttemptError, Hop, Part, Source};
-
-/// A range takes about a second, so that all stay near the front, where readers are waiting.
-const SHORTEST: u64 = 1 << 20;
-const LONGEST: u64 = 32 << 20;
-/// More connections pay only for a download that has this long to go.
-const SECONDS_TO_GO: u64 = 2;
-const MEASURING_TIME: Duration = Duration::from_millis(150);
-/// An answer that took longer was waiting for something else, such as a build behind a parent cache.
-const LONGEST_LATENCY: Duration = Duration::from_millis(1500);
-/// Each has a read buffer, so the whole process has only so many.
-static CONNECTIONS: Semaphore = Semaphore::const_new(96);
 
 /// A file that holds extents of one build. `read` and `write` block.
 pub(crate) trait Spool: Send + Sync {
@@ -44,22 +35,22 @@ pub(crate) trait Spool: Send + Sync {
 }
 
 pub(super) struct Ranges {
+    errand: Arc<Errand>,
     spool: Arc<dyn Spool>,
     /// What the spool has recorded.
     build: Option<Build>,
     claims: Vec<Claim>,
-    tasks: JoinSet<Result<(), AttemptError>>,
+    tasks: JoinSet<Result<Ending, AttemptError>>,
     written: Arc<Notify>,
-    /// The length of the next range. `None` while one connection will do.
-    length: Option<u64>,
-    /// What a request is expected to take, and the bytes that one connection brings in that time.
-    latency: Duration,
-    bytes_in_latency: u64,
+    stride: Stride,
     /// A range's `Retry-After`.
     not_before: Option<Instant>,
-    /// How many connections the source has refused.
-    refused: usize,
-    is_off: bool,
+}
+
+enum Ending {
+    Whole,
+    /// Its memory was wanted for work that needs it, or the follower that allowed it has left.
+    GaveWay,
 }
 
 /// A range that a connection is fetching.
@@ -72,22 +63,22 @@ struct Claim {
 }
 
 impl Ranges {
-    pub(super) fn new(spool: Arc<dyn Spool>, is_off: bool) -> Self {
-        let build = spool.build();
-        let written = Arc::default();
+    pub(super) fn new(errand: &Arc<Errand>, spool: Arc<dyn Spool>) -> Self {
         Self {
+            errand: Arc::clone(errand),
+            build: spool.build(),
             spool,
-            build,
             claims: Vec::new(),
             tasks: JoinSet::new(),
-            written,
-            length: None,
-            latency: Duration::ZERO,
-            bytes_in_latency: 0,
+            written: Arc::default(),
+            stride: Stride::default(),
             not_before: None,
-            refused: 0,
-            is_off,
         }
+    }
+
+    /// Starts no more ranges.
+    pub(super) fn turn_off(&mut self) {
+        self.stride.turn_off();
     }
 
     pub(super) fn connections(&self) -> usize {
@@ -112,15 +103,14 @@ impl Ranges {
     }
 
     pub(super) async fn stop(&mut self) {
-        self.length = None;
+        self.stride.forget_measure();
         for claim in std::mem::take(&mut self.claims) {
             claim.cancel().await;
         }
     }
 
-    /// After an outage, refused connections say nothing about the source.
     pub(super) fn reset_failures(&mut self) {
-        self.refused = 0;
+        self.stride.reset_failures();
     }
 
     /// Where the bytes after `offset` are first written or claimed.
@@ -134,34 +124,38 @@ impl Ranges {
     /// `lead` is the meter of the download's own attempt, if it has one.
     pub(super) async fn next(
         &mut self,
-        context: &FetchContext,
-        source: usize,
+        source: Option<&Source>,
         so_far: &Checkpoint,
         lead: Option<&Meter>,
     ) -> Option<Bytes> {
         let offset = so_far.received;
         loop {
             while let Some(ended) = self.tasks.try_join_next_with_id() {
-                self.on_end(ended, context).await;
+                self.on_end(ended).await;
             }
-            self.start_more(context, source, so_far, lead);
-            let claim = self.claims.iter().position(|claim| claim.range.contains(&offset));
+            if let Some(source) = source {
+                self.start_more(source, so_far, lead);
+            }
             if self.spool.gap(offset).start > offset {
                 return self.read(so_far).await;
-            } else if lead.is_some() {
-                // The lead has caught up with a connection that has brought nothing, so the next starts further ahead.
-                self.claims.swap_remove(claim?).cancel().await;
-                self.refused += usize::from(self.latency == LONGEST_LATENCY);
-                self.latency = (2 * self.latency).clamp(MEASURING_TIME, LONGEST_LATENCY);
-                self.length = None;
-            } else if claim.is_none() {
-                tokio::time::sleep_until(self.not_before.take()?).await;
-                return None;
-            } else {
-                tokio::select! {
-                    () = self.written.notified() => {}
-                    Some(ended) = self.tasks.join_next_with_id() => self.on_end(ended, context).await,
+            }
+            let claim = self.claims.iter().position(|claim| claim.range.contains(&offset));
+            match (claim, lead) {
+                (None, Some(_)) => return None,
+                (None, None) => {
+                    if let Some(not_before) = self.not_before.take() {
+                        tokio::time::sleep_until(not_before).await;
+                    }
+                    return None;
                 }
+                (Some(claim), Some(_)) => {
+                    self.claims.swap_remove(claim).cancel().await;
+                    self.stride.note_overtaken();
+                }
+                (Some(_), None) => tokio::select! {
+                    () = self.written.notified() => {}
+                    Some(ended) = self.tasks.join_next_with_id() => self.on_end(ended).await,
+                },
             }
         }
     }
@@ -176,103 +170,78 @@ impl Ranges {
             && cause.kind() != io::ErrorKind::InvalidData
         {
             tracing::warn!("fetching the rest on one connection: {cause}");
-            self.is_off = true;
+            self.turn_off();
             self.forget_ahead(so_far).await;
         }
         read.ok()
     }
 
-    async fn on_end(&mut self, ended: Result<(Id, Result<(), AttemptError>), JoinError>, context: &FetchContext) {
+    async fn on_end(&mut self, ended: Result<(Id, Result<Ending, AttemptError>), JoinError>) {
         let (id, result) = ended.unwrap_or_else(|error| (error.id(), Err(AttemptError::Absent)));
         let Some(at) = self.claims.iter().position(|claim| claim.task.id() == id) else { return };
         let claim = self.claims.swap_remove(at);
         // A task that ends by a timeout may leave a write behind.
         claim.cancel().await;
         match result {
-            Ok(()) => {
-                self.length =
-                    self.length.map(|_| claim.meter.rate().max(4 * self.bytes_in_latency).clamp(SHORTEST, LONGEST));
-            }
+            Ok(Ending::Whole) => self.stride.note_success(claim.meter.rate()),
+            Ok(Ending::GaveWay) => {}
             Err(AttemptError::Transient { reason, detail, answered, retry_after }) => {
-                self.not_before = retry_after.map(|pause| Instant::now() + pause.min(context.policy.stall_timeout));
+                let longest_pause = self.errand.policy().stall_timeout;
+                self.not_before = retry_after.map(|pause| Instant::now() + pause.min(longest_pause));
                 let reached = self.spool.gap(claim.range.start).start;
-                context.progress.retrying(reason, reached, reached, &detail);
-                context.progress.failing(None);
+                self.errand.observer.retrying(reason, reached, reached, &detail);
+                self.errand.observer.failing(None);
                 // A status such as 429 or 503 asks for fewer requests.
-                self.is_off |= matches!(answered, Answered::Status(_));
-                self.refused += usize::from(reached == claim.range.start || reason == RetryReason::Stall);
+                if matches!(answered, Answered::Status(_)) {
+                    self.turn_off();
+                }
+                if reached == claim.range.start || reason == RetryReason::Stall {
+                    self.stride.note_refusal();
+                }
             }
-            Err(_) => self.is_off = true,
+            Err(_) => self.turn_off(),
         }
-        if self.is_off {
+        if self.stride.is_off() {
             self.stop().await;
         }
     }
 
-    fn start_more(
-        &mut self,
-        context: &FetchContext,
-        source: usize,
-        so_far: &Checkpoint,
-        lead: Option<&Meter>,
-    ) -> Option<()> {
-        let allowed =
-            context.policy.connections.checked_sub(self.refused).filter(|allowed| *allowed > 1 && !self.is_off)?;
-        let size = so_far.size?;
-        let source = context.policy.sources.get(source)?;
-        let build = so_far.build.as_ref().filter(|build| !so_far.unconfirmed && build.can_resume_at(source.id()))?;
-        if self.length.is_none() {
-            let rate = lead.filter(|lead| lead.waited() >= MEASURING_TIME)?.rate();
-            let left = size.checked_sub(so_far.received)?;
-            self.latency = self.latency.max(so_far.latency).min(LONGEST_LATENCY);
-            self.bytes_in_latency = rate / 1000 * u64::try_from(self.latency.as_millis()).ok()?;
-            // Until a range shows otherwise, the connections may have to share this rate.
-            self.length = (rate >= 4 * SLOW && left >= (rate * SECONDS_TO_GO).max(4 * SHORTEST))
-                .then(|| (rate / allowed as u64).clamp(SHORTEST, LONGEST));
+    fn start_more(&mut self, source: &Source, so_far: &Checkpoint, lead: Option<&Meter>) {
+        let build = so_far.build.as_ref().filter(|build| !so_far.unconfirmed && build.can_resume_at(source.id()));
+        let (Some(build), Some(size)) = (build, so_far.size) else { return };
+        let connections = self.errand.policy().connections;
+        let front = Front { offset: so_far.received, size, has_lead: lead.is_some(), connections };
+        if !self.stride.is_measured()
+            && let Some(lead) = lead.filter(|lead| lead.waited() >= MEASURING_TIME)
+        {
+            self.stride.measure(front, lead.rate(), so_far.latency);
         }
-        // Ranges shrink toward the end, so that the connections finish together, but stay worth a request.
-        let shortest = (2 * self.bytes_in_latency).clamp(SHORTEST, LONGEST);
-        let usual = self.length?.max(shortest);
-        let share = context.policy.connections as u64;
-        let length = |start: u64| (size.saturating_sub(start) / share).clamp(shortest, usual);
-        let mut start = so_far.received + if lead.is_some() { length(so_far.received) } else { 0 };
-        while self.claims.len() + usize::from(lead.is_some()) < allowed {
-            start = self.spool.gap(start).start;
-            if let Some(claim) = self.claims.iter().find(|claim| claim.range.contains(&start)) {
-                start = claim.range.end;
-                continue;
-            }
-            // On a shared link, connections that run far ahead would starve the one that readers are waiting for.
-            let is_near = start - so_far.received < share.saturating_add(2).saturating_mul(usual);
-            let range = Some(start..(start + length(start)).min(self.next_taken(start)).min(size))
-                .filter(|range| is_near && !range.is_empty())?;
-            let permit = CONNECTIONS.try_acquire().ok()?;
-            let meter = Arc::<Meter>::default();
-            let spool = Arc::new(Mutex::new(Some(Arc::clone(&self.spool))));
-            let source = source.clone();
-            let build = build.clone();
-            let link = so_far.link.clone();
-            let written = Arc::clone(&self.written);
+        while self.claims.len() < self.stride.most_ranges(front)
+            && let Some(range) = self.next_range(front)
+            && self.errand.has_turn_at(source)
+            && let Some(memory) = memory::take_optional(READ_BUFFER)
+        {
             let fetch = RangeFetch {
-                context: context.clone(),
-                source,
-                build,
-                link,
-                meter: Arc::clone(&meter),
-                spool: Arc::clone(&spool),
-                written,
+                errand: Arc::clone(&self.errand),
+                source: source.clone(),
+                build: build.clone(),
+                link: so_far.link.clone(),
+                meter: Arc::default(),
+                spool: Arc::new(Mutex::new(Some(Arc::clone(&self.spool)))),
+                written: Arc::clone(&self.written),
             };
-            let asked = range.clone();
-            let task = self.tasks.spawn(async move {
-                let _permit = permit;
-                tokio::select! {
-                    result = fetch.run(asked) => result,
-                    () = fetch.meter.lagging.notified() => Err(AttemptError::transient(RetryReason::Stall, "a range is silent or slow")),
-                }
-            });
+            let meter = Arc::clone(&fetch.meter);
+            let spool = Arc::clone(&fetch.spool);
+            let task = self.tasks.spawn(fetch.run(range.clone(), memory));
             self.claims.push(Claim { range, task, meter, spool });
         }
-        Some(())
+    }
+
+    fn next_range(&self, front: Front) -> Option<Range<u64>> {
+        self.stride.next_range(front, |offset| {
+            let claimed: Vec<_> = self.claims.iter().map(|claim| claim.range.clone()).collect();
+            free_from(offset, |offset| self.spool.gap(offset), &claimed)
+        })
     }
 }
 
@@ -284,7 +253,7 @@ impl Claim {
 }
 
 struct RangeFetch {
-    context: FetchContext,
+    errand: Arc<Errand>,
     source: Source,
     build: Build,
     link: Option<Hop>,
@@ -294,12 +263,23 @@ struct RangeFetch {
 }
 
 impl RangeFetch {
-    async fn run(&self, mut range: Range<u64>) -> Result<(), AttemptError> {
+    async fn run(self, range: Range<u64>, mut memory: Optional) -> Result<Ending, AttemptError> {
+        let connections = self.errand.policy().connections;
+        let is_withdrawn = |policy: &Policy| policy.connections < connections || !policy.has_source(&self.source);
+        tokio::select! {
+            () = self.errand.until(is_withdrawn) => Ok(Ending::GaveWay),
+            fetched = self.fetch(range) => fetched.map(|()| Ending::Whole),
+            () = memory.recalled() => Ok(Ending::GaveWay),
+            () = self.meter.lagging.notified() => Err(AttemptError::transient(RetryReason::Stall, "a range is silent or slow")),
+        }
+    }
+
+    async fn fetch(&self, mut range: Range<u64>) -> Result<(), AttemptError> {
         let first = range.start.saturating_sub(OVERLAP as u64);
         let last = Some(range.end - 1);
         let part = Part { link: self.link.as_ref(), ..part_of(&self.build, first, last) };
         let (answer, mut body) =
-            Body::request(&self.context, &self.source, Some(part), Arc::clone(&self.meter), Traffic::Beside).await?;
+            Body::request(&self.errand, &self.source, Some(part), Arc::clone(&self.meter), Traffic::Beside).await?;
         check_range(&answer, &self.build, first, last)?;
         let is_exact = answer.range.map(|range| range.last) == last;
         let mut repeated = Vec::new();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::retry::Retry;
+use super::retry::{Break, Retry};
 use super::{FetchError, Policy, Retries};
 use crate::model::{LARGEST_DOCUMENT, asset, to_usize};
 use crate::telemetry::RetryReason;
@@ -24,14 +24,13 @@ pub(crate) struct Created {
 pub(crate) async fn post_schematic(
     mut policy: Policy,
     body: &Bytes,
-    via: &str,
     patience: Duration,
 ) -> Result<Created, FetchError> {
     // Giving up before the deadline lets the error name its cause.
     policy.retries = policy.retries.min(Retries::For(patience.mul_f32(0.9)));
     // A factory that is silent must leave time for its fallback.
-    policy.header_timeout = patience / u32::try_from(policy.sources.len()).unwrap_or(u32::MAX).max(1);
-    let Ok(answer) = tokio::time::timeout(patience, post_with_retries(&policy, body, via)).await else {
+    policy.build_timeout = patience / u32::try_from(policy.candidates.len()).unwrap_or(u32::MAX).max(1);
+    let Ok(answer) = tokio::time::timeout(patience, post_with_retries(&policy, body)).await else {
         return Err(FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())));
     };
     let no_id = || FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned());
@@ -40,15 +39,20 @@ pub(crate) async fn post_schematic(
     Ok(created)
 }
 
-async fn post_with_retries(policy: &Policy, body: &Bytes, via: &str) -> Result<Vec<u8>, FetchError> {
+async fn post_with_retries(policy: &Policy, body: &Bytes) -> Result<Vec<u8>, FetchError> {
+    let via = policy.via.header();
     let mut retry = Retry::new();
     loop {
-        let source = policy.sources.get(retry.source()).ok_or(FetchError::NoSource)?;
-        let post = async { source.post_schematic(body, via).await?.collect(to_usize(LARGEST_DOCUMENT)).await };
+        let source = retry.choose(policy)?.source;
+        let post = async { source.post_schematic(body, &via).await?.collect(to_usize(LARGEST_DOCUMENT)).await };
         let silent = |_| AttemptError::transient(RetryReason::Timeout, "no answer to the schematic");
-        match tokio::time::timeout(policy.header_timeout, post).await.map_err(silent).flatten() {
+        let error = match tokio::time::timeout(policy.build_timeout, post).await.map_err(silent).flatten() {
             Ok(answer) => return Ok(answer),
-            Err(error) => retry.after(error, (0, 0), policy, &()).await?,
+            Err(error) => error,
+        };
+        if let Some(pause) = retry.after(error, Break::default(), policy, &())? {
+            tokio::time::sleep(pause).await;
+            retry.end_pause(policy, &())?;
         }
     }
 }

@@ -4,6 +4,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::model::to_usize;
+
+const STEPS_PER_SECOND: u64 = 200;
+
 pub(crate) struct Throttle {
     bytes_per_second: u64,
     /// When all the bytes so far will have been paid for.
@@ -13,6 +17,15 @@ pub(crate) struct Throttle {
 impl Throttle {
     pub(crate) fn new(bytes_per_second: u64) -> Self {
         Self { bytes_per_second, paid_until: Mutex::new(Instant::now()) }
+    }
+
+    pub(super) fn rate(&self) -> u64 {
+        self.bytes_per_second
+    }
+
+    /// The most bytes to spend at once. Downloads take steps in rotation, so a newcomer waits for one step of each.
+    pub(super) fn step(&self) -> usize {
+        to_usize(self.bytes_per_second / STEPS_PER_SECOND).max(1)
     }
 
     /// Counts `bytes`, and returns when their download may read on.

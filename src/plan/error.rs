@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::fetch::FetchError;
+use crate::fetch::{DownloadError, FetchError};
 use crate::input::InputError;
 use crate::model::NameError;
 use crate::model::text::{self, NotText};
@@ -34,7 +34,7 @@ pub(crate) enum PlanError {
     #[error("{what} needs --upstream, but --offline is set; {remedy}")]
     Offline { what: String, remedy: &'static str },
     #[error("cannot download {name}: {cause}; check the version and --upstream, or name a talosctl with --talosctl")]
-    Download { name: String, cause: FetchError },
+    Download { name: String, cause: DownloadError },
     #[error(
         "cannot use the downloaded talosctl: {0}; check --upstream, and that TMPDIR has room and may hold programs"
     )]

@@ -11,7 +11,10 @@ use bytes::Bytes;
 use tokio::runtime::Runtime;
 
 use super::PlanError;
-use crate::fetch::{self, Checkpoint, Download, FetchContext, FetchError, Joined, Observer, Policy, Retries, Via};
+use crate::fetch::{
+    self, Candidate, Checkpoint, Download, DownloadError, FetchContext, FetchError, Observer, Policy, Requester,
+    Retries, Scheduler, Sponsor, Via,
+};
 use crate::model::Key;
 use crate::telemetry::RetryReason;
 use crate::{cache, upstream};
@@ -23,7 +26,6 @@ pub(crate) struct Factory {
     runtime: Runtime,
     upstreams: Arc<upstream::Upstreams>,
     policy: Policy,
-    via: Via,
     /// Most nodes share their schematic.
     ids: RefCell<HashMap<String, String>>,
 }
@@ -47,16 +49,18 @@ impl Factory {
         let upstreams = upstream::Upstreams::new(upstream::UpstreamSettings { shared_store: None, ..upstream })?;
         drop(entered);
         let policy = Policy {
-            sources: upstreams.factories(),
+            candidates: Candidate::all(upstreams.factories(), Sponsor::Server),
+            requesters: vec![Requester::Operator],
+            via: Via::default().through(fastrand::u64(..)),
             retries: Retries::For(limits.give_up_after),
-            header_timeout: limits.build_timeout,
+            build_timeout: limits.build_timeout,
             stall_timeout: limits.stall_timeout,
             max_object_size: limits.max_object_size,
             connections: 1,
-            throttles: Vec::new(),
+            server_throttle: None,
+            command_throttle: None,
         };
-        let via = Via::default().through(fastrand::u64(..));
-        Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, via, ids: RefCell::default() })
+        Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, ids: RefCell::default() })
     }
 
     pub(super) fn schematic_id(&self, yaml: &str, place: &str) -> Result<String, PlanError> {
@@ -72,7 +76,7 @@ impl Factory {
         let policy = Policy { retries: self.policy.retries.min(Retries::For(POST_PATIENCE)), ..self.policy.clone() };
         let body = Bytes::from(yaml.to_owned());
         let patience = POST_PATIENCE + policy.stall_timeout;
-        let id = match self.runtime.block_on(fetch::post_schematic(policy, &body, &self.via.header(), patience)) {
+        let id = match self.runtime.block_on(fetch::post_schematic(policy, &body, patience)) {
             Ok(created) => created.id,
             Err(FetchError::Refused { status, .. }) => {
                 return Err(PlanError::PostRefused { place: place.to_owned(), status });
@@ -94,9 +98,9 @@ impl Factory {
         let context = FetchContext {
             key: key.clone(),
             page: None,
-            policy: self.policy.clone(),
-            joined: tokio::sync::watch::channel(Joined { via: self.via.clone(), ..Joined::default() }).1,
-            progress: Arc::new(Warnings),
+            policy: tokio::sync::watch::channel(Arc::new(self.policy.clone())).1,
+            scheduler: Scheduler::new(1),
+            observer: Arc::new(Warnings),
         };
         let mut download = Download::new(context, Checkpoint::default());
         let failed = |cause| PlanError::Download { name: key.to_string(), cause };
@@ -105,10 +109,10 @@ impl Factory {
             match self.runtime.block_on(download.next()) {
                 Ok(Some(bytes)) => file.write_all(&bytes).map_err(unwritten)?,
                 Ok(None) => return Ok(()),
-                Err(FetchError::Rebuilt) => {
+                Err(DownloadError::Upstream(FetchError::Rebuilt)) => {
                     file.set_len(0).map_err(unwritten)?;
                     file.rewind().map_err(unwritten)?;
-                    download.restart().map_err(failed)?;
+                    download.restart().map_err(|cause| failed(cause.into()))?;
                 }
                 Err(error) => return Err(failed(error)),
             }

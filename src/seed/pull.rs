@@ -187,11 +187,11 @@ impl Pull<'_> {
             Ok(_) => Ok(true),
             Err(cause) if cause.is_not_found() => Ok(false),
             // A registry without referrers may answer them with any kind of refusal, but an outage could hide one.
-            Err(cause @ (CacheError::Fetch(FetchError::Unavailable(_)) | CacheError::NoRoom(_)))
-                if signatures == Signatures::Required =>
-            {
-                Err(cause).context(key)
-            }
+            Err(
+                cause @ (CacheError::Fetch(FetchError::Unavailable(_))
+                | CacheError::NoRoom(_)
+                | CacheError::Shortage(_)),
+            ) if signatures == Signatures::Required => Err(cause).context(key),
             Err(cause) => {
                 self.seeder.reporter.warn(format_args!("cannot look for a signature at {key}: {cause}"));
                 Ok(false)

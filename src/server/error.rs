@@ -86,10 +86,7 @@ impl From<NameError> for HttpError {
 
 impl From<CacheError> for HttpError {
     fn from(error: CacheError) -> Self {
-        let is_upstreams = match &error {
-            CacheError::Fetch(cause) => !matches!(cause, FetchError::Busy(_)),
-            other => matches!(other, CacheError::Damaged(_)),
-        };
+        let is_upstreams = matches!(error, CacheError::Fetch(_) | CacheError::Damaged(_));
         let with_status = |status| Self { is_upstreams, ..Self::new(status, error.to_string()) };
         let retry_after = |status, seconds| with_status(status).with_header(header::RETRY_AFTER, seconds);
         match &error {
@@ -101,8 +98,8 @@ impl From<CacheError> for HttpError {
                 }
                 FetchError::NoSource | FetchError::NoReferrersApi(_) => with_status(StatusCode::NOT_FOUND),
                 FetchError::Loop => with_status(StatusCode::LOOP_DETECTED),
-                FetchError::Busy(_) => retry_after(StatusCode::SERVICE_UNAVAILABLE, "5"),
             },
+            CacheError::Shortage(_) => retry_after(StatusCode::SERVICE_UNAVAILABLE, "5"),
             CacheError::TooLarge(_) | CacheError::Damaged(_) => with_status(StatusCode::BAD_GATEWAY),
             CacheError::Offline(_) | CacheError::UnknownSchematic => with_status(StatusCode::NOT_FOUND),
             CacheError::NotMirrored(_) => Self { code: Some("NAME_UNKNOWN"), ..with_status(StatusCode::NOT_FOUND) },

@@ -15,6 +15,7 @@ use super::context::RequestContext;
 use super::delivery::LARGEST_UNFOLLOWED;
 use super::error::HttpError;
 use crate::cache::{CacheError, Caller, Identity, Need, Object, Served};
+use crate::fetch::FetchError;
 use crate::model::Key;
 use crate::telemetry::ByteRange;
 use crate::upstream::{BUILD_HEADER, LOOP_HEADER};
@@ -37,7 +38,29 @@ impl RequestContext {
         let plain_get = self.head.method == Method::GET && !asks_for_range(&self.head.headers);
         // Without a length, an HTTP/1.0 client could not tell a cut from the end.
         let need = if plain_get && self.head.version != Version::HTTP_10 { Need::Stream } else { Need::Length };
-        self.slow_path(self.cache().get(key, caller, need)).await
+        self.slow_path(self.get_missing(key, caller, need)).await
+    }
+
+    async fn get_missing(&self, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
+        let mut served = self.cache().get(key, caller, need).await?;
+        // What is known of an unstored object may be of an earlier build, which shows only once its range is asked for.
+        if let Object::Bypass(_) = served.object
+            && let Some(range) = self.range_wanted_of(&served.object)
+        {
+            match served.object.prepare(range.first..range.last + 1).await {
+                Err(CacheError::Fetch(FetchError::Rebuilt)) => return self.cache().get(key, caller, need).await,
+                prepared => prepared?,
+            }
+        }
+        Ok(served)
+    }
+
+    fn range_wanted_of(&self, object: &Object) -> Option<ByteRange> {
+        let metadata = Metadata { size: object.size(), etag: None, modified: None };
+        match decide(&self.head.headers, self.head.method == Method::GET, &metadata) {
+            Decision::Part(range) => Some(range),
+            _ => None,
+        }
     }
 
     /// Sends a small answer, which gets no `transfer-finished` line.
@@ -102,9 +125,9 @@ impl RequestContext {
 
         let mut body = Body::empty();
         if is_get && has_body && !span.is_empty() {
-            if let Object::Growing(growing) = &mut object {
+            if !matches!(object, Object::Complete(_)) {
                 let began = Instant::now();
-                self.slow_path(growing.await_recovery(span.start)).await?;
+                self.slow_path(object.prepare(span.clone())).await?;
                 upstream_wait += began.elapsed();
             }
             let telemetry = self.cache().telemetry();

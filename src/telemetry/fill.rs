@@ -119,9 +119,6 @@ impl Fill {
         self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.fills_in_flight.dec();
         self.telemetry.metrics.fills[result as usize].inc();
-        if result == FillResult::Failed {
-            self.telemetry.note_failure(&self.key.to_string(), cause.unwrap_or_default());
-        }
         let mut fields = vec![
             ("result", Value::Word(result.into())),
             ("received", Value::Count(Some(received))),

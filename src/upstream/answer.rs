@@ -69,6 +69,15 @@ impl AttemptError {
         self.answered() == Answered::Status(StatusCode::TOO_MANY_REQUESTS)
     }
 
+    /// Whether this answer to a request with `Range` may be about that header, and not about the object.
+    pub(crate) fn may_refuse_ranges(&self) -> bool {
+        let Answered::Status(status) = self.answered() else { return false };
+        match status.as_u16() {
+            401 | 402 | 404 | 408 | 429 => false,
+            status => matches!(status, 400..=499 | 501),
+        }
+    }
+
     pub(super) fn from_network(host: &str, error: reqwest::Error) -> Self {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
@@ -246,8 +255,7 @@ impl Answer {
         })
     }
 
-    /// For a body whose reader may stall or is throttled. See [`ReceiveBuffer::narrow`].
-    #[cfg_attr(not(test), expect(dead_code, reason = "for downloads that are unstored or throttled"))]
+    /// For a body that is read slowly on purpose. See [`ReceiveBuffer::narrow`].
     pub(crate) fn narrow_receive_buffer(&self) {
         self.receive_buffer.narrow();
     }

@@ -45,6 +45,14 @@ impl Source {
         }
     }
 
+    /// Whether it surely does not have `key`. Only the shared store can say so cheaply.
+    pub(crate) async fn lacks(&self, key: &Key) -> bool {
+        match self {
+            Self::Origin(_) => false,
+            Self::Shared(shared) => !shared.has(key).await,
+        }
+    }
+
     pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<Answer, AttemptError> {
         match self {
             Self::Origin(Server { origin, client, alias }) => {

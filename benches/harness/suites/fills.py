@@ -1,17 +1,20 @@
-"""Fills from a source that limits each connection, over a narrow link, and through drops and restarts."""
+"""Fills from a source that limits each connection, over a narrow link, through drops, and beside stuck ones."""
 
 import random
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
-from .. import answers, cache, fixtures, programs, ranged_upstream, shaped
-from ..bench import MIB, Bench, expect
+from .. import answers, cache, fixtures, programs, ranged_upstream, server, shaped, stuck_registry
+from ..bench import KIB, MIB, Bench, expect
 from ..table import AtMost, Row
 
 PROGRAMS = ("aria2c", "ip", "tc", "unshare")
 DROPS, RESTARTS, FILLS = 10, 3, 32
+SMALL_MISSES = 100
 
 
 def _path(patch: int = 0) -> str:
@@ -89,8 +92,36 @@ def _many_fills(bench: Bench) -> Iterator[Row]:
     yield Row("Upstream's most answers at once meanwhile", "", connections)
 
 
+def _beside_stuck_fills(bench: Bench) -> Row:
+    with stuck_registry.serve(bench) as healthy, stuck_registry.serve(bench) as troubled:
+
+        def miss_beside(stuck_fills: int) -> float:
+            with bench.scratch() as directory, ExitStack() as stack:
+                port = server.free_port()
+                command = [
+                    *cache.command(bench, directory / "data", "serve", f"--listen={server.HOST}:{port}"),
+                    f"--upstream={healthy.url()}",
+                    f"--registry=healthy.invalid={healthy.url()}",
+                    f"--registry=troubled.invalid={troubled.url()}",
+                    # So that the fills stay stuck.
+                    "--stall-timeout=1h",
+                    "--drain-timeout=0s",
+                ]
+                ours = stack.enter_context(server.start(command, port, "/readyz", directory))
+                for number in range(stuck_fills):
+                    path = stuck_registry.stuck_layer("troubled.invalid", number)
+                    stack.enter_context(answers.ask(ours, "GET", path)).read(KIB)
+                layers = [stuck_registry.small_layer("healthy.invalid", number) for number in range(SMALL_MISSES)]
+                return median(answers.timed(ours, path, digest).whole for path, digest in layers)
+
+        beside, idle = bench.interleave("beside stuck fills", lambda: miss_beside(FILLS), lambda: miss_beside(0))
+    work = f"A small miss, beside {FILLS} stuck fills from another registry"
+    return Row(work, "ms", beside, "on an idle cache", idle, AtMost(2))
+
+
 def run(bench: Bench) -> Iterator[Row]:
     yield _limited_connections(bench)
     yield _drops_and_restarts(bench)
     yield from _many_fills(bench)
     yield from _narrow_link(bench)
+    yield _beside_stuck_fills(bench)

@@ -124,7 +124,7 @@ async fn checksum(
     served: Served,
     algorithm: Algorithm,
 ) -> Result<Response, HttpError> {
-    let sum = request.cache().checksum(served.as_complete()?, algorithm, &request.caller()).await?;
+    let sum = request.cache().checksum(served.as_complete()?, algorithm).await?;
     let name = request.query("filename").map_or_else(|| name.to_owned(), |chosen| safe_file_name(&chosen));
     let line = Complete::in_memory(format!("{sum}  {name}\n"), Some("text/plain; charset=utf-8".into()))?;
     let suffix = if algorithm == Algorithm::Sha256 { "sha256" } else { "sha512" };

@@ -4,6 +4,7 @@ mod certificates;
 mod content_checks;
 mod fault_schedules;
 mod kept_bytes;
+mod neighbours;
 mod odd_upstreams;
 mod parallel_ranges;
 mod racing;

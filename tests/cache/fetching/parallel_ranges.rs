@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use crate::support::content::{digest, flipped, starting_with};
-use crate::support::{Answer, INSTALLER, KERNEL, KIB, MIB, Seen, Server, Site, side_by_side};
+use crate::support::{Answer, INSTALLER, KERNEL, KIB, MIB, Server, Site, side_by_side};
 
 const SIZE: usize = 6 * MIB;
 /// Slow enough that more connections are worth opening.
@@ -19,14 +19,10 @@ fn paced(body: &[u8], tag: &str) -> Answer {
     Answer::cdn(body, tag).at_rate(RATE)
 }
 
-fn bounded_ranges(site: &Site) -> usize {
-    site.factory.seen().iter().filter_map(Seen::last_wanted).count()
-}
-
 #[track_caller]
 fn assert_stored(site: &Site, cache: &Server, body: &[u8]) {
     cache.line(&["fill-finished", "result=stored"]);
-    assert!(bounded_ranges(site) > 0, "no range was asked for");
+    assert!(site.factory.bounded_ranges() > 0, "no range was asked for");
     assert!(fs::read(site.blob(body)).unwrap() == body);
     assert_eq!((site.files("blobs").len(), site.files("partial").len()), (1, 0));
 }
@@ -86,7 +82,7 @@ fn a_429_returns_the_fill_to_one_connection() {
     site.factory.script(KERNEL, [paced(&build(1), TAG), Answer::status(429)]);
     let cache = site.serve(&[]);
     cache.get(KERNEL).assert_whole(build(1));
-    assert!((1..=3).contains(&bounded_ranges(&site)), "{:?}", site.factory.seen());
+    assert!((1..=3).contains(&site.factory.bounded_ranges()), "{:?}", site.factory.seen());
 }
 
 #[test]

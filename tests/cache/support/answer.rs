@@ -41,6 +41,8 @@ pub(crate) struct Answer {
     hold: Option<(usize, Gate)>,
     fault: Option<(usize, Ending)>,
     pace: Option<(usize, Duration)>,
+    /// Ends the pauses of `pace` when it opens.
+    hurry: Option<Gate>,
 }
 
 impl Answer {
@@ -75,6 +77,7 @@ impl Answer {
             hold: None,
             fault: None,
             pace: None,
+            hurry: None,
         }
     }
 
@@ -133,6 +136,11 @@ impl Answer {
 
     pub(crate) fn trickled(self, piece: usize, pause: Duration) -> Self {
         Self { pace: Some((piece, pause)), ..self }
+    }
+
+    /// Too slow ever to finish, and never silent for long, until the gate opens.
+    pub(crate) fn dripping_until(self, gate: &Gate) -> Self {
+        Self { hurry: Some(gate.clone()), ..self.trickled(1, Duration::from_millis(100)) }
     }
 
     /// At most this many bytes a second on each connection.
@@ -204,7 +212,9 @@ impl Answer {
                 out.write_all(piece)?;
             }
             out.flush()?;
-            thread::sleep(pause);
+            if !self.hurry.as_ref().is_some_and(Gate::is_open) {
+                thread::sleep(pause);
+            }
         }
         Ok(())
     }

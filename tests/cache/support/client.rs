@@ -4,14 +4,15 @@ use std::fmt;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::PATIENCE;
 use super::content::assert_same;
 use super::origin::bound_to;
 use super::wire::{Headers, Stream, read_head, read_line};
+use super::{PATIENCE, SOON};
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
@@ -34,6 +35,11 @@ impl Endpoint {
     #[track_caller]
     pub(crate) fn get(&self, target: &str) -> Reply {
         self.start(target).finish()
+    }
+
+    #[track_caller]
+    pub(crate) fn get_soon(&self, target: &str) -> Reply {
+        self.start(target).finish_soon()
     }
 
     #[track_caller]
@@ -192,6 +198,16 @@ impl Download {
     pub(crate) fn finish(mut self) -> Reply {
         self.read_up_to(usize::MAX);
         self.reply
+    }
+
+    /// Fails unless the response ends within [`SOON`], also if bytes keep coming.
+    #[track_caller]
+    pub(crate) fn finish_soon(self) -> Reply {
+        let asked = self.reply.asked.clone();
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || sender.send(self.finish()));
+        let Ok(reply) = receiver.recv_timeout(SOON) else { panic!("{asked} has not ended after {SOON:?}") };
+        reply
     }
 
     fn step(&mut self, wanted: usize) -> io::Result<Next> {

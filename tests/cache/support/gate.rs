@@ -25,6 +25,10 @@ impl Gate {
         self.0.1.notify_all();
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.0.lock().open
+    }
+
     #[track_caller]
     pub(crate) fn await_arrivals(&self, count: usize) {
         eventually("upstream to reach the gate", || self.0.0.lock().arrivals >= count);

@@ -11,6 +11,7 @@ pub(crate) mod mirror;
 mod oci;
 mod origin;
 mod program;
+mod registry;
 mod server;
 mod site;
 mod tls;
@@ -26,7 +27,8 @@ pub(crate) use factory::{GUEST_AGENT, VANILLA, VANILLA_ID, pxe_script};
 pub(crate) use gate::Gate;
 pub(crate) use oci::{INDEX_TYPE, Image, Tokens};
 pub(crate) use origin::{ClosedPort, Origin, Seen};
-pub(crate) use program::Program;
+pub(crate) use program::{Program, Running};
+pub(crate) use registry::Registry;
 pub(crate) use server::Server;
 pub(crate) use site::Site;
 pub(crate) use tls::Authority;
@@ -50,6 +52,9 @@ pub(crate) const IMPATIENT: &[&str] = &["--give-up-after", "500ms"];
 /// How long anything may take before it counts as hung. Only failing tests wait this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// How long something may take that nothing should hold up. It leaves room for a busy machine.
+pub(crate) const SOON: Duration = Duration::from_secs(10);
+
 pub(crate) fn asset(name: &str) -> String {
     format!("/image/{SCHEMATIC}/v1.13.6/{name}")
 }
@@ -65,13 +70,18 @@ pub(crate) fn basic(credentials: &str) -> String {
 }
 
 #[track_caller]
-pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub(crate) fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_at_most(PATIENCE, what, look)
+}
+
+#[track_caller]
+fn wait_at_most<T>(limit: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < limit, "gave up waiting for {what}");
         thread::sleep((began.elapsed() / 5).clamp(Duration::from_millis(2), Duration::from_millis(200)));
     }
 }
@@ -79,6 +89,12 @@ pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
 #[track_caller]
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// As [`eventually`], within [`SOON`].
+#[track_caller]
+pub(crate) fn soon(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_at_most(SOON, what, || holds().then_some(()));
 }
 
 /// Runs cases that mostly wait side by side, each on a thread that bears its name.

@@ -54,11 +54,17 @@ struct Script {
     routes: HashMap<String, Handler>,
     interceptor: Option<Interceptor>,
     seen: Vec<Seen>,
+    closes_connections: bool,
 }
 
 impl Script {
     fn answer(&mut self, request: &Seen) -> Answer {
         self.seen.push(request.clone());
+        let answer = self.choose(request);
+        if self.closes_connections { answer.header("Connection", "close") } else { answer }
+    }
+
+    fn choose(&mut self, request: &Seen) -> Answer {
         if let Some(answer) = self.interceptor.as_mut().and_then(|intercept| intercept(request)) {
             return answer;
         }
@@ -75,20 +81,30 @@ impl Script {
 pub(super) struct Acceptor {
     pub(super) address: SocketAddr,
     accepted: Arc<AtomicUsize>,
+    open: Arc<AtomicUsize>,
     closed: Arc<AtomicBool>,
 }
 
 impl Acceptor {
     pub(super) fn start(serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let this = Self { address: listener.local_addr().unwrap(), accepted: Arc::default(), closed: Arc::default() };
-        let (accepted, closed) = (this.accepted.clone(), this.closed.clone());
+        let this = Self {
+            address: listener.local_addr().unwrap(),
+            accepted: Arc::default(),
+            open: Arc::default(),
+            closed: Arc::default(),
+        };
+        let (accepted, open, closed) = (this.accepted.clone(), this.open.clone(), this.closed.clone());
         thread::spawn(move || {
             for socket in listener.incoming().flatten().take_while(|_| !closed.load(Ordering::SeqCst)) {
                 accepted.fetch_add(1, Ordering::SeqCst);
-                let serve = serve.clone();
-                // The cache hangs up on purpose, so an error here is no failure.
-                thread::spawn(move || socket.set_nodelay(true).and_then(|()| serve(socket)));
+                open.fetch_add(1, Ordering::SeqCst);
+                let (serve, open) = (serve.clone(), open.clone());
+                thread::spawn(move || {
+                    // The cache hangs up on purpose, so an error here is no failure.
+                    drop(socket.set_nodelay(true).and_then(|()| serve(socket)));
+                    open.fetch_sub(1, Ordering::SeqCst);
+                });
             }
         });
         this
@@ -115,6 +131,13 @@ pub(crate) struct Origin {
 impl Origin {
     pub(crate) fn new() -> Self {
         Self::start(None)
+    }
+
+    /// One that leaves the cache no connection to pool, so that each open one is in use.
+    pub(crate) fn without_keep_alive() -> Self {
+        let this = Self::new();
+        this.script.lock().closes_connections = true;
+        this
     }
 
     pub(super) fn start(tls: Option<Arc<ServerConfig>>) -> Self {
@@ -176,6 +199,16 @@ impl Origin {
 
     pub(crate) fn fetches(&self, path: &str) -> usize {
         self.gets(path).len()
+    }
+
+    /// How many requests were for a range with two bounds, as a fill's extra connections ask.
+    pub(crate) fn bounded_ranges(&self) -> usize {
+        self.seen().iter().filter_map(Seen::last_wanted).count()
+    }
+
+    /// An answer that waits at a gate does not notice that the cache has left. A stalled one does.
+    pub(crate) fn open_connections(&self) -> usize {
+        self.acceptor.open.load(Ordering::SeqCst)
     }
 
     #[track_caller]

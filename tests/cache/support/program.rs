@@ -175,6 +175,10 @@ impl Outcome {
         serde_json::from_slice(&self.succeeds().stdout).unwrap()
     }
 
+    pub(crate) fn is_success(&self) -> bool {
+        self.code == Some(0)
+    }
+
     #[track_caller]
     pub(crate) fn succeeds(&self) -> &Self {
         assert_eq!(self.code, Some(0), "{self}");

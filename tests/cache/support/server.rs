@@ -107,6 +107,12 @@ impl Server {
         assert_eq!(reached, value, "{name}{labels:?}");
     }
 
+    /// One of the lists in `/status.json`.
+    #[track_caller]
+    pub(crate) fn status_of(&self, list: &str) -> Vec<serde_json::Value> {
+        self.get("/status.json").json()[list].as_array().unwrap().clone()
+    }
+
     #[track_caller]
     pub(crate) fn assert_keeps_quiet_about(&self, secret: &str) {
         let pages = ["/", "/status.json", "/metrics", "/readyz"].map(|page| self.get(page).text());

@@ -1,0 +1,115 @@
+//! What the connections of one download share: its context, its turns, and its one place at the throttle.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+
+use super::scheduler::{Class, LaneId, Place, Turn};
+use super::{FetchContext, Shortage};
+use crate::upstream::Source;
+
+/// containerd and others wait 30 s for headers.
+const LONGEST_WAIT_UNSTORED: Duration = Duration::from_secs(20);
+
+#[derive(derive_more::Deref)]
+pub(super) struct Errand {
+    #[deref]
+    pub(super) context: FetchContext,
+    /// At most one at each source.
+    turns: Mutex<Vec<Turn>>,
+    is_unstored: AtomicBool,
+    /// Held while a step waits for the throttle, so that more connections do not get more of the rate.
+    pub(super) at_throttle: tokio::sync::Mutex<()>,
+}
+
+impl Errand {
+    pub(super) fn new(context: FetchContext) -> Arc<Self> {
+        let at_throttle = tokio::sync::Mutex::default();
+        Arc::new(Self { context, turns: Mutex::default(), is_unstored: false.into(), at_throttle })
+    }
+
+    /// From here on a client sets its pace, so it must not keep a fill's turn.
+    pub(super) fn become_unstored(&self) {
+        self.is_unstored.store(true, Ordering::Relaxed);
+        self.end_turns();
+    }
+
+    pub(super) fn is_unstored(&self) -> bool {
+        self.is_unstored.load(Ordering::Relaxed)
+    }
+
+    /// Whether `source` may send no headers for minutes, while it builds the object.
+    pub(super) fn is_built_at(&self, source: &Source) -> bool {
+        self.key.is_built_on_request() && source.is_upstream()
+    }
+
+    fn lane_at(&self, source: &Source) -> LaneId {
+        let class = match (self.key.kind().is_document(), self.is_built_at(source)) {
+            _ if self.is_unstored() => Class::Unstored,
+            (true, true) => Class::BuiltDocument,
+            (true, false) => Class::Document,
+            (false, true) => Class::Build,
+            (false, false) => Class::Blob,
+        };
+        LaneId { source: source.id().to_owned(), class }
+    }
+
+    pub(super) fn has_turn_at(&self, source: &Source) -> bool {
+        self.turns.lock().iter().any(|turn| turn.lane().source == source.id())
+    }
+
+    pub(super) fn would_wait_at(&self, source: &Source) -> bool {
+        !self.has_turn_at(source) && self.scheduler.is_full(&self.lane_at(source))
+    }
+
+    /// Returns once it has a turn at `source`, which it then keeps.
+    pub(super) async fn take_turn(&self, source: &Source, place: Place) -> Result<(), Shortage> {
+        if self.has_turn_at(source) {
+            return Ok(());
+        }
+        let lane = self.lane_at(source);
+        let waiting = self.wait_in_line(&lane, place);
+        let turn = if lane.class == Class::Unstored && place == Place::Back {
+            tokio::time::timeout(LONGEST_WAIT_UNSTORED, waiting).await.map_err(|_| Shortage::Unstored)??
+        } else {
+            waiting.await?
+        };
+        self.turns.lock().push(turn);
+        if source.is_upstream() {
+            self.observer.started();
+        }
+        Ok(())
+    }
+
+    /// Waits in the line of each follower, also of those that join meanwhile, and fails only if all are refused.
+    async fn wait_in_line(&self, lane: &LaneId, place: Place) -> Result<Turn, Shortage> {
+        let mut queued_for = Vec::new();
+        let mut places = FuturesUnordered::new();
+        loop {
+            for requester in &self.policy().requesters {
+                if !queued_for.contains(requester) {
+                    queued_for.push(requester.clone());
+                    places.push(self.scheduler.wait_for_turn(lane, requester.clone(), place));
+                }
+            }
+            tokio::select! {
+                Some(verdict) = places.next() => if verdict.is_ok() || places.is_empty() {
+                    return verdict;
+                },
+                () = self.until(|policy| policy.requesters.iter().any(|requester| !queued_for.contains(requester))) => {}
+            }
+        }
+    }
+
+    pub(super) fn end_turns(&self) {
+        self.turns.lock().clear();
+    }
+
+    pub(super) fn end_turns_except_at(&self, source: &Source) {
+        self.turns.lock().retain(|turn| turn.lane().source == source.id());
+    }
+}
