@@ -49,6 +49,25 @@ spec:
       port: 8081
       targetPort: ops
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  name: talos-image-cache-peers
+  labels:
+    app.kubernetes.io/name: "talos-image-cache"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: peers
+spec:
+  clusterIP: None
+  # Pods must find each other while they seed, and a pod that drains still holds what its successor needs.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: "talos-image-cache"
+  ports:
+    - name: peers
+      port: 8080
+      targetPort: http
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -91,6 +110,15 @@ spec:
           type: RuntimeDefault
       containers:
         - name: serve
+          command:
+            - sh
+            - -c
+            - |
+              export peers=talos-image-cache-peers.$(CACHE_NAMESPACE).svc
+              timeout 15 sh -c 'until getent ahosts "$peers" | grep -qwF "$CACHE_POD_IP"; do sleep 0.2; done' ||
+                echo "starting although DNS does not list this pod under $peers" >&2
+              exec talos-image-cache "$@"
+            - sh
           args:
             - serve
             - --listen=0.0.0.0:8080
@@ -108,6 +136,11 @@ spec:
             - name: CACHE_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - name: CACHE_POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - name: TALOS_IMAGE_CACHE_PEERS
+              value: http://talos-image-cache-peers.$(CACHE_NAMESPACE).svc:8080
             - name: TALOS_IMAGE_CACHE_STATUS_BASE_URL
               value: "http://talos-image-cache.$(CACHE_NAMESPACE).svc"
           resources:

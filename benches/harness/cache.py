@@ -21,10 +21,11 @@ def serve(
     quota: int = QUOTA,
     tls: Tls | None = None,
     more_flags: Sequence[str] = (),
+    port: int | None = None,
 ) -> Iterator[Server]:
     """Offline without `upstream`, and empty without `store`. The access log goes to a file."""
     with bench.scratch() as directory:
-        port = server.free_port()
+        port = port or server.free_port()
         source = f"--upstream={upstream.url()}" if upstream else "--offline"
         flags = [f"--listen={server.HOST}:{port}", f"--data-dir={store or directory / 'data'}", f"--max-size={quota}"]
         if tls:

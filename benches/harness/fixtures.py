@@ -15,6 +15,7 @@ SCHEMATIC = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 DISK_PATH = f"/image/{SCHEMATIC}/v1.13.6/openstack-amd64.raw.xz"
 DISK_SIZE = 4246 * MIB
 REGION_STARTS_MIB = (1, 1101)
+ASSETS, ASSET_MIB = 8, 256
 # Stands for boot code. Without it, CDI's header buffer breaks the xz, which is the peer in `cdi`.
 BOOT_SECTOR = random.Random(0).randbytes(512)
 
@@ -37,6 +38,19 @@ def kept(bench: Bench, name: str, make: Callable[[Path], None]) -> Path:
 def sha256(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def large_assets(bench: Bench) -> dict[str, Path]:
+    """2 GiB of noise, by request path."""
+    files = sorted(kept(bench, "assets", _make_assets).iterdir())
+    return {f"/image/{SCHEMATIC}/{file.stem}/metal-amd64.iso": file for file in files}
+
+
+def _make_assets(directory: Path) -> None:
+    source = random.Random(4)
+    for number in range(ASSETS):
+        with (directory / f"v1.13.{number}.iso").open("wb") as file:
+            file.writelines(source.randbytes(MIB) for _ in range(ASSET_MIB))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,22 @@ from typing import Protocol
 
 from . import programs, table
 from .bench import BENCHES, Bench, Failure, say
-from .suites import baseline, bundle, cdi, cold, decode, derive, fills, hits, mirror, report, seeds, startup, store
+from .suites import (
+    baseline,
+    bundle,
+    cdi,
+    cold,
+    decode,
+    derive,
+    fills,
+    hits,
+    mirror,
+    peers,
+    report,
+    seeds,
+    startup,
+    store,
+)
 from .table import Row
 
 
@@ -34,6 +49,7 @@ SUITES: dict[str, Suite] = {
     "cdi": cdi,
     "mirror": mirror,
     "bundle": bundle,
+    "peers": peers,
     "startup": startup,
     "store": store,
     "seeds": seeds,

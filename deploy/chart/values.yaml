@@ -31,6 +31,7 @@ schematics: {}
 # Any other key of the configuration file, apart from the addresses and file paths that the chart sets.
 config: {}
 #  upstream: [https://factory.talos.dev]
+#  parent: http://central.lan  # another cache, for the factory's paths and every registry that has no URL
 #  registry: [ghcr.io/siderolabs]
 #  log_format: json
 
@@ -54,6 +55,11 @@ storage:
 
 replicas: 1
 
+# The pods act as one cache: they fetch each thing once, and a new pod warms from the others, or from the one it replaces.
+# With secrets.htpasswd they need secrets.peerAuth, and without that each pod works alone.
+peers:
+  enabled: true
+
 # How long a pod that is stopping lets downloads go on, such as 90s or 1h30m. The pod's grace period follows it.
 # When empty it is 10m, or 25s with storage.type claim, where the next pod must wait for it.
 drainTimeout: ""
@@ -70,7 +76,7 @@ probes:
   liveness: {}   # /healthz every 10 s; 6 failures restart the container
   readiness: {}  # /readyz every 2 s; 5 failures make the pod unready
 
-# Lets replicas warm from each other and settle on one build of each URL.
+# Keeps each build in S3, where it outlasts every pod.
 sharedStore:
   url: ""     # s3://bucket/prefix
   secret: ""  # its keys become variables: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT...
@@ -79,6 +85,7 @@ sharedStore:
 secrets:
   htpasswd: ""      # htpasswd. Turns on Basic authentication.
   client: ""        # username, password. The account of the ServiceMonitor and `helm test`.
+  peerAuth: ""      # credentials (user:password, of an account in htpasswd). The pods give it to each other.
   tls: ""           # tls.crt, tls.key. Turns on HTTPS beside HTTP.
   upstreamAuth: ""  # credentials (user:password or a bearer token)
   upstreamCA: ""    # ca.crt

@@ -79,7 +79,7 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
         }
         Command::Prune { listed, dry_run } => prune::prune(running, listed, dry_run).await?,
         Command::Verify { deep } => running.on_own_thread(move |running| names::verify(running, deep)).await?,
-        Command::Seed(seed) => run_seed(running, seed).await?,
+        Command::Seed(seed) => run_seed(running, *seed).await?,
         Command::Add { name, options } => {
             let name = cache.upstreams().settings().canonical_reference(name);
             import::add(running, file()?, name, options).await?;

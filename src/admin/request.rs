@@ -32,7 +32,7 @@ pub(crate) enum Command {
     Verify {
         deep: bool,
     },
-    Seed(Seed),
+    Seed(Box<Seed>),
     /// Reads the file.
     Add {
         name: Reference,

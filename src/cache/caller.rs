@@ -17,6 +17,8 @@ pub(crate) struct Caller {
     pub(crate) requester: Requester,
     pub(crate) id: RequestId,
     pub(crate) via: Via,
+    /// It says that it is a peer, which gains it nothing: its request is only not passed to other peers.
+    pub(crate) is_peer: bool,
     pub(crate) overrides: Overrides,
 }
 
@@ -33,11 +35,11 @@ pub(crate) struct Overrides {
 
 impl Caller {
     pub(crate) fn client(client: Client, id: RequestId, via: Via) -> Self {
-        Self { requester: Requester::Client(client), id, via, overrides: Overrides::default() }
+        Self { requester: Requester::Client(client), id, via, is_peer: false, overrides: Overrides::default() }
     }
 
     pub(crate) fn operator(overrides: Overrides) -> Self {
-        Self { requester: Requester::Operator, id: RequestId::random(), via: Via::default(), overrides }
+        Self { requester: Requester::Operator, id: RequestId::random(), via: Via::default(), is_peer: false, overrides }
     }
 
     pub(crate) fn with_retries(&self, retries: Retries) -> Self {

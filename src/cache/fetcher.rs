@@ -10,7 +10,7 @@ use super::bypass::{Bypass, Handoff, Requisites};
 use super::caller::{Caller, FAILURE_PATIENCE, Need, Overrides, REFRESH_PATIENCE};
 use super::error::{CacheError, blocking};
 use super::fill::Filled;
-use super::fill_log::FillLog;
+use super::fill_log::{FillLog, News};
 use super::flight::{Flight, Flights, Phase, State};
 use super::growing::Growing;
 use super::ingest::{Conflict, Ingester};
@@ -18,11 +18,11 @@ use super::object::{Object, Served};
 use super::too_large::TooLarge;
 use super::{CacheSettings, document, fill};
 use crate::fetch::{
-    Candidate, Checkpoint, Download, FetchContext, FetchError, Policy, Retries, Scheduler, Sponsor, Throttle,
+    Candidate, Checkpoint, Download, FetchContext, FetchError, Policy, Requester, Retries, Scheduler, Sponsor, Throttle,
 };
 use crate::model::{Digest, Key};
 use crate::telemetry::{Outcome, Telemetry};
-use crate::upstream::{Source, Upstreams};
+use crate::upstream::{Favour, Source, Upstreams};
 
 /// A refresh that hangs keeps the answer stale, since later requests join it.
 const LONGEST_REFRESH: Duration = Duration::from_secs(10);
@@ -96,11 +96,18 @@ impl Fetcher {
             connections: caller.overrides.fill_connections.unwrap_or(self.settings.fill_connections),
             server_throttle: self.throttle.clone(),
             command_throttle: caller.overrides.throttle.clone(),
+            serves_peer: caller.is_peer,
         })
     }
 
     fn wish_for(&self, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Policy, FetchError> {
-        self.wish(self.upstreams_for(caller).sources(key), caller, purpose)
+        self.wish(self.sources(key, caller), caller, purpose)
+    }
+
+    fn sources(&self, key: &Key, caller: &Caller) -> Vec<Source> {
+        // A peer would fetch it from the server's upstream, and not from the one that the command names.
+        let favour = if caller.overrides.upstreams.is_some() { Favour::Share } else { Favour::ShareOrFetch };
+        self.upstreams_for(caller).sources(key, favour)
     }
 
     /// Brings `key` as far as `need`. `None` means that the store should be looked at again.
@@ -130,7 +137,7 @@ impl Fetcher {
     fn join(self: &Arc<Self>, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Option<Flight>, CacheError> {
         let wish = self.wish_for(key, caller, purpose)?;
         let upstreams = self.upstreams_for(caller);
-        if upstreams.is_offline() && upstreams.shared().is_none() {
+        if !upstreams.has_sources() {
             return Err(CacheError::Offline(key.clone()));
         }
         if key.is_impossible_installer() && !upstreams.is_offline() {
@@ -144,9 +151,12 @@ impl Fetcher {
             let state = Arc::new(state);
             // Weak, since the flight's last state may hold the download.
             let followers = Arc::downgrade(&state);
-            let log = FillLog::new(&self.telemetry, key, caller, move |retrying| {
+            let log = FillLog::new(&self.telemetry, key, caller, move |news| {
                 if let Some(state) = followers.upgrade() {
-                    state.send_modify(|state| state.retrying = retrying);
+                    state.send_modify(|state| match news {
+                        News::Retrying(retrying) => state.retrying = retrying,
+                        News::FetchingItself(is_itself) => state.is_fetching_itself = is_itself,
+                    });
                 }
             });
             let context = self.context(key, policy, &log);
@@ -166,7 +176,7 @@ impl Fetcher {
         }
         let mut wish = self.wish_for(key, caller, Purpose::Fill).ok()?;
         let flight = self.flights.join_layer(key, || {
-            let sources = self.upstreams_for(caller).sources(key);
+            let sources = self.sources(key, caller);
             wish.candidates =
                 Candidate::all(sources.into_iter().map(|source| source.asked_for(key)).collect(), Sponsor::Alias);
             wish
@@ -193,8 +203,12 @@ impl Fetcher {
             Phase::Streaming { size, .. } => need.takes_stream(size),
             _ => true,
         };
-        let patience =
-            if caller.is_client() { FAILURE_PATIENCE } else { self.retries_for(caller).limit().saturating_add(GRACE) };
+        let patience = match caller.requester {
+            // It will ask upstream itself, with its own client's patience.
+            Requester::Client(_) if caller.is_peer => Duration::ZERO,
+            Requester::Client(_) => FAILURE_PATIENCE,
+            Requester::Operator => self.retries_for(caller).limit().saturating_add(GRACE),
+        };
         let (build, phase) = flight.wait_until(Some(patience), far_enough).await?;
         let outcome = flight.outcome;
         let (object, outcome) = match phase {

@@ -7,6 +7,14 @@ use super::error::CacheError;
 use crate::fetch::{Observer, Requester, RetryState};
 use crate::model::Key;
 use crate::telemetry::{Client, Fill, FillResult, RequestId, RetryReason, Telemetry, Traffic};
+use crate::upstream::Source;
+
+/// What a flight's followers are told.
+pub(super) enum News {
+    Retrying(Option<RetryState>),
+    /// Whether the download has turned to a source other than its peers.
+    FetchingItself(bool),
+}
 
 pub(super) struct FillLog {
     telemetry: Arc<Telemetry>,
@@ -15,7 +23,7 @@ pub(super) struct FillLog {
     id: RequestId,
     /// A fill that is still waiting for its turn has not started.
     fill: OnceLock<Arc<Fill>>,
-    tell_followers: Box<dyn Fn(Option<RetryState>) + Send + Sync>,
+    tell_followers: Box<dyn Fn(News) + Send + Sync>,
 }
 
 impl FillLog {
@@ -23,7 +31,7 @@ impl FillLog {
         telemetry: &Arc<Telemetry>,
         key: &Key,
         caller: &Caller,
-        tell_followers: impl Fn(Option<RetryState>) + Send + Sync + 'static,
+        tell_followers: impl Fn(News) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let client = match &caller.requester {
             Requester::Client(client) => Some(client.clone()),
@@ -63,6 +71,10 @@ impl FillLog {
 }
 
 impl Observer for FillLog {
+    fn asking(&self, source: &Source) {
+        (self.tell_followers)(News::FetchingItself(!source.is_peers()));
+    }
+
     fn started(&self) {
         self.fill();
     }
@@ -89,6 +101,6 @@ impl Observer for FillLog {
         if retrying.is_none() {
             self.fill().recovered();
         }
-        (self.tell_followers)(retrying);
+        (self.tell_followers)(News::Retrying(retrying));
     }
 }

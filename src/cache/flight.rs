@@ -66,6 +66,8 @@ pub(super) struct State {
     pub(super) build: u64,
     pub(super) phase: Phase,
     pub(super) retrying: Option<RetryState>,
+    /// From upstream or the bucket, and not from a peer.
+    pub(super) is_fetching_itself: bool,
 }
 
 #[derive(Clone, Default)]
@@ -118,6 +120,11 @@ impl Flights {
         let has_it =
             |job: &Job| matches!(job, Job::Object(key) if key.guarded_schematic_ids().any(|id| id == schematic));
         self.table.lock().refusals.retain(|job, _| !has_it(job));
+    }
+
+    pub(super) fn is_fetching_itself(&self, key: &Key) -> bool {
+        let table = self.table.lock();
+        table.running.get(&Job::Object(key.clone())).is_some_and(|flight| flight.state.borrow().is_fetching_itself)
     }
 
     /// Joins the download of the layer `key` under another repository's name, if there is one.

@@ -18,6 +18,7 @@ mod growing;
 pub(crate) mod ingest;
 mod object;
 mod own_thread;
+mod peers;
 mod schematics;
 mod segment;
 mod settings;
@@ -238,9 +239,11 @@ impl Cache {
             return Ok(());
         }
         let stored = self.store.get(key);
-        if upstreams.is_offline() && upstreams.settings().registries.is_empty() {
+        if upstreams.serves_only_pins() {
             // Pinning an image is how an offline site's operator opens the cache to it.
-            if stored.as_ref().is_some_and(|entry| entry.is_covered_by_pin() || !caller.is_client()) {
+            if stored.as_ref().is_some_and(|entry| entry.is_covered_by_pin() || !caller.is_client())
+                || (upstreams.peers().is_some() && !caller.is_client())
+            {
                 return Ok(());
             }
         }
@@ -256,6 +259,9 @@ impl Cache {
 
     /// Returns the answer if it can be had at once: stored, fresh and already open.
     pub(crate) fn hit(&self, key: &Key, caller: &Caller) -> Result<Option<Served>, CacheError> {
+        if self.awaits_peers_word(key, caller) {
+            return Ok(None);
+        }
         self.admit(key, caller)?;
         let fresh = self.store.get(key).filter(|entry| !self.wants_refresh(entry, caller));
         Ok(fresh.and_then(|entry| {
@@ -266,7 +272,9 @@ impl Cache {
     }
 
     pub(crate) async fn get(&self, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
-        self.admit(key, caller)?;
+        if !self.awaits_peers_word(key, caller) || !self.is_pinned_by_peer(key).await {
+            self.admit(key, caller)?;
+        }
         let arrived = Instant::now();
         if key.kind().is_linked() && self.store.get(key).is_none() {
             // The file may be under `image/` already, waiting to be adopted.
@@ -350,6 +358,7 @@ impl Cache {
         let frozen = entry.pinned && entry.name.kind() == Kind::Tag && caller.is_client();
         entry.name.kind().is_changeable()
             && !frozen
+            && !caller.is_peer
             && !self.fetcher.upstreams_for(caller).is_offline()
             && self.is_past_ttl(entry, caller)
     }

@@ -17,13 +17,15 @@ Examples:
   sops -d controlplane.sops.yaml | talos-image-cache plan --machine-config - > site.yaml";
 
 /// The shared flags that mean nothing here. They are accepted, so that one set of flags can serve every command.
-const UNUSED: [&str; 9] = [
+const UNUSED: [&str; 11] = [
     "data_dir",
     "max_size",
     "max_disk_size",
     "registry",
     "registry_auth_file",
     "shared_store",
+    "peers",
+    "peer_auth_file",
     "allow_schematic",
     "tag_ttl",
     "max_fills",

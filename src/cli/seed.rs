@@ -78,5 +78,5 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         fill_connections,
         max_upstream_rate,
     };
-    store::run_with(core, Command::Seed(seed), None).map(drop)
+    store::run_with(core, Command::Seed(Box::new(seed)), None).map(drop)
 }

@@ -111,7 +111,7 @@ impl Settings {
                     .factory_name
                     .into_iter()
                     .map(|name| name.0)
-                    .chain(self.upstream.iter().map(|url| url.host().to_owned()))
+                    .chain(self.parent.iter().chain(&self.upstream).map(|url| url.host().to_owned()))
                     .collect(),
                 factories: self.upstream,
                 auth_file: self.upstream_auth_file,
@@ -120,6 +120,9 @@ impl Settings {
                 registry_auth_file: self.registry_auth_file,
                 offline: self.offline.is_some_and(|switch| switch.0),
                 shared_store: self.shared_store,
+                parent: self.parent,
+                peers: self.peers,
+                peer_auth_file: self.peer_auth_file,
             },
         })
     }

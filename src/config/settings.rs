@@ -86,7 +86,9 @@ settings! {
         #[arg(help = "A factory or another cache; repeat it for fallbacks [default: https://factory.talos.dev]")]
         #[arg(value_delimiter = ',')]
         upstream: Vec<BaseUrl> = "URL",
-        /// Holds user:password or a bearer token, for the first upstream
+        /// A cache to take the factory's paths from, and each --registry that has no URL; --upstream is then a fallback
+        parent: Option<BaseUrl> = "URL",
+        /// Holds user:password or a bearer token, for the parent or else the first upstream
         upstream_auth_file: Option<PathBuf> = "FILE",
         /// PEM certificates to trust beside the system's
         upstream_ca_file: Option<PathBuf> = "FILE",
@@ -95,11 +97,16 @@ settings! {
         registry: Vec<RegistrySpec> = "NAME[/PREFIX][=URL]",
         /// A Docker config.json. Every client can pull what it unlocks
         registry_auth_file: Option<PathBuf> = "FILE",
-        /// Open no outbound connection, except to --shared-store
+        /// Open no outbound connection, except to --peers and --shared-store
         #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         offline: Option<Switch> = "BOOL",
         #[arg(help = "s3://BUCKET/PREFIX, where replicas share finished objects; takes the AWS_* variables")]
         shared_store: Option<SharedStoreUrl> = "URL",
+        /// Caches that act as one with this one; a name stands for all its addresses; repeatable
+        #[arg(value_delimiter = ',')]
+        peers: Vec<BaseUrl> = "URL",
+        /// Holds user:password, for peers that have --auth-file
+        peer_auth_file: Option<PathBuf> = "FILE",
         /// Refuse every schematic but this; repeatable [default: allow all]
         #[arg(value_delimiter = ',')]
         allow_schematic: Vec<SchematicId> = "ID",

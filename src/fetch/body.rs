@@ -85,6 +85,8 @@ impl Body {
         let may_be_building = errand.is_built_at(source);
         let patience = if may_be_building { policy.build_timeout } else { policy.header_timeout() };
         let mut answer = tokio::select! {
+            biased;
+            () = errand.until(|policy| policy.serves_peer), if source.is_peers() => Err(AttemptError::Absent),
             answer = source.fetch(&request) => answer,
             never = meter.report_silence(policy.stall_timeout), if !may_be_building || part.is_some() => never,
             () = find_loop(errand, source, policy.via.clone()) => Err(AttemptError::Loop),
@@ -105,7 +107,7 @@ impl Body {
             meter,
             judged_bytes: 0,
             judged_time: Duration::ZERO,
-            traffic,
+            traffic: if source.is_peers() { Traffic::Peer } else { traffic },
         };
         Ok((answer, body))
     }
@@ -151,7 +153,8 @@ impl Body {
     /// Returns as much of what was received as the throttles allow in one step.
     async fn pace(&mut self) -> Bytes {
         let policy = self.errand.policy();
-        let Some(step) = policy.throttles().map(|throttle| throttle.step()).min() else {
+        let step = policy.throttles().map(|throttle| throttle.step()).min();
+        let Some(step) = step.filter(|_| !matches!(self.traffic, Traffic::Peer)) else {
             return std::mem::take(&mut self.unpaced);
         };
         let spend = |bytes: &Bytes| policy.throttles().map(|throttle| throttle.spend(bytes.len() as u64)).max();

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::{FetchError, Policy, Scheduler};
 use crate::model::{Key, LARGEST_DOCUMENT};
 use crate::telemetry::{RetryReason, Traffic};
+use crate::upstream::Source;
 
 #[derive(Clone)]
 pub(crate) struct FetchContext {
@@ -30,7 +31,9 @@ pub(crate) struct RetryState {
 
 /// Hears how a download is going.
 pub(crate) trait Observer: Send + Sync {
-    /// It has a turn at an upstream.
+    /// The attempt at the front goes to `source` now.
+    fn asking(&self, _source: &Source) {}
+    /// It has a turn at an upstream or at its peers.
     fn started(&self) {}
     fn count(&self, _traffic: Traffic, _bytes: u64) {}
     fn connections(&self, _open: usize) {}

@@ -297,11 +297,12 @@ impl Download {
             }
             Fault::Content(FetchError::Rebuilt) => Err(FetchError::Rebuilt.into()),
             Fault::Content(error) => {
-                let is_a_copy = self.source().is_some_and(|source| !source.is_upstream());
-                if !is_a_copy || policy.candidates.len() == 1 {
-                    return Err(error.into());
-                }
-                tracing::warn!("passing over the shared store's copy of {}: {error}", self.errand.key);
+                let whose = match self.source().filter(|_| policy.candidates.len() > 1) {
+                    Some(Source::Shared(_)) => "the shared store's",
+                    Some(Source::Peers(..)) => "a peer's",
+                    Some(Source::Origin(_)) | None => return Err(error.into()),
+                };
+                tracing::warn!("passing over {whose} copy of {}: {error}", self.errand.key);
                 self.errand.end_turns();
                 self.retry.rule_out_source();
                 Err(FetchError::Rebuilt.into())

@@ -44,7 +44,7 @@ impl Errand {
 
     /// Whether `source` may send no headers for minutes, while it builds the object.
     pub(super) fn is_built_at(&self, source: &Source) -> bool {
-        self.key.is_built_on_request() && source.is_upstream()
+        self.key.is_built_on_request() && (source.is_upstream() || source.is_peers())
     }
 
     fn lane_at(&self, source: &Source) -> LaneId {
@@ -55,11 +55,21 @@ impl Errand {
             (false, true) => Class::Build,
             (false, false) => Class::Blob,
         };
-        LaneId { source: source.id().to_owned(), class }
+        LaneId { source: self.lane_name(source), class }
+    }
+
+    /// A peer may be waiting for a registry, whose trouble must not hold up what peers have of another.
+    fn lane_name(&self, source: &Source) -> String {
+        let registry = self.key.repository().and_then(|repository| repository.registry.as_deref());
+        match registry.filter(|_| source.is_peers()) {
+            Some(registry) => format!("{} for {registry}", source.id()),
+            None => source.id().to_owned(),
+        }
     }
 
     pub(super) fn has_turn_at(&self, source: &Source) -> bool {
-        self.turns.lock().iter().any(|turn| turn.lane().source == source.id())
+        let name = self.lane_name(source);
+        self.turns.lock().iter().any(|turn| turn.lane().source == name)
     }
 
     pub(super) fn would_wait_at(&self, source: &Source) -> bool {
@@ -79,7 +89,7 @@ impl Errand {
             waiting.await?
         };
         self.turns.lock().push(turn);
-        if source.is_upstream() {
+        if source.is_upstream() || source.is_peers() {
             self.observer.started();
         }
         Ok(())
@@ -110,6 +120,7 @@ impl Errand {
     }
 
     pub(super) fn end_turns_except_at(&self, source: &Source) {
-        self.turns.lock().retain(|turn| turn.lane().source == source.id());
+        let name = self.lane_name(source);
+        self.turns.lock().retain(|turn| turn.lane().source == name);
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Policy {
     pub(crate) server_throttle: Option<Arc<Throttle>>,
     /// Applies on top of the server's.
     pub(crate) command_throttle: Option<Arc<Throttle>>,
+    /// A peer is waiting for it, so it must not wait for a peer: the two could be waiting for each other.
+    pub(crate) serves_peer: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,6 +98,7 @@ impl Policy {
             }
         }
         self.via.merge(&other.via);
+        self.serves_peer |= other.serves_peer;
         self.retries = self.retries.max(other.retries);
         self.build_timeout = self.build_timeout.max(other.build_timeout);
         self.connections = self.connections.max(other.connections);

@@ -49,6 +49,7 @@ impl Hedge {
 
 impl Race {
     pub(super) fn start(errand: &Arc<Errand>, candidate: Candidate, so_far: &Checkpoint, until: u64) -> Self {
+        errand.observer.asking(&candidate.source);
         Self {
             errand: Arc::clone(errand),
             lead: Attempt::start(errand, candidate.clone(), so_far.clone(), until, Traffic::Lead),
@@ -196,6 +197,7 @@ impl Race {
             self.hedge = Some(hedge);
             return Ok(None);
         };
+        self.errand.observer.asking(&hedge.attempt.candidate.source);
         self.lead = hedge.attempt;
         self.lead_memory = hedge.memory.into_lease();
         self.pending = Some(step);

@@ -267,6 +267,7 @@ mod tests {
             connections: 1,
             server_throttle: None,
             command_throttle: None,
+            serves_peer: false,
         }
     }
 

@@ -19,6 +19,11 @@ impl Via {
         self.0.contains(&id)
     }
 
+    /// Whether the cache with this ID sent the request itself.
+    pub(crate) fn ends_at(&self, id: u64) -> bool {
+        self.0.first() == Some(&id)
+    }
+
     pub(crate) fn merge(&mut self, other: &Self) {
         for id in &other.0 {
             if !self.includes(*id) && self.0.len() < MOST {

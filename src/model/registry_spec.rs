@@ -13,7 +13,8 @@ pub(crate) struct RegistrySpec {
     pub(crate) name: String,
     /// Empty if the whole registry is mirrored.
     pub(crate) prefix: String,
-    pub(crate) url: BaseUrl,
+    /// Where it is mirrored from, if that was given.
+    pub(crate) url: Option<BaseUrl>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +36,12 @@ impl RegistrySpec {
     /// Whether this mirrors all that `other` would.
     pub(crate) fn includes(&self, other: &Self) -> bool {
         self.covers(&Repository { registry: Some(other.name.as_str().into()), name: other.prefix.as_str().into() })
+    }
+
+    /// The address of the registry itself.
+    pub(crate) fn own_url(&self) -> Result<BaseUrl, BaseUrlError> {
+        let host = if self.name == "docker.io" { "registry-1.docker.io" } else { &self.name };
+        format!("https://{host}").parse()
     }
 
     pub(crate) fn covers(&self, repository: &Repository) -> bool {
@@ -64,17 +71,18 @@ impl FromStr for RegistrySpec {
         if !prefix.is_empty() {
             Repository::parse(Some(&name), prefix).map_err(RegistryError::Prefix)?;
         }
-        let url = match url {
-            Some(url) => url.parse()?,
-            None if name == "docker.io" => "https://registry-1.docker.io".parse()?,
-            None => format!("https://{name}").parse()?,
-        };
-        Ok(Self { name, prefix: prefix.to_owned(), url })
+        let spec = Self { name, prefix: prefix.to_owned(), url: url.map(str::parse).transpose()? };
+        spec.own_url()?;
+        Ok(spec)
     }
 }
 
 impl Serialize for RegistrySpec {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{}/{}={}", self.name, self.prefix, self.url.with_secrets()))
+        let Self { name, prefix, url } = self;
+        match url {
+            Some(url) => serializer.collect_str(&format_args!("{name}/{prefix}={}", url.with_secrets())),
+            None => serializer.collect_str(&format_args!("{name}/{prefix}")),
+        }
     }
 }

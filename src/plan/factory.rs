@@ -46,7 +46,8 @@ impl Factory {
         limits: &cache::CacheSettings,
     ) -> Result<Self, upstream::SetupError> {
         let entered = runtime.enter();
-        let upstreams = upstream::Upstreams::new(upstream::UpstreamSettings { shared_store: None, ..upstream })?;
+        let upstreams =
+            upstream::Upstreams::new(upstream::UpstreamSettings { shared_store: None, peers: Vec::new(), ..upstream })?;
         drop(entered);
         let policy = Policy {
             candidates: Candidate::all(upstreams.factories(), Sponsor::Server),
@@ -59,6 +60,7 @@ impl Factory {
             connections: 1,
             server_throttle: None,
             command_throttle: None,
+            serves_peer: false,
         };
         Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, ids: RefCell::default() })
     }

@@ -99,6 +99,8 @@ impl Pull<'_> {
         let held = target.clone();
         self.with_store(move |_, hold| hold.add(&held)).await?;
         let signatures = match pinned.filter(|pinned| Some(pinned.digest) == target.digest()) {
+            // A peer's seed has looked for them, so an outage of upstream is no reason to refuse its image.
+            None if target.kind() == Kind::Manifest && cache.is_pinned_by_peer(&target).await => Signatures::Wanted,
             None => Signatures::Required,
             Some(_) if was_just_seeded => Signatures::Known,
             Some(_) => Signatures::Wanted,

@@ -17,9 +17,9 @@ use super::seeder::Seeder;
 use super::source::SeedSource;
 use super::spec::SeedSpec;
 use super::wanted::Wanted;
-use crate::cache::{Cache, Caller, Overrides};
+use crate::cache::{Cache, Caller, Identity, Need, Overrides};
 use crate::command::{CommandError, Event, Reporter};
-use crate::model::{Digest, Platforms, Reference};
+use crate::model::{Digest, Kind, Platforms, Reference};
 use crate::store::{Hold, PinOwner};
 
 /// Between tries while upstream is failing, so that a seed follows soon after it recovers.
@@ -109,33 +109,57 @@ impl Reconciler {
 
     /// `turns` are those of the seed's source.
     async fn keep(self: Arc<Self>, number: usize, turns: Arc<Semaphore>) {
-        let cache = &self.seeder.cache;
         let spec = &self.specs[number];
         // A restart is ready at once, whatever state upstream is in.
         if in_turn(&self.checks, || self.is_stored_whole(spec)).await {
             self.pending.note_stored(number);
         }
-        let interval = if spec.follows_releases() {
-            cache.settings().tag_ttl.min(RECHECK_INTERVAL).max(self.shortest_pause())
-        } else {
-            RECHECK_INTERVAL
-        };
         loop {
             let names = self.seed_until_done(number, &turns).await;
             self.pending.note_stored(number);
             if self.pending.is_empty() {
                 self.settled.notify_one();
             }
-            loop {
-                tokio::time::sleep(interval).await;
-                // The list of versions is asked for again only once it is past `--tag-ttl`.
-                let has_moved = spec.follows_releases()
-                    && in_turn(&turns, || self.seeder.resolve(spec)).await.is_ok_and(|now| now != names);
-                if has_moved || !in_turn(&self.checks, || self.is_in_place(&names)).await {
-                    break;
-                }
+            self.wait_for_change(spec, &names, &turns).await;
+        }
+    }
+
+    /// Returns once `spec` means other names or a tag has moved, or something of it has gone from the store.
+    async fn wait_for_change(&self, spec: &SeedSpec, names: &[Reference], turns: &Semaphore) {
+        let cache = &self.seeder.cache;
+        let can_move = spec.follows_releases() || names.iter().any(|name| name.key.kind() == Kind::Tag);
+        let interval = if can_move {
+            cache.settings().tag_ttl.min(RECHECK_INTERVAL).max(self.shortest_pause())
+        } else {
+            RECHECK_INTERVAL
+        };
+        loop {
+            tokio::time::sleep(interval).await;
+            if can_move && in_turn(turns, || self.has_moved(spec, names)).await {
+                return;
+            }
+            if !in_turn(&self.checks, || self.is_in_place(names)).await {
+                return;
             }
         }
+    }
+
+    /// Upstream is asked for a tag or the list of versions only once that is past `--tag-ttl`.
+    async fn has_moved(&self, spec: &SeedSpec, names: &[Reference]) -> bool {
+        let Seeder { cache, caller, .. } = &self.seeder;
+        if spec.follows_releases() && self.seeder.resolve(spec).await.is_ok_and(|now| now != names) {
+            return true;
+        }
+        for tag in names.iter().map(|name| &name.key).filter(|key| key.kind() == Kind::Tag) {
+            let Some(pinned) = cache.store().get(tag).filter(|entry| cache.is_past_ttl(entry, caller)) else {
+                continue;
+            };
+            let Ok(served) = cache.get(tag, caller, Need::Stored).await else { continue };
+            if served.as_complete().is_ok_and(|now| now.identity != Identity::Digest(pinned.digest)) {
+                return true;
+            }
+        }
+        false
     }
 
     async fn seed_until_done(&self, number: usize, turns: &Semaphore) -> Vec<Reference> {

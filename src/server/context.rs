@@ -15,7 +15,7 @@ use super::ports::Port;
 use crate::cache::Caller;
 use crate::fetch::Via;
 use crate::model::{AssetRequest, Key, Target};
-use crate::upstream::LOOP_HEADER;
+use crate::upstream::{LOOP_HEADER, PEER_HEADER};
 
 #[derive(derive_more::Deref)]
 pub(super) struct RequestContext {
@@ -68,8 +68,10 @@ impl RequestContext {
 
     pub(super) fn caller(&self) -> Caller {
         const VIA: HeaderName = HeaderName::from_static(LOOP_HEADER);
+        const PEER: HeaderName = HeaderName::from_static(PEER_HEADER);
         let via = Via::parse(self.head.headers.get_all(VIA).into_iter().filter_map(|value| value.to_str().ok()));
-        Caller::client(self.connection.client.clone(), self.info.id, via)
+        let is_peer = self.head.headers.contains_key(PEER);
+        Caller { is_peer, ..Caller::client(self.connection.client.clone(), self.info.id, via) }
     }
 
     pub(super) fn query(&self, name: &str) -> Option<Cow<'_, str>> {

@@ -18,7 +18,9 @@ pub(crate) enum Traffic {
     Lead,
     /// Over the network, by a range further on or by a second attempt.
     Beside,
-    /// The part of those two that had come before.
+    /// Over the network, from a peer.
+    Peer,
+    /// The part of those three that had come before.
     Refetched,
     /// From the disk, where an earlier fill left them.
     Kept,
@@ -69,6 +71,7 @@ impl Fill {
         let (own, total) = match traffic {
             Traffic::Lead => return,
             Traffic::Beside => (&mut counts.beside, &metrics.beside_bytes),
+            Traffic::Peer => (&mut counts.peer, &metrics.peer_bytes),
             Traffic::Refetched => (&mut counts.refetched, &metrics.refetched_bytes),
             Traffic::Kept => (&mut counts.kept, &metrics.kept_bytes),
         };
@@ -114,7 +117,7 @@ impl Fill {
             return;
         }
         let received = progress.received;
-        let FillCounts { kept, refetched, beside, .. } = progress.counts;
+        let FillCounts { kept, refetched, beside, peer, .. } = progress.counts;
         drop(progress);
         self.telemetry.activity.fills.remove(self);
         self.telemetry.metrics.fills_in_flight.dec();
@@ -125,7 +128,7 @@ impl Fill {
             ("duration", Value::Seconds(self.started.elapsed())),
         ];
         fields.extend(cause.map(|cause| ("detail", Value::Sentence(cause))));
-        let counts = [("kept", kept), ("refetched", refetched), ("beside", beside)];
+        let counts = [("kept", kept), ("refetched", refetched), ("beside", beside), ("peer", peer)];
         fields.extend(
             counts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (name, Value::Count(Some(bytes)))),
         );

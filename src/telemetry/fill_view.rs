@@ -40,6 +40,7 @@ pub(crate) struct FillCounts {
     pub(crate) kept: u64,
     pub(crate) refetched: u64,
     pub(crate) beside: u64,
+    pub(crate) peer: u64,
     pub(crate) connections: usize,
 }
 

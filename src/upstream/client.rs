@@ -1,5 +1,6 @@
 //! One HTTP request to an origin, through its redirects and challenges.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -12,7 +13,9 @@ use super::answer::header_of;
 use super::challenge::Challenge;
 use super::credentials::Login;
 use super::token::{self, Scope, Tokens};
-use super::{Answer, AttemptError, Credentials, Hop, LOOP_HEADER, Origin, Part, REGISTRY_HEADER, Request, reach};
+use super::{
+    Answer, AttemptError, Credentials, Hop, LOOP_HEADER, Origin, PEER_HEADER, Part, REGISTRY_HEADER, Request, reach,
+};
 use crate::model::Kind;
 use crate::telemetry::RetryReason;
 
@@ -47,6 +50,22 @@ struct OriginRequest<'a> {
     link: Option<&'a Hop>,
 }
 
+impl<'a> OriginRequest<'a> {
+    fn plain(origin: &'a Origin, via: &str) -> Self {
+        Self {
+            origin,
+            headers: common_headers(origin, via),
+            method: Method::GET,
+            body: None,
+            repository: None,
+            login: origin.login(""),
+            has_digest: false,
+            is_referrers: false,
+            link: None,
+        }
+    }
+}
+
 pub(super) fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
@@ -67,6 +86,30 @@ impl Client {
             proxies: Matcher::from_env(),
             tokens: Tokens::default(),
         })
+    }
+
+    /// A client that reaches `name` at `address`, and never through a proxy.
+    pub(super) fn only_for(
+        tls: &rustls::ClientConfig,
+        name: &str,
+        address: SocketAddr,
+    ) -> Result<Self, reqwest::Error> {
+        Ok(Self {
+            anywhere: builder(tls.clone()).no_proxy().resolve(name, address).build()?,
+            proxies: Matcher::builder().build(),
+            ..Self::new(tls)?
+        })
+    }
+
+    /// Asks for something that is not an object.
+    pub(super) async fn get_path(
+        &self,
+        origin: &Origin,
+        path: &str,
+        query: Option<&str>,
+        via: &str,
+    ) -> Result<Answer, AttemptError> {
+        self.run(&OriginRequest::plain(origin, via), path, query).await
     }
 
     pub(super) async fn get(&self, origin: &Origin, request: &Request<'_>) -> Result<Answer, AttemptError> {
@@ -97,19 +140,9 @@ impl Client {
     }
 
     pub(super) async fn post(&self, origin: &Origin, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
-        let mut headers = common_headers(origin, via);
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
-        let outgoing = OriginRequest {
-            origin,
-            headers,
-            method: Method::POST,
-            body: Some(body),
-            repository: None,
-            login: origin.login(""),
-            has_digest: false,
-            is_referrers: false,
-            link: None,
-        };
+        let mut outgoing =
+            OriginRequest { method: Method::POST, body: Some(body), ..OriginRequest::plain(origin, via) };
+        outgoing.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/yaml"));
         self.run(&outgoing, "/schematics", None).await
     }
 
@@ -300,6 +333,9 @@ impl Client {
 fn common_headers(origin: &Origin, via: &str) -> HeaderMap {
     let mut headers = HeaderMap::new();
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    if origin.is_peer {
+        headers.insert(PEER_HEADER, HeaderValue::from_static("1"));
+    }
     for (name, value) in [(LOOP_HEADER, Some(via)), (REGISTRY_HEADER, origin.registry.as_deref())] {
         if let Some(value) = value.and_then(|value| value.parse().ok()) {
             headers.insert(name, value);

@@ -9,3 +9,6 @@ pub(crate) const REGISTRY_HEADER: &str = "x-talos-image-cache-registry";
 
 /// A longer `Server` header is not kept.
 pub(crate) const LONGEST_SERVER: usize = 255;
+
+/// Marks a request that one peer sends to another, which is then never passed on to a third.
+pub(crate) const PEER_HEADER: &str = "x-talos-image-cache-peer";

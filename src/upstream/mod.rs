@@ -10,6 +10,7 @@ mod error;
 mod headers;
 mod login_file;
 mod origin;
+mod peers;
 pub(crate) mod probe;
 mod reach;
 mod receive_buffer;
@@ -26,7 +27,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use answer::{Answer, Answered, AttemptError};
 pub(crate) use error::SetupError;
-pub(crate) use headers::{BUILD_HEADER, LONGEST_SERVER, LOOP_HEADER, REGISTRY_HEADER};
+pub(crate) use headers::{BUILD_HEADER, LONGEST_SERVER, LOOP_HEADER, PEER_HEADER, REGISTRY_HEADER};
+pub(crate) use peers::{Favour, Holding, LOOKUP_PATH, Lookup, PeerView, Peers};
 pub(crate) use receive_buffer::ReceiveBuffer;
 pub(crate) use request::{Hop, Part, Request};
 pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl, SharedUrlError};
@@ -50,6 +52,13 @@ pub(crate) struct UpstreamSettings {
     pub(crate) registry_auth_file: Option<PathBuf>,
     pub(crate) offline: bool,
     pub(crate) shared_store: Option<SharedStoreUrl>,
+    /// Comes before `factories`, and stands in for each registry that has no URL.
+    #[serde(default)]
+    pub(crate) parent: Option<BaseUrl>,
+    #[serde(default)]
+    pub(crate) peers: Vec<BaseUrl>,
+    #[serde(default)]
+    pub(crate) peer_auth_file: Option<PathBuf>,
 }
 
 impl UpstreamSettings {
@@ -98,7 +107,8 @@ impl UpstreamSettings {
 
     /// These settings, with what a command gave on top.
     pub(crate) fn overlaid(&self, given: Self) -> Self {
-        let other_factories = !given.factories.is_empty() && given.factories != self.factories;
+        let other_parent = given.parent.is_some() && given.parent != self.parent;
+        let other_factories = other_parent || (!given.factories.is_empty() && given.factories != self.factories);
         let kept_registries = self.registries.iter().filter(|registry| !given.registries.contains(registry)).cloned();
         Self {
             // Credentials belong to the upstream that they were given with.
@@ -115,6 +125,9 @@ impl UpstreamSettings {
             registry_auth_file: given.registry_auth_file.or_else(|| self.registry_auth_file.clone()),
             offline: self.offline || given.offline,
             shared_store: self.shared_store.clone(),
+            parent: if other_factories { given.parent } else { self.parent.clone() },
+            peers: if given.peers.is_empty() { self.peers.clone() } else { given.peers },
+            peer_auth_file: given.peer_auth_file.or_else(|| self.peer_auth_file.clone()),
         }
     }
 }
@@ -124,6 +137,7 @@ pub(crate) struct Upstreams {
     factories: Vec<Arc<Origin>>,
     registries: Vec<(RegistrySpec, Arc<Origin>)>,
     shared: Option<Arc<SharedStore>>,
+    peers: Option<Arc<Peers>>,
     /// `None` when offline, so that nothing can dial by mistake.
     client: Option<Arc<client::Client>>,
 }
@@ -132,16 +146,23 @@ impl Upstreams {
     /// Reads the files that `settings` name. Dials nothing.
     pub(crate) fn new(settings: UpstreamSettings) -> Result<Self, SetupError> {
         let mut given = load_logins(settings.auth_file.as_deref(), "auth file", Credentials::parse)?;
-        let urls = match settings.factories.as_slice() {
-            [] => vec![format!("https://{FACTORY_HOST}").parse()?],
-            urls => urls.to_vec(),
-        };
+        let docker = load_logins(settings.registry_auth_file.as_deref(), "registry auth file", DockerConfig::parse)?;
+        let mut registries = Vec::new();
+        for spec in &settings.registries {
+            let origin = match (&spec.url, &settings.parent) {
+                (Some(url), _) => Origin::registry(&spec.name, url.clone(), None, docker.clone()),
+                (None, Some(parent)) => Origin::registry(&spec.name, parent.clone(), given.clone(), docker.clone()),
+                (None, None) => Origin::registry(&spec.name, spec.own_url()?, None, docker.clone()),
+            };
+            registries.push((spec.clone(), Arc::new(origin)));
+        }
+
+        let mut urls: Vec<BaseUrl> = settings.parent.iter().chain(&settings.factories).cloned().collect();
+        if urls.is_empty() {
+            urls.push(format!("https://{FACTORY_HOST}").parse()?);
+        }
         // The file's credentials go to the first upstream only: a fallback is usually someone else's.
         let factories = urls.iter().map(|url| Arc::new(Origin::factory(url, given.take()))).collect();
-
-        let docker = load_logins(settings.registry_auth_file.as_deref(), "registry auth file", DockerConfig::parse)?;
-        let with_origin = |spec: &RegistrySpec| (spec.clone(), Arc::new(Origin::registry(spec, docker.clone())));
-        let registries = settings.registries.iter().map(with_origin).collect();
 
         let ca_file = settings.ca_file.as_deref();
         let shared = match &settings.shared_store {
@@ -150,7 +171,12 @@ impl Upstreams {
         };
         let client =
             if settings.offline { None } else { Some(Arc::new(client::Client::new(&tls::client_config(ca_file)?)?)) };
-        Ok(Self { settings, factories, registries, shared, client })
+        let peer_login = load_logins(settings.peer_auth_file.as_deref(), "peer auth file", Credentials::parse)?;
+        let peers = match settings.peers.as_slice() {
+            [] => None,
+            urls => Some(Arc::new(Peers::new(urls, &tls::client_config(ca_file)?, peer_login.as_ref()))),
+        };
+        Ok(Self { settings, factories, registries, shared, peers, client })
     }
 
     pub(crate) fn settings(&self) -> &UpstreamSettings {
@@ -163,6 +189,20 @@ impl Upstreams {
 
     pub(crate) fn shared(&self) -> Option<&Arc<SharedStore>> {
         self.shared.as_ref()
+    }
+
+    pub(crate) fn peers(&self) -> Option<&Arc<Peers>> {
+        self.peers.as_ref()
+    }
+
+    /// Whether it mirrors no registry by name, so that an image of one is served only if it is pinned.
+    pub(crate) fn serves_only_pins(&self) -> bool {
+        self.is_offline() && self.settings.registries.is_empty()
+    }
+
+    /// Whether there is anywhere to ask for a miss.
+    pub(crate) fn has_sources(&self) -> bool {
+        !self.is_offline() || self.shared.is_some() || self.peers.is_some()
     }
 
     /// Whether `key` is the factory's, or in a registry that is mirrored.
@@ -179,14 +219,15 @@ impl Upstreams {
         factories.iter().chain(covering.max_by_key(|(spec, _)| spec.prefix.len()).map(|(_, origin)| origin))
     }
 
-    /// Where to ask for `key`, in order. The shared store has the one agreed build of what never changes, but only an
-    /// old copy of the rest.
-    pub(crate) fn sources(&self, key: &Key) -> Vec<Source> {
-        let mut sources: Vec<Source> = self.origins(key).filter_map(|origin| self.source(origin)).collect();
-        if let Some(shared) = self.shared.clone() {
-            sources.insert(if key.kind().is_changeable() { sources.len() } else { 0 }, Source::Shared(shared));
-        }
-        sources
+    /// Where to ask for `key`, in order. Peers and the shared store have the one agreed build of what never changes, but
+    /// only an old copy of the rest.
+    pub(crate) fn sources(&self, key: &Key, favour: Favour) -> Vec<Source> {
+        let is_changeable = key.kind().is_changeable();
+        let favour = if is_changeable || self.is_offline() { Favour::Share } else { favour };
+        let peers = self.peers.clone().map(|peers| Source::Peers(peers, favour));
+        let copies = peers.into_iter().chain(self.shared.clone().map(Source::Shared));
+        let origins = self.origins(key).filter_map(|origin| self.source(origin));
+        if is_changeable { origins.chain(copies).collect() } else { copies.chain(origins).collect() }
     }
 
     /// Where to post a schematic, in order.

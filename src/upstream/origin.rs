@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use super::credentials::{Credentials, Login};
 use super::docker_config::DockerConfig;
 use super::login_file::LoginFile;
-use crate::model::{BaseUrl, Key, RegistrySpec};
+use crate::model::{BaseUrl, Key};
 
 pub(crate) struct Origin {
     pub(super) base: String,
@@ -15,6 +15,7 @@ pub(crate) struct Origin {
     pub(super) registry: Option<String>,
     /// What the base puts before each repository's name, such as a Harbor project and a slash.
     project: String,
+    pub(super) is_peer: bool,
     url: BaseUrl,
     auth_file: Option<Arc<LoginFile<Credentials>>>,
     docker: Option<Arc<LoginFile<DockerConfig>>>,
@@ -22,11 +23,27 @@ pub(crate) struct Origin {
 
 impl Origin {
     pub(super) fn factory(url: &BaseUrl, auth_file: Option<Arc<LoginFile<Credentials>>>) -> Self {
-        Self { base: url.public(), registry: None, project: String::new(), url: url.clone(), auth_file, docker: None }
+        Self {
+            base: url.public(),
+            registry: None,
+            project: String::new(),
+            is_peer: false,
+            url: url.clone(),
+            auth_file,
+            docker: None,
+        }
     }
 
-    pub(super) fn registry(spec: &RegistrySpec, docker: Option<Arc<LoginFile<DockerConfig>>>) -> Self {
-        let url = spec.url.clone();
+    pub(super) fn peer(url: &BaseUrl, auth_file: Option<Arc<LoginFile<Credentials>>>) -> Self {
+        Self { is_peer: true, ..Self::factory(url, auth_file) }
+    }
+
+    pub(super) fn registry(
+        name: &str,
+        url: BaseUrl,
+        auth_file: Option<Arc<LoginFile<Credentials>>>,
+        docker: Option<Arc<LoginFile<DockerConfig>>>,
+    ) -> Self {
         // As with containerd's `override_path`, a path that has `/v2` is the whole base.
         let project = format!("{}/", url.with_secrets().path().trim_end_matches('/'))
             .split_once("/v2/")
@@ -34,16 +51,20 @@ impl Origin {
         let base = url.public() + if project.is_some() { "" } else { "/v2" };
         Self {
             base,
-            registry: Some(spec.name.clone()),
+            registry: Some(name.to_owned()),
             project: project.unwrap_or_default(),
+            is_peer: false,
             url,
-            auth_file: None,
+            auth_file,
             docker,
         }
     }
 
     /// What follows the base in the URL of `key`.
     pub(super) fn path_of(&self, key: &Key) -> String {
+        if self.is_peer {
+            return key.to_string();
+        }
         let path = key.upstream_path();
         if self.registry.is_some() { path.replacen("/v2", "", 1) } else { path }
     }

@@ -157,7 +157,7 @@ impl Connection {
     /// Shrinks by at most half at a time, since the kernel drops bytes that were invited and no longer fit.
     fn approach(&mut self, share: usize) {
         let Some(size) = self.size() else { return };
-        if self.bound.is_some() || (size > share && self.socket().is_some_and(sys::can_release_receive_buffer)) {
+        if self.bound.is_some() || self.socket().is_some_and(sys::can_release_receive_buffer) {
             self.bound_to(share.max(size / 2));
         }
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::client::Client;
 use super::origin::Origin;
+use super::peers::{Favour, Peers};
 use super::{Answer, AttemptError, Request, SharedStore};
 use crate::model::Key;
 
@@ -13,6 +14,7 @@ use crate::model::Key;
 pub(crate) enum Source {
     Origin(Server),
     Shared(Arc<SharedStore>),
+    Peers(Arc<Peers>, Favour),
 }
 
 #[derive(Clone)]
@@ -30,6 +32,7 @@ impl Source {
         match self {
             Self::Origin(server) => &server.origin.base,
             Self::Shared(_) => "shared store",
+            Self::Peers(..) => "peers",
         }
     }
 
@@ -37,18 +40,22 @@ impl Source {
         matches!(self, Self::Origin(_))
     }
 
+    pub(crate) fn is_peers(&self) -> bool {
+        matches!(self, Self::Peers(..))
+    }
+
     /// The same source, for a download of these bytes under another name.
     pub(crate) fn asked_for(self, key: &Key) -> Self {
         match self {
             Self::Origin(server) => Self::Origin(Server { alias: Some(key.clone()), ..server }),
-            shared @ Self::Shared(_) => shared,
+            other @ (Self::Shared(_) | Self::Peers(..)) => other,
         }
     }
 
     /// Whether it surely does not have `key`. Only the shared store can say so cheaply.
     pub(crate) async fn lacks(&self, key: &Key) -> bool {
         match self {
-            Self::Origin(_) => false,
+            Self::Origin(_) | Self::Peers(..) => false,
             Self::Shared(shared) => !shared.has(key).await,
         }
     }
@@ -59,13 +66,14 @@ impl Source {
                 client.get(origin, &Request { key: alias.as_ref().unwrap_or(request.key), ..*request }).await
             }
             Self::Shared(shared) => shared.fetch(request).await,
+            Self::Peers(peers, favour) => Box::pin(peers.fetch(request, *favour)).await,
         }
     }
 
     pub(crate) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         match self {
             Self::Origin(Server { origin, client, .. }) => client.post(origin, body, via).await,
-            Self::Shared(_) => Err(AttemptError::Absent),
+            Self::Shared(_) | Self::Peers(..) => Err(AttemptError::Absent),
         }
     }
 }

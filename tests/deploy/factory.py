@@ -6,8 +6,10 @@ It serves files and, like the real one, ignores Range. The only schematic that i
 import argparse
 import base64
 import hashlib
+import itertools
 import json
 import ssl
+import time
 from http import HTTPStatus
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -21,17 +23,34 @@ parser.add_argument("url", type=urlsplit, help="where to listen")
 parser.add_argument("--registry", help="the URL that /v2/ redirects to")
 parser.add_argument("--login", type=Path, help="a file with the user:password to demand, read at every request")
 parser.add_argument("--tls", help="serve HTTPS with the files TLS.crt and TLS.key")
+parser.add_argument("--rebuild", action="store_true", help="take a second over each ISO, and never give the same one twice")
 options = parser.parse_args()
+builds = itertools.count()
 
 
 class Factory(SimpleHTTPRequestHandler):
     def do_GET(self) -> None:
-        if not self.diverted():
+        if self.diverted():
+            return
+        file = Path(self.translate_path(self.path))
+        if options.rebuild and file.suffix == ".iso" and file.is_file():
+            self.send_new_build(file)
+        else:
             super().do_GET()
 
     def do_HEAD(self) -> None:
         if not self.diverted():
             super().do_HEAD()
+
+    def send_new_build(self, file: Path) -> None:
+        """Both ends carry the build's number, so a file that is joined from two builds equals neither."""
+        stamp = next(builds).to_bytes(8, "big")
+        body = stamp + file.read_bytes()[len(stamp) :] + stamp
+        time.sleep(1)
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
     def diverted(self) -> bool:
         """Answers a request that gets no file."""

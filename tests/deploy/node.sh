@@ -16,7 +16,7 @@ done
 
 variants=$(basename --suffix .yaml tests/deploy/variants/*.yaml | sed 's/^/variant:/' | paste -s -d ,)
 # `claim` times an outage, so it has the machine to itself.
-rounds=('guide,numeric-namespace,admission,offline,budget' claim 'empty-dir,replicas,secrets,bucket' "$variants")
+rounds=('guide,numeric-namespace,admission,offline,budget' claim 'empty-dir,replicas,secrets,bucket' "peers${LAST_RELEASE_BIN:+,last-release}" "$variants")
 ((!$#)) || rounds=("$@")
 
 if [[ -z ${NODE_DIR:-} ]]; then

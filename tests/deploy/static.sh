@@ -275,6 +275,32 @@ check_status_url() {
     passed "the status page is given the Service's address"
 }
 
+check_peers() {
+    local values url="http://talos-image-cache-peers.\$(CACHE_NAMESPACE).svc:8080"
+    local service='each("Service").spec | select(.clusterIP == "None")'
+    # `helm upgrade --reuse-values` can bring no `peers`.
+    for values in replicas=1 peers=null storage.type=claim secrets.tls=tls secrets.htpasswd=users,secrets.peerAuth=peers; do
+        render --set "$values"
+        has "setting(\"PEERS\"), ($service | .publishNotReadyAddresses, .selector)" \
+            "$url true {\"app.kubernetes.io/name\":\"talos-image-cache\"}"
+    done
+    has 'setting("PEER_AUTH_FILE"), (server.volumeMounts[] | select(.name == "peer-auth").mountPath)' \
+        '/secrets/peer-auth/credentials /secrets/peer-auth'
+    has 'server.command[2] | contains("getent")' true
+    for values in peers.enabled=false secrets.htpasswd=users; do
+        render --set "$values"
+        has "setting(\"PEERS\"), ($service), server.command" null
+    done
+    render --set storage.type=claim
+    has server.command null
+    render --set 'env[0].name=TALOS_IMAGE_CACHE_PEERS,env[0].value=http://others.lan'
+    has 'setting("PEERS")' http://others.lan
+    accepted 'config.parent=http://central.lan,seed={central.lan/siderolabs/imager:v1.13.6}'
+    grep -qF 'parent: http://central.lan' "$work/rendered" || fail "config.parent is not in the settings"
+    refused parent config.parent=central.lan
+    passed "the pods are each other's peers, unless they lack the password"
+}
+
 check_test_pods() {
     render --namespace cache --set 'test.namespace=tenant,tolerations[0].key=storage'
     has 'each("Pod") | .metadata.namespace, .metadata.name, .spec.tolerations[].key' \
@@ -365,6 +391,7 @@ check_awkward_names
 check_pod_values
 check_mounts
 check_status_url
+check_peers
 check_test_pods
 check_workflows
 docker-compose --file deploy/compose/compose.yaml config --quiet

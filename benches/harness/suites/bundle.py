@@ -1,25 +1,22 @@
 """Export, import and inspection of 2 GiB, beside `sha256sum` and `cp`."""
 
 import json
-import random
 from collections.abc import Iterator
-from pathlib import Path
 
 from .. import cache, fixtures, programs
-from ..bench import MIB, Bench, expect
+from ..bench import Bench, expect
 from ..programs import Cost
 from ..table import AtLeast, AtMost, Row
 
 PROGRAMS = ("cp", "sha256sum", "time")
-ASSETS, ASSET_MIB = 8, 256
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    assets = sorted(fixtures.kept(bench, "assets", _make_assets).iterdir())
-    digests = {f"/image/{fixtures.SCHEMATIC}/{file.stem}/metal-amd64.iso": fixtures.sha256(file) for file in assets}
+    assets = fixtures.large_assets(bench)
+    digests = {name: fixtures.sha256(file) for name, file in assets.items()}
     with bench.scratch() as directory:
         store, bundle = directory / "data", directory / "bundle.tar"
-        for name, file in zip(digests, assets, strict=True):
+        for name, file in assets.items():
             programs.output(cache.command(bench, store, "add", file, "--as", name))
         digest = programs.output(cache.command(bench, store, "export", "-o", bundle)).split()[0]
         size = bundle.stat().st_size
@@ -64,10 +61,3 @@ def run(bench: Bench) -> Iterator[Row]:
     yield Row("`inspect` of 2 GiB", "MiB/s", rates, "`sha256sum`", theirs, AtLeast(0.8))
     peaks = [cost.peak_memory for cost in inspections]
     yield Row("Peak memory, `inspect` of 2 GiB", "MiB", peaks, target=AtMost(32, of_peer=False))
-
-
-def _make_assets(directory: Path) -> None:
-    source = random.Random(4)
-    for number in range(ASSETS):
-        with (directory / f"v1.13.{number}.iso").open("wb") as file:
-            file.writelines(source.randbytes(MIB) for _ in range(ASSET_MIB))

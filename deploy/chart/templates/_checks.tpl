@@ -61,9 +61,9 @@ and leaves the rest to the server.
 {{- define "cache.checkRegistries" -}}
 {{- $config := .Values.config }}
 {{- /* Offline, no registry has to be named. */}}
-{{- if and (or $config.registry .Values.registry (not .Values.offline)) (not (include "cache.setByVariable" (list . "REGISTRY" "OFFLINE" "UPSTREAM" "FACTORY_NAME" "SEED"))) }}
+{{- if and (or $config.registry .Values.registry (not .Values.offline)) (not (include "cache.setByVariable" (list . "REGISTRY" "OFFLINE" "UPSTREAM" "PARENT" "FACTORY_NAME" "SEED"))) }}
 {{- $mirrored := list "factory.talos.dev" }}
-{{- range $config.upstream }}
+{{- range append ($config.upstream | default list) $config.parent | compact }}
 {{- $mirrored = append $mirrored (regexReplaceAll "^https?://([^/]*@)?([^/]*).*" (lower .) "${2}") }}
 {{- end }}
 {{- $mirrored = concat $mirrored (include "cache.registries" . | fromJsonArray) }}

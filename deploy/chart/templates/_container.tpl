@@ -17,11 +17,25 @@ env:
   - name: TALOS_IMAGE_CACHE_WAIT_FOR_LOCK
     value: {{ $lock }}s
   {{- end }}
-  {{- $statusURL := include "cache.statusBaseURL" . }}
-  {{- if and $statusURL (not (has "TALOS_IMAGE_CACHE_STATUS_BASE_URL" $given)) }}
   - name: CACHE_NAMESPACE
     valueFrom:
       fieldRef: {fieldPath: metadata.namespace}
+  {{- if include "cache.hasPeers" . }}
+  - name: CACHE_POD_IP
+    valueFrom:
+      fieldRef: {fieldPath: status.podIP}
+  {{- /* An image that has no peers ignores these variables, but would refuse a flag or a key of the file. */}}
+  {{- if not (has "TALOS_IMAGE_CACHE_PEERS" $given) }}
+  - name: TALOS_IMAGE_CACHE_PEERS
+    value: http://{{ include "cache.peersHost" . }}:8080
+  {{- end }}
+  {{- end }}
+  {{- if .Values.secrets.peerAuth }}
+  - name: TALOS_IMAGE_CACHE_PEER_AUTH_FILE
+    value: /secrets/peer-auth/credentials
+  {{- end }}
+  {{- $statusURL := include "cache.statusBaseURL" . }}
+  {{- if and $statusURL (not (has "TALOS_IMAGE_CACHE_STATUS_BASE_URL" $given)) }}
   - name: TALOS_IMAGE_CACHE_STATUS_BASE_URL
     value: {{ quote $statusURL }}
   {{- end }}

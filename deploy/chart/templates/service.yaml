@@ -53,3 +53,24 @@ spec:
       port: 8081
       targetPort: ops
 {{- end }}
+{{- if include "cache.hasPeers" . }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Values.name }}-peers
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "cache.labels" . | nindent 4 }}
+    app.kubernetes.io/component: peers
+spec:
+  clusterIP: None
+  # Pods must find each other while they seed, and a pod that drains still holds what its successor needs.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "cache.selector" . | nindent 4 }}
+  ports:
+    - name: peers
+      port: 8080
+      targetPort: http
+{{- end }}

@@ -104,6 +104,9 @@ spec:
       {{- end }}
       containers:
         - name: serve
+          {{- with include "cache.commandThatAwaitsPeers" . }}
+          {{- nindent 10 . }}
+          {{- end }}
           args:
             - serve
             - --listen={{ .Values.listenAddress }}:8080

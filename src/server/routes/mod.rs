@@ -3,6 +3,7 @@
 mod asset;
 mod factory;
 mod operations;
+mod peers;
 mod registry;
 mod schematic;
 mod status;
@@ -24,11 +25,13 @@ use super::error::HttpError;
 use super::exchange::Logged;
 use super::guards::Guard::{Admitted, ContentPort, GetOrHead, NamesObject, OperationsPort, Password, Post};
 use super::guards::{self, Policy};
+use crate::upstream::LOOKUP_PATH;
 
 const OBJECT: Policy =
     Policy { guards: &[Admitted, Password, GetOrHead, NamesObject, ContentPort], logged: Logged::ByObject };
 const PING: Policy = Policy { guards: &[Admitted, Password, GetOrHead, ContentPort], logged: Logged::As("registry") };
 const SCHEMATIC: Policy = Policy { guards: &[Admitted, Password, Post, ContentPort], logged: Logged::As("schematic") };
+const PEER: Policy = Policy { guards: &[Admitted, Password, GetOrHead, ContentPort], logged: Logged::Never };
 const OPERATOR: Policy = Policy { guards: &[Admitted, Password, GetOrHead, OperationsPort], logged: Logged::Never };
 const ANYONE: Policy = Policy { guards: &[Admitted, GetOrHead], logged: Logged::Never };
 /// A server that is full is still alive.
@@ -67,6 +70,7 @@ pub(super) static ROUTER: LazyLock<Router> = LazyLock::new(|| {
         .route_service("/scans/{schematic}/{version}/{arch}/{report}", factory.clone())
         .route_service("/secureboot/signing-cert.pem", factory.clone())
         .route_service("/oci/cosign/signing-key.pub", factory)
+        .route(LOOKUP_PATH, get(peers::look_up).layer(require(&PEER)))
         .route("/", get(status::page::get).layer((require(&ANYONE), sign_of_life, live_report.clone())))
         .route("/status", get(status::page::get).layer((require(&OPERATOR), live_report.clone())))
         .route("/status.json", get(status::json::get).layer((require(&OPERATOR), live_report)))

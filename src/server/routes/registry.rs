@@ -1,11 +1,13 @@
 //! `/v2/…`: the read-only half of OCI distribution.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use axum::response::Response;
 use http::header::{self, HeaderName, HeaderValue};
 
 use crate::cache::{CacheError, Complete, Identity, Need, Served, blocking};
+use crate::fetch::Retries;
 use crate::model::{Key, Kind, RawList};
 use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
@@ -13,6 +15,8 @@ use crate::server::header_maps::new_headers;
 use crate::server::respond::set;
 use crate::telemetry::Outcome;
 
+/// How long upstream's tag list is waited for when the stored tags could stand in for it.
+const LIST_PATIENCE: Duration = Duration::from_secs(5);
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
 
 pub(super) async fn ping() -> Response {
@@ -110,20 +114,32 @@ fn tag_list(key: &Key, tags: Vec<String>) -> Result<Complete, CacheError> {
     Complete::in_memory(serde_json::to_vec(&list).unwrap_or_default(), Some("application/json".into()))
 }
 
-/// Returns upstream's tag list or, offline and without that list, the tags that are stored.
+/// Returns upstream's tag list. Without one, offline or while upstream fails, the stored tags stand in for it.
 async fn all_tags(request: &RequestContext, key: &Key) -> Result<Served, HttpError> {
     let cache = request.cache();
     let caller = request.caller();
-    if cache.upstreams().is_offline() && cache.store().get(key).is_none() {
-        let repository = key.repository();
-        let stored =
-            cache.store().entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
-        let stored: Vec<_> = stored.iter().filter(|entry| cache.admit(&entry.name, &caller).is_ok()).collect();
-        let mut tags: Vec<String> = stored.iter().map(|entry| entry.name.last_segment().into_owned()).collect();
-        tags.sort_unstable();
-        if !tags.is_empty() {
-            return Ok(Served::complete(tag_list(key, tags)?, Outcome::Hit));
-        }
+    let own_tags = if cache.store().get(key).is_none() { stored_tags(request, key) } else { Vec::new() };
+    if own_tags.is_empty() {
+        return Ok(cache.get(key, &caller, Need::Stored).await?);
     }
-    Ok(cache.get(key, &caller, Need::Stored).await?)
+    if cache.upstreams().is_offline() {
+        return Ok(Served::complete(tag_list(key, own_tags)?, Outcome::Hit));
+    }
+    let impatient = caller.with_retries(Retries::None);
+    match tokio::time::timeout(LIST_PATIENCE, cache.get(key, &impatient, Need::Stored)).await {
+        Ok(Ok(served)) => Ok(served),
+        Ok(Err(error)) if !error.is_passing() => Err(error.into()),
+        Ok(Err(_)) | Err(_) => Ok(Served::complete(tag_list(key, own_tags)?, Outcome::Stale)),
+    }
+}
+
+fn stored_tags(request: &RequestContext, list: &Key) -> Vec<String> {
+    let cache = request.cache();
+    let caller = request.caller();
+    let repository = list.repository();
+    let stored = cache.store().entries(|entry| entry.name.kind() == Kind::Tag && entry.name.repository() == repository);
+    let admitted = stored.iter().filter(|entry| cache.admit(&entry.name, &caller).is_ok());
+    let mut tags: Vec<String> = admitted.map(|entry| entry.name.last_segment().into_owned()).collect();
+    tags.sort_unstable();
+    tags
 }

@@ -115,6 +115,15 @@ impl Running {
         rustix::process::kill_process(self.pid(), Signal::INT).unwrap();
     }
 
+    /// Its connections stay open and silent, as when its machine hangs.
+    pub(crate) fn freeze(&self) {
+        rustix::process::kill_process(self.pid(), Signal::STOP).unwrap();
+    }
+
+    pub(crate) fn thaw(&self) {
+        rustix::process::kill_process(self.pid(), Signal::CONT).unwrap();
+    }
+
     pub(crate) fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

@@ -25,6 +25,7 @@ storage:
 secrets:
   htpasswd: users
   client: account
+  peerAuth: peers
   tls: certificate
   upstreamAuth: upstream
   upstreamCA: upstream

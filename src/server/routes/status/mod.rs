@@ -22,6 +22,7 @@ use crate::server::error::HttpError;
 use crate::server::state::Server;
 use crate::store::Root;
 use crate::telemetry::{Failure, FillView, HealthView, Snapshot, TransferView, Usage, WaitingView};
+use crate::upstream::PeerView;
 use filter::Filter;
 
 /// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
@@ -66,6 +67,8 @@ struct Status {
     store: Usage,
     /// `None` without a bucket.
     shared_store: Option<HealthView>,
+    /// As of the last miss.
+    peers: Vec<PeerView>,
     fills: Vec<FillView>,
     transfers: Vec<TransferView>,
     recent: Vec<TransferView>,
@@ -110,6 +113,7 @@ impl Status {
             waiting_for,
             offline: cache.upstreams().is_offline(),
             store,
+            peers: cache.upstreams().peers().map(|peers| peers.views()).unwrap_or_default(),
             shared_store: cache.upstreams().shared().map(|shared| shared.health()),
             fills,
             transfers,

@@ -6,6 +6,7 @@
 mod clients;
 mod commands;
 mod node;
+mod peers;
 mod sources;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -36,6 +37,8 @@ const QUOTA: usize = 480 * KIB;
 struct Tally {
     kills: AtomicUsize,
     kills_with_kept_bytes: AtomicUsize,
+    freezes: AtomicUsize,
+    peer_bytes: AtomicUsize,
     bounded_ranges: AtomicUsize,
     complete: AtomicUsize,
     failed: AtomicUsize,
@@ -47,21 +50,26 @@ struct Tally {
 #[expect(clippy::print_stdout, reason = "the result of a long run")]
 fn no_schedule_of_faults_gives_a_wrong_byte_or_loses_a_pin() {
     let (first, schedules) = (knob("FAULT_SEED", 0), knob("FAULT_SCHEDULES", 12));
+    let tally = run_in_lanes(first, schedules, run_schedule);
+    let Tally { kills, kills_with_kept_bytes, bounded_ranges, complete, failed, healthy, killed_commands, .. } = tally;
+    println!("{schedules} schedules from {first}: {kills:?} kills, {complete:?} complete, {failed:?} visibly failed");
+    println!("{kills_with_kept_bytes:?} kills left kept bytes, and {bounded_ranges:?} bounded ranges were asked for");
+    println!("{killed_commands:?} commands were killed, and {healthy:?} healthy requests ended in time");
+    assert!(complete.into_inner() > failed.into_inner(), "too little got through to prove anything");
+}
+
+fn run_in_lanes(first: u64, schedules: u64, run: fn(u64, &Tally)) -> Tally {
     let (next, tally) = (AtomicU64::new(first), Tally::default());
     thread::scope(|scope| {
         for _ in 0..knob("FAULT_LANES", LANES) {
             scope.spawn(|| {
                 while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| *seed < first + schedules) {
-                    thread::scope(|scope| drop(named(seed).spawn_scoped(scope, || run_schedule(seed, &tally))));
+                    thread::scope(|scope| drop(named(seed).spawn_scoped(scope, || run(seed, &tally))));
                 }
             });
         }
     });
-    let Tally { kills, kills_with_kept_bytes, bounded_ranges, complete, failed, healthy, killed_commands } = tally;
-    println!("{schedules} schedules from {first}: {kills:?} kills, {complete:?} complete, {failed:?} visibly failed");
-    println!("{kills_with_kept_bytes:?} kills left kept bytes, and {bounded_ranges:?} bounded ranges were asked for");
-    println!("{killed_commands:?} commands were killed, and {healthy:?} healthy requests ended in time");
-    assert!(complete.into_inner() > failed.into_inner(), "too little got through to prove anything");
+    tally
 }
 
 /// A panic's message then holds the seed.
@@ -76,7 +84,8 @@ fn run_schedule(seed: u64, tally: &Tally) {
     let has_large = seed.is_multiple_of(LARGE_EVERY);
     let sources = Sources::new(has_large, &mut rng, &mut neighbours);
     let quota = QUOTA + if has_large { LARGE } else { 0 };
-    let node = Node::start(&sources, quota, seed % FALLBACK_EVERY == 1);
+    let fallback = (seed % FALLBACK_EVERY == 1).then(|| format!("--upstream {}", sources.troubled.origin.url));
+    let node = Node::start(&sources, quota, fallback);
     let mut operator = Operator::new(&node, &sources, neighbours.fork());
 
     let clock = Clock::default();

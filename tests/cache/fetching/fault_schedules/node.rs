@@ -25,7 +25,7 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn start(sources: &Sources, quota: usize, has_fallback: bool) -> Self {
+    pub(super) fn start(sources: &Sources, quota: usize, more_flags: impl IntoIterator<Item = String>) -> Self {
         let site = Site::new();
         site.run(&["add", &site.write("pinned", &sources.pinned().builds[0]), "--as", KERNEL]).succeeds();
         site.run(&["add", &site.write("key", SIGNING_KEY.1), "--as", SIGNING_KEY.0]).succeeds();
@@ -35,9 +35,7 @@ impl Node {
             format!("--registry {} --registry {}", sources.troubled.setting, sources.healthy.setting),
             format!("--upstream {}", sources.factory.url),
         ];
-        if has_fallback {
-            flags.push(format!("--upstream {}", sources.troubled.origin.url));
-        }
+        flags.extend(more_flags);
         let server = serve(&site, &flags);
         let idle_sockets = AtomicUsize::new(server.open_sockets());
         Self { site, quota, flags, server: RwLock::new(server), command_turn: Mutex::new(()), idle_sockets }
@@ -81,14 +79,20 @@ impl Node {
 
     /// For when every object has been stored since its last failed fill, which has used up what that one kept.
     pub(super) fn assert_at_rest(&self) {
+        self.assert_store_is_sound();
         let (site, cache) = (&self.site, self.server());
-        cache.await_metric("fills_in_flight", &[], 0);
-        site.await_empty_staging();
         eventually("partial/ to be empty", || site.files("partial").is_empty());
         assert_eq!(cache.metric("store_partial_bytes", &[]), 0);
         eventually("descriptors to be released", || {
             cache.open_sockets() <= self.idle_sockets.load(SeqCst) && !cache.holds_a_deleted_file()
         });
+    }
+
+    /// Waits for the fills to end first.
+    pub(super) fn assert_store_is_sound(&self) {
+        let (site, cache) = (&self.site, self.server());
+        cache.await_metric("fills_in_flight", &[], 0);
+        site.await_empty_staging();
         site.run(&["verify", "--deep"]).succeeds();
 
         let entries = site.entries();

@@ -125,6 +125,7 @@ prepare_guarded() {
     make_certificate "$work/tls" "DNS:images.$namespace.svc"
     set_client_password sesame
     set_secret generic account --from-literal username=worker --from-literal password=sesame
+    set_secret generic peers --from-literal credentials=worker:sesame
     set_secret tls certificate --cert "$work/tls.crt" --key "$work/tls.key"
     set_secret generic upstream --from-literal credentials=cache:sesame --from-file "ca.crt=$work/tls.crt"
     set_registry_login sesame
