@@ -56,6 +56,9 @@ pub(super) fn with_frame<R>(
 
 fn choose_slot(frame: FrameId) -> usize {
     let mut lru = LRU.lock();
+    if is_wanted_back(&lru) {
+        empty(&mut lru);
+    }
     let unused_slot = lru.len();
     let used = Instant::now();
     let chosen = if let Some(position) = lru.iter().position(|assigned| assigned.frame == frame) {
@@ -78,10 +81,18 @@ fn choose_slot(frame: FrameId) -> usize {
 pub(crate) fn drop_idle_frames() {
     let mut lru = LRU.lock();
     let is_idle = lru.last().is_some_and(|latest| latest.used.elapsed() > LONGEST_IDLE);
-    if is_idle || lru.iter().filter_map(|assigned| assigned.memory.as_ref()).any(Optional::is_recalled) {
-        lru.clear();
-        for mut slot in CACHE.iter().filter_map(Mutex::try_lock) {
-            *slot = Slot { holds: None, content: Vec::new() };
-        }
+    if is_idle || is_wanted_back(&lru) {
+        empty(&mut lru);
+    }
+}
+
+fn is_wanted_back(lru: &[Assignment]) -> bool {
+    lru.iter().filter_map(|assigned| assigned.memory.as_ref()).any(Optional::is_recalled)
+}
+
+fn empty(lru: &mut Vec<Assignment>) {
+    lru.clear();
+    for mut slot in CACHE.iter().filter_map(Mutex::try_lock) {
+        *slot = Slot { holds: None, content: Vec::new() };
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-/// Spare claims cannot be recalled, so this is the most by which they can overrun the budget.
+/// Spare claims cannot be recalled, so they are kept within the room that clients leave for work.
 const MOST_SPARE: usize = 4 << 20;
 
 pub(super) type ClaimId = u64;
@@ -31,8 +31,9 @@ impl<Owner> Ledger<Owner> {
         self.needed + self.spare + self.standing_bytes + self.recalled_bytes
     }
 
-    /// Grants `bytes` if all needed claims then stay within `ceiling`. Follow it with [`Self::recall`].
-    pub(super) fn claim_needed(&mut self, bytes: usize, ceiling: usize) -> bool {
+    /// Grants `bytes` if that leaves `headroom`, of which spare claims may be a part. Follow it with [`Self::recall`].
+    pub(super) fn claim_needed(&mut self, bytes: usize, headroom: usize, budget: usize) -> bool {
+        let ceiling = budget.saturating_sub(headroom.max(self.spare));
         let fits = self.needed.checked_add(bytes).is_some_and(|sum| sum <= ceiling);
         if fits {
             self.needed += bytes;
@@ -104,11 +105,11 @@ mod tests {
         let mut ledger = Ledger::new();
         let claims = ["old", "new", "too many"].map(|owner| ledger.claim_optional(10 << 20, owner, BUDGET));
         assert_eq!(claims.map(|claim| claim.is_some()), [true, true, false]);
-        assert!(ledger.claim_needed(12 << 20, BUDGET));
+        assert!(ledger.claim_needed(12 << 20, 0, BUDGET));
         assert_eq!(ledger.recall(BUDGET), ["new"]);
-        assert!(ledger.claim_needed(20 << 20, BUDGET));
+        assert!(ledger.claim_needed(20 << 20, 0, BUDGET));
         assert_eq!(ledger.recall(BUDGET), ["old"]);
-        assert!(!ledger.claim_needed(1, BUDGET));
+        assert!(!ledger.claim_needed(1, 0, BUDGET));
     }
 
     enum Held {
@@ -137,8 +138,8 @@ mod tests {
                 let needed: usize = claims.iter().filter(is_needed).map(|(_, bytes, _)| bytes).sum();
                 let granted = match rng.u8(..8) {
                     0..=2 => {
-                        let is_granted = ledger.claim_needed(bytes, BUDGET);
-                        assert_eq!(is_granted, needed + bytes <= BUDGET, "seed {seed}");
+                        let is_granted = ledger.claim_needed(bytes, MOST_SPARE, BUDGET);
+                        assert_eq!(is_granted, needed + bytes + MOST_SPARE <= BUDGET, "seed {seed}");
                         is_granted.then_some(Held::Needed)
                     }
                     3 | 4 => ledger.claim_optional(bytes, owner, BUDGET).map(Held::Optional),
@@ -157,7 +158,7 @@ mod tests {
                     release(&mut ledger, claim);
                 }
                 assert_eq!(ledger.total(), claims.iter().map(|(_, bytes, _)| bytes).sum::<usize>(), "seed {seed}");
-                assert!(ledger.total() <= BUDGET + MOST_SPARE, "seed {seed}");
+                assert!(ledger.total() <= BUDGET, "seed {seed}");
             }
             for claim in claims {
                 release(&mut ledger, claim);

@@ -96,7 +96,7 @@ fn room_for_work() -> usize {
 fn take_leaving(bytes: usize, headroom: usize) -> Result<Lease, Exhausted> {
     let budget = budget();
     let mut ledger = LEDGER.lock();
-    if !ledger.claim_needed(bytes, budget.saturating_sub(headroom)) {
+    if !ledger.claim_needed(bytes, headroom, budget) {
         return Err(Exhausted);
     }
     let recalled = ledger.recall(budget);
@@ -187,7 +187,7 @@ impl Lease {
         let budget = budget();
         let mut ledger = LEDGER.lock();
         let has_grown =
-            ledger.total().saturating_add(bytes.saturating_mul(2)) <= budget && ledger.claim_needed(bytes, budget);
+            ledger.total().saturating_add(bytes.saturating_mul(2)) <= budget && ledger.claim_needed(bytes, 0, budget);
         if has_grown {
             self.bytes += bytes;
         }
@@ -237,7 +237,7 @@ impl Optional {
 
     /// For work that has come to be needed. The memory is in use already, so this cannot fail.
     pub(crate) fn into_lease(self) -> Lease {
-        LEDGER.lock().claim_needed(self.bytes, usize::MAX);
+        LEDGER.lock().claim_needed(self.bytes, 0, usize::MAX);
         Lease { bytes: self.bytes, is_spare: false }
     }
 }

@@ -14,7 +14,6 @@ use hyper_util::client::legacy::connect::HttpInfo;
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use super::AttemptError;
 use crate::model::to_usize;
 use crate::{memory, sys};
 
@@ -30,8 +29,6 @@ const BYTES_BETWEEN_CHECKS: usize = 256 << 10;
 
 /// The connections that carry a large body.
 static CONNECTIONS: LazyLock<Mutex<HashMap<Ends, Weak<Mutex<Connection>>>>> = LazyLock::new(Mutex::default);
-
-type Chunk = Result<Bytes, AttemptError>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Ends {
@@ -89,7 +86,10 @@ impl Watch {
         ReceiveBuffer(self.0.as_ref().map_or_else(Weak::new, Arc::downgrade))
     }
 
-    pub(super) fn over(self, body: impl Stream<Item = Chunk> + Send + 'static) -> BoxStream<'static, Chunk> {
+    pub(super) fn over<E: Send + 'static>(
+        self,
+        body: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
+    ) -> BoxStream<'static, Result<Bytes, E>> {
         let Some(reading) = self.0 else { return body.boxed() };
         let chunks = stream::unfold((body.boxed(), reading), |(mut body, reading)| async move {
             let chunk = body.next().await?;
