@@ -56,10 +56,10 @@ pub(crate) fn bound_allocator() {
     // SAFETY: `mallopt` takes two integers and locks what it changes.
     unsafe {
         // Each arena keeps its own free lists, and by default a large host gets eight for every core.
-        libc::mallopt(libc::M_ARENA_MAX, 4);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
         // Left to adjust themselves, these grow to the largest decoder buffer ever freed.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
     }
 }
 

@@ -159,7 +159,7 @@ fn runtime(core: &Core, assumed_memory: u64) -> Result<Runtime, Failure> {
     memory::set_limit(core.max_memory.or_else(memory::container_limit).unwrap_or(assumed_memory));
     sys::bound_allocator();
     sys::raise_descriptor_limit();
-    // A fill keeps a thread for its writes, and two of the queues hold such fills.
+    // Each fill may need a thread to resolve a name or to commit.
     let blocking_threads = core.cache.max_fills.min(1 << 16) * 2 + 64;
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(cores()).max_blocking_threads(blocking_threads).enable_all().build().map_err(cannot_start)

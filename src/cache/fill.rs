@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::bypass::Overflow;
@@ -16,6 +16,9 @@ use super::ingest::{Conflict, Ingester, Route};
 use crate::fetch::{Build, Checkpoint, Download, FetchError, Spool};
 use crate::model::Key;
 use crate::store::Partial;
+
+/// Each write takes a thread with its own stack, and a disk gains nothing from more at once.
+static WRITES: Semaphore = Semaphore::const_new(4);
 
 pub(super) enum Filled {
     Whole(Complete),
@@ -99,7 +102,8 @@ async fn receive(
     // Each chunk pins a read buffer of several hundred KiB, so only one is being written while the next arrives.
     while let Some(chunk) = next {
         let length = chunk.len() as u64;
-        let writing = write(Arc::clone(&partial), offset, chunk, size, state.clone());
+        let turn = WRITES.acquire().await.map_err(|_| CacheError::Abandoned)?;
+        let writing = write(Arc::clone(&partial), offset, chunk, size, state.clone(), turn);
         let received = download.next().await;
         let written = writing.await.map_err(|_| CacheError::Abandoned)?;
         next = received?;
@@ -119,8 +123,10 @@ fn write(
     chunk: Bytes,
     size: Option<u64>,
     state: watch::Sender<State>,
+    turn: SemaphorePermit<'static>,
 ) -> JoinHandle<Result<(), Overflow>> {
     spawn_blocking(move || {
+        let _turn = turn;
         if let Err(cause) = file.write(offset, &chunk, None) {
             return Err(Overflow { cause: cause.into(), written: offset, unwritten: vec![chunk] });
         }

@@ -16,8 +16,8 @@ use crate::model::to_usize;
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{Answer, AttemptError, Part, Request, Source};
 
-/// The HTTP client's buffer grows to this.
-pub(super) const READ_BUFFER: usize = 448 << 10;
+/// The HTTP client's buffer grows to 448 KiB. The rest is for the chunk before it, which may still be on its way to disk.
+pub(super) const READ_BUFFER: usize = 704 << 10;
 /// At this rate a small buffer in the kernel is enough on any path, and a large one would only fill in a burst.
 const NARROW_RATE: u64 = 1 << 20;
 const LOOP_CHECK: Duration = Duration::from_secs(3);

@@ -95,18 +95,18 @@ fn room_for_work() -> usize {
 /// Takes `bytes` if that leaves `headroom` free.
 fn take_leaving(bytes: usize, headroom: usize) -> Result<Lease, Exhausted> {
     let budget = budget();
+    // What a crowd has just given back is still resident, and another thread cannot use it.
+    let in_use = LEDGER.lock().total();
+    if in_use.saturating_add(RETURNED.load(Relaxed)).saturating_add(bytes) > budget {
+        tidy();
+    }
     let mut ledger = LEDGER.lock();
     if !ledger.claim_needed(bytes, headroom, budget) {
         return Err(Exhausted);
     }
     let recalled = ledger.recall(budget);
-    let total = ledger.total();
     drop(ledger);
     drop(recalled);
-    // What a crowd has just given back is still resident, and another thread cannot use it.
-    if total.saturating_add(RETURNED.load(Relaxed)) > budget {
-        tidy();
-    }
     Ok(Lease { bytes, is_spare: false })
 }
 
