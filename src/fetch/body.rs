@@ -97,8 +97,9 @@ impl Body {
             }
         }?;
         if policy.throttles().any(|throttle| throttle.rate() <= NARROW_RATE) {
-            answer.narrow_receive_buffer();
+            answer.receive_buffer.narrow();
         }
+        errand.watch_buffer(answer.receive_buffer.clone());
         let body = Self {
             errand: Arc::clone(errand),
             chunks: std::mem::replace(&mut answer.body, stream::empty().boxed()).fuse().boxed(),

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::scheduler::{Class, LaneId, Place, Turn};
 use super::{FetchContext, Shortage};
-use crate::upstream::Source;
+use crate::upstream::{ReceiveBuffer, Source};
 
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT_UNSTORED: Duration = Duration::from_secs(20);
@@ -22,20 +22,40 @@ pub(super) struct Errand {
     /// At most one at each source.
     turns: Mutex<Vec<Turn>>,
     is_unstored: AtomicBool,
+    /// Those of its open connections.
+    receive_buffers: Mutex<Vec<ReceiveBuffer>>,
     /// Held while a step waits for the throttle, so that more connections do not get more of the rate.
     pub(super) at_throttle: tokio::sync::Mutex<()>,
 }
 
 impl Errand {
     pub(super) fn new(context: FetchContext) -> Arc<Self> {
-        let at_throttle = tokio::sync::Mutex::default();
-        Arc::new(Self { context, turns: Mutex::default(), is_unstored: false.into(), at_throttle })
+        Arc::new(Self {
+            context,
+            turns: Mutex::default(),
+            is_unstored: false.into(),
+            receive_buffers: Mutex::default(),
+            at_throttle: tokio::sync::Mutex::default(),
+        })
     }
 
     /// From here on a client sets its pace, so it must not keep a fill's turn.
     pub(super) fn become_unstored(&self) {
         self.is_unstored.store(true, Ordering::Relaxed);
         self.end_turns();
+        for buffer in self.receive_buffers.lock().iter() {
+            buffer.expect_stalls();
+        }
+    }
+
+    /// Has a new connection's buffer bounded if the download is unstored, or becomes so.
+    pub(super) fn watch_buffer(&self, buffer: ReceiveBuffer) {
+        let mut buffers = self.receive_buffers.lock();
+        if self.is_unstored() {
+            buffer.expect_stalls();
+        }
+        buffers.retain(ReceiveBuffer::is_in_use);
+        buffers.push(buffer);
     }
 
     pub(super) fn is_unstored(&self) -> bool {

@@ -255,11 +255,6 @@ impl Answer {
         })
     }
 
-    /// For a body that is read slowly on purpose. See [`ReceiveBuffer::narrow`].
-    pub(crate) fn narrow_receive_buffer(&self) {
-        self.receive_buffer.narrow();
-    }
-
     /// The whole of a body that should be small.
     pub(crate) async fn collect(mut self, most: usize) -> Result<Vec<u8>, AttemptError> {
         let mut whole = Vec::new();

@@ -13,6 +13,7 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use hyper_util::client::legacy::connect::HttpInfo;
 use parking_lot::Mutex;
 use socket2::Socket;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::model::to_usize;
 use crate::{memory, sys};
@@ -26,6 +27,11 @@ const POOL_DIVISOR: u64 = 8;
 /// Up to this many are left to the kernel, so that a lone fill and its ranges can fill any path.
 const FEW_BODIES: usize = 4;
 const BYTES_BETWEEN_CHECKS: usize = 256 << 10;
+const MEMORY_FOR_EACH_WIDE_STALL: u64 = 64 << 20;
+
+/// A few readers that may stall keep an ordinary buffer, so that a lone download from far away is not slow.
+static WIDE_STALLS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(to_usize(memory::limit() / MEMORY_FOR_EACH_WIDE_STALL)));
 
 /// The connections that carry a large body.
 static CONNECTIONS: LazyLock<Mutex<HashMap<Ends, Weak<Mutex<Connection>>>>> = LazyLock::new(Mutex::default);
@@ -44,8 +50,15 @@ pub(crate) struct ReceiveBuffer(Weak<Mutex<Reading>>);
 struct Reading {
     /// The HTTP client may reuse a connection before the last chunk is taken, so two bodies can hold one.
     connection: Arc<Mutex<Connection>>,
-    is_narrow: bool,
+    reader: Reader,
     bytes_until_check: usize,
+}
+
+enum Reader {
+    KeepsUp,
+    Slow,
+    /// It goes at a client's pace, and its buffer is narrow unless it has one of the [`WIDE_STALLS`].
+    MayStall(Option<SemaphorePermit<'static>>),
 }
 
 struct Connection {
@@ -79,7 +92,7 @@ impl Watch {
         let connection = Connection::between(Ends { local: info.local_addr(), remote: info.remote_addr() });
         // Most bodies of unknown length are small, and not worth a search for their socket.
         let bytes_until_check = if length.is_some() { 0 } else { NARROW };
-        Self(Some(Arc::new(Mutex::new(Reading { connection, is_narrow: false, bytes_until_check }))))
+        Self(Some(Arc::new(Mutex::new(Reading { connection, reader: Reader::KeepsUp, bytes_until_check }))))
     }
 
     pub(super) fn handle(&self) -> ReceiveBuffer {
@@ -105,12 +118,39 @@ impl ReceiveBuffer {
     pub(crate) fn narrow(&self) {
         let Some(reading) = self.0.upgrade() else { return };
         let mut reading = reading.lock();
-        reading.is_narrow = true;
+        reading.reader = Reader::Slow;
         reading.connection.lock().bound_to(NARROW);
+    }
+
+    /// Prepares for a reader that may stop for minutes, while the kernel fills whatever buffer it has.
+    pub(crate) fn expect_stalls(&self) {
+        let Some(reading) = self.0.upgrade() else { return };
+        let mut reading = reading.lock();
+        if matches!(reading.reader, Reader::KeepsUp) {
+            reading.reader = Reader::MayStall(None);
+        }
+        if reading.must_be_narrow() {
+            reading.connection.lock().bound_to(NARROW);
+        }
+    }
+
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.0.strong_count() > 0
     }
 }
 
 impl Reading {
+    fn must_be_narrow(&mut self) -> bool {
+        match &mut self.reader {
+            Reader::KeepsUp | Reader::MayStall(Some(_)) => false,
+            Reader::Slow => true,
+            Reader::MayStall(permit) => {
+                *permit = WIDE_STALLS.try_acquire().ok();
+                permit.is_none()
+            }
+        }
+    }
+
     fn count(&mut self, bytes: usize) {
         self.bytes_until_check = self.bytes_until_check.saturating_sub(bytes);
         if self.bytes_until_check > 0 {
@@ -118,8 +158,9 @@ impl Reading {
         }
         self.bytes_until_check = BYTES_BETWEEN_CHECKS;
         let bodies = CONNECTIONS.lock().len();
+        let must_be_narrow = self.must_be_narrow();
         let mut connection = self.connection.lock();
-        if self.is_narrow {
+        if must_be_narrow {
             connection.bound_to(NARROW);
         } else if bodies <= FEW_BODIES {
             connection.release();
@@ -251,7 +292,7 @@ mod tests {
         assert!(wide > 4 * NARROW);
 
         let handle = answer.receive_buffer.clone();
-        answer.narrow_receive_buffer();
+        handle.narrow();
         let mut received = 0;
         while let Some(chunk) = answer.body.next().await {
             received += chunk.expect("a chunk").len();
