@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::body::{Body, Meter, READ_BUFFER};
-use super::errand::Errand;
+use super::body::{Body, Meter};
+use super::errand::{Errand, READ_BUFFER};
 use super::scheduler::Place;
 use super::{Build, Candidate, Checkpoint, FetchError, Shortage};
 use crate::memory::{self, Lease};

@@ -16,8 +16,6 @@ use crate::model::to_usize;
 use crate::telemetry::{RetryReason, Traffic};
 use crate::upstream::{Answer, AttemptError, Part, Request, Source};
 
-/// The HTTP client's buffer grows to 448 KiB. The rest is for the chunk before it, which may still be on its way to disk.
-pub(super) const READ_BUFFER: usize = 704 << 10;
 /// At this rate a small buffer in the kernel is enough on any path, and a large one would only fill in a burst.
 const NARROW_RATE: u64 = 1 << 20;
 const LOOP_CHECK: Duration = Duration::from_secs(3);
@@ -71,7 +69,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    /// Waits for the headers. The caller has a turn, and pays for the [`READ_BUFFER`] before it reads.
+    /// Waits for the headers. The caller has a turn, and pays for the read buffer before it reads.
     pub(super) async fn request(
         errand: &Arc<Errand>,
         source: &Source,

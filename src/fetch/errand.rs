@@ -10,8 +10,11 @@ use parking_lot::Mutex;
 
 use super::scheduler::{Class, LaneId, Place, Turn};
 use super::{FetchContext, Shortage};
+use crate::memory::{self, Stalling};
 use crate::upstream::{ReceiveBuffer, Source};
 
+/// The HTTP client's buffer grows to 448 KiB. The rest is for the chunk before it, which may still be on its way to disk.
+pub(super) const READ_BUFFER: usize = 704 << 10;
 /// containerd and others wait 30 s for headers.
 const LONGEST_WAIT_UNSTORED: Duration = Duration::from_secs(20);
 
@@ -22,6 +25,8 @@ pub(super) struct Errand {
     /// At most one at each source.
     turns: Mutex<Vec<Turn>>,
     is_unstored: AtomicBool,
+    /// Taken with its first turn as an unstored download.
+    stalling: Mutex<Option<Stalling>>,
     /// Those of its open connections.
     receive_buffers: Mutex<Vec<ReceiveBuffer>>,
     /// Held while a step waits for the throttle, so that more connections do not get more of the rate.
@@ -34,6 +39,7 @@ impl Errand {
             context,
             turns: Mutex::default(),
             is_unstored: false.into(),
+            stalling: Mutex::default(),
             receive_buffers: Mutex::default(),
             at_throttle: tokio::sync::Mutex::default(),
         })
@@ -104,7 +110,12 @@ impl Errand {
         let lane = self.lane_at(source);
         let waiting = self.wait_in_line(&lane, place);
         let turn = if lane.class == Class::Unstored && place == Place::Back {
-            tokio::time::timeout(LONGEST_WAIT_UNSTORED, waiting).await.map_err(|_| Shortage::Unstored)??
+            let turn = tokio::time::timeout(LONGEST_WAIT_UNSTORED, waiting).await.map_err(|_| Shortage::Unstored)??;
+            let mut stalling = self.stalling.lock();
+            if stalling.is_none() {
+                *stalling = Some(memory::allow_stalling(READ_BUFFER)?);
+            }
+            turn
         } else {
             waiting.await?
         };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::attempt::{Attempt, Fault, Step};
-use super::body::{Meter, READ_BUFFER};
-use super::errand::Errand;
+use super::body::Meter;
+use super::errand::{Errand, READ_BUFFER};
 use super::umpire::{Ruling, Standing, Umpire};
 use super::{Candidate, Checkpoint, FetchError, Policy, Sponsor};
 use crate::memory::{self, Lease, Optional};

@@ -12,9 +12,9 @@ use tokio::task::{AbortHandle, Id, JoinError, JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
 use super::attempt::{check_range, part_of};
-use super::body::{Body, Meter, READ_BUFFER};
+use super::body::{Body, Meter};
 use super::checkpoint::OVERLAP;
-use super::errand::Errand;
+use super::errand::{Errand, READ_BUFFER};
 use super::stride::{Front, MEASURING_TIME, Stride, free_from};
 use super::{Build, Checkpoint, Policy};
 use crate::memory::{self, Optional};

@@ -34,6 +34,7 @@ static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 static INDEX: AtomicUsize = AtomicUsize::new(0);
 /// Dropping a sender is what recalls its claim.
 static LEDGER: Mutex<Ledger<watch::Sender<()>>> = Mutex::new(Ledger::new());
+static STALLING: AtomicUsize = AtomicUsize::new(0);
 /// What has been given back since the last [`tidy`].
 static RETURNED: AtomicUsize = AtomicUsize::new(0);
 
@@ -54,6 +55,9 @@ pub(crate) struct Optional {
     bytes: usize,
     recall: watch::Receiver<()>,
 }
+
+/// A part of the share for buffers that are leased already, and that a stalled client can keep for minutes.
+pub(crate) struct Stalling(usize);
 
 /// Until this is called there is no limit.
 pub(crate) fn set_limit(bytes: u64) {
@@ -135,6 +139,13 @@ pub(crate) async fn wait_for_client(bytes: usize) -> Result<Lease, Exhausted> {
 pub(crate) fn take_spare(bytes: usize) -> Option<Lease> {
     let is_granted = LEDGER.lock().claim_spare(bytes, budget());
     is_granted.then(|| Lease { bytes, is_spare: true })
+}
+
+/// A few such buffers are as large as a crowd of connections, so they leave nearly half of the budget to others.
+pub(crate) fn allow_stalling(bytes: usize) -> Result<Stalling, Exhausted> {
+    let before = STALLING.fetch_add(bytes, Relaxed);
+    let share = Stalling(bytes);
+    if before + bytes <= budget() / 9 * 5 { Ok(share) } else { Err(Exhausted) }
 }
 
 pub(crate) fn take_optional(bytes: usize) -> Option<Optional> {
@@ -223,6 +234,12 @@ impl Drop for Lease {
             LEDGER.lock().release_needed(self.bytes);
             RETURNED.fetch_add(self.bytes, Relaxed);
         }
+    }
+}
+
+impl Drop for Stalling {
+    fn drop(&mut self) {
+        STALLING.fetch_sub(self.0, Relaxed);
     }
 }
 

@@ -40,6 +40,8 @@ FILLS = 16
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 # The default of --max-fills, and as many unstored downloads as that allows.
 MAX_FILLS, UNSTORED = 32, 64
+# Beside a large index, the rest are refused so that other clients and fills still have memory.
+LEAST_UNSTORED = UNSTORED if IS_EMULATED else 32
 KERNEL = "/image/ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515/v1.{}.{}/kernel-amd64"
 LARGE_RELEASE, OVERSIZED_RELEASE = 11, 10
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -260,12 +262,12 @@ def fill_socket_buffers(work: Path, disk: str) -> None:
         hits = Counter(stall_midway(held, disk, 1) for _ in range(200))
         oversized = [KERNEL.format(OVERSIZED_RELEASE, patch) for patch in range(UNSTORED)]
         unstored = Counter(stall_midway(held, path, 2 * MIB) for path in oversized)
-        if hits != {"HIT": 200} or unstored != {"BYPASS": UNSTORED}:
-            sys.exit(f"not all were admitted: {hits} of the hits, and {unstored} of the unstored downloads")
+        if hits != {"HIT": 200} or unstored["BYPASS"] < LEAST_UNSTORED:
+            sys.exit(f"too few were admitted: {hits} of the hits, and {unstored} of the unstored downloads")
         fills = [pool.submit(download, work, KERNEL.format(LARGE_RELEASE, patch)) for patch in range(MAX_FILLS)]
         for fill in fills:
             fill.result()
-        print(f"finished beside {UNSTORED} stalled unstored downloads: {MAX_FILLS} fills", flush=True)
+        print(f"finished beside {unstored['BYPASS']} stalled unstored downloads: {MAX_FILLS} fills", flush=True)
     with ExitStack() as held:
         print(f"stalled with wide windows: {Counter(stall_midway(held, disk, 1) for _ in range(WIDE_CLIENTS))}", flush=True)
 
