@@ -40,6 +40,10 @@ offline: false
 # Refuse a bundle unless one of these public keys signed it.
 # bundle_key: [release.pub]
 
+# Seed only images that pass the rules of this ImageVerificationConfig. Keyless rules need Sigstore's root.
+# verify_images: rules.yaml
+# trusted_root: trusted_root.json
+
 # The memory to stay within. The default is the container's limit, or else 128MiB for a server.
 # max_memory: 256MiB
 

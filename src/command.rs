@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use crate::approval::Rejection;
 use crate::cache::ingest::{Route, Sender};
 use crate::cache::{CacheError, Complete, Served};
 use crate::model::{Digest, Key, Kind, NameError, text};
@@ -22,6 +23,8 @@ pub(crate) enum CommandError {
     Name(#[from] NameError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
     #[error("{0}; raise the limit")]
     Memory(#[from] crate::memory::Exhausted),
     /// The command's own verdict on its input, with the next step.

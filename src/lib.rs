@@ -55,6 +55,9 @@ mod report;
 // Events as log lines and metrics.
 mod telemetry;
 
+// Images' signatures, by Talos's rules.
+mod approval;
+
 // Values that follow their files.
 mod reloaded;
 

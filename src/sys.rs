@@ -96,6 +96,18 @@ pub(crate) fn die_of(signal: i32) {
     }
 }
 
+/// The ID of the process that listens at the other end of a Unix socket, or zero if it is in another PID namespace.
+pub(crate) fn peer_process(socket: impl AsFd) -> Option<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = libc::socklen_t::try_from(size_of_val(&peer)).ok()?;
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: The kernel writes at most `length` bytes, which `peer` has. rustix's own call cannot return a zero.
+    let failed = unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length)
+    } != 0;
+    (!failed).then_some(peer.pid)
+}
+
 /// What TCP knows of a connection. Counts and times run from its start.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TcpInfo {

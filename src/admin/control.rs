@@ -26,6 +26,7 @@ use crate::cache::Cache;
 use crate::command::{Event, Reporter};
 use crate::failure::Failure;
 use crate::store::Layout;
+use crate::sys;
 
 /// A socket's path must fit 104 to 108 bytes, depending on the system.
 const LONGEST_PATH: usize = 100;
@@ -134,6 +135,11 @@ impl Remote {
             ))),
             Err(_) => Ok(None),
         }
+    }
+
+    /// Whether the server is process 1 here, as it is in its own container.
+    pub(crate) fn is_first_process(&self) -> bool {
+        sys::peer_process(&self.0) == Some(1)
     }
 
     pub(crate) fn run(

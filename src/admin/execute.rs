@@ -7,7 +7,7 @@ use super::export::{Wanted, export};
 use super::request::{Command, Output, Seed};
 use super::running::Running;
 use super::turns::wait_for_turn;
-use super::{import, listed, names, prune};
+use super::{import, listed, lock, names, prune};
 use crate::bundle::Inventory;
 use crate::cache::{Cache, Caller, Overrides};
 use crate::command::{CommandError, Reporter, refuse};
@@ -50,6 +50,7 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
     let sources = |keys: Vec<Key>| keys.into_iter().map(|key| cache.source_of(key)).collect::<Vec<_>>();
     match command {
         Command::List(selection) => return listed::list(running, &selection).await.map(Output::Listed),
+        Command::Lock(selection) => return lock::lock(running, &selection).await.map(Output::Lock),
         Command::ListMissed => {
             return running.blocking(|running| Ok(Output::Missed(running.cache.store().misses()))).await;
         }
@@ -84,7 +85,7 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
             let name = cache.upstreams().settings().canonical_reference(name);
             import::add(running, file()?, name, options).await?;
         }
-        Command::Import { options, advice } => import::import(running, file()?, options, advice).await?,
+        Command::Import { options, selection, advice } => import::import(running, file()?, options, selection, advice).await?,
     }
     Ok(Output::Nothing)
 }
@@ -105,10 +106,13 @@ async fn run_seed(running: &Arc<Running>, seed: Seed) -> Result<(), CommandError
     };
     let mut settings = own.overlaid(seed.upstream);
     settings.add_missing_registries(seed.listed_registries);
+    let policy = seed.policy.map(|files| files.parse(settings.factory_names.clone())).transpose();
+    let policy = policy.map_err(|cause| CommandError::Usage(cause.to_string()))?;
     if settings != *own {
         let upstreams = running.blocking(|_| Upstreams::new(settings).or_else(refuse)).await?;
         overrides.upstreams = Some(Arc::new(upstreams));
     }
-    let seeder = Seeder::new(Arc::clone(cache), Caller::operator(overrides), reporter.clone(), seed.platforms);
+    let caller = Caller::operator(overrides);
+    let seeder = Seeder::new(Arc::clone(cache), caller, reporter.clone(), &seed.specs, seed.platforms, policy);
     if seed.dry_run { seeder.dry_run(&seed.specs, offline).await } else { seeder.seed(&seed.specs, hold).await }
 }

@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::bundle_selection::{BundleSelection, KnownIds};
 use super::input::Input;
 use super::running::Running;
-use crate::bundle::{self, ImportOptions, Imported, Replacement, Thing};
+use super::selection::Selection;
+use crate::bundle::{self, Chooser, ImportOptions, Imported, Replacement, Thing};
 use crate::cache::ingest::{Committed, Conflict, Incomplete};
 use crate::cache::{Caller, Overrides};
 use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::model::{Digest, Key, Kind, Reference};
+
+pub(crate) const NOTHING_IMPORTED: &str = "cannot import the bundle, and nothing was changed";
 
 pub(super) async fn add(
     running: &Arc<Running>,
@@ -26,7 +30,7 @@ pub(super) async fn add(
     let added = running.on_own_thread(move |running| {
         let (digest, committed) = match reference.key.kind() {
             Kind::Tag | Kind::Manifest => add_image(running, file, &reference, &options)?,
-            _ => add_file(running, file, &reference.key, &options)?,
+            _ => add_file(running, file, &reference, &options)?,
         };
         running.hold.add(reference.root());
         warn_of_incomplete(&committed.incomplete, &running.reporter);
@@ -56,7 +60,7 @@ fn add_image(
 fn add_file(
     Running { cache, reporter, .. }: &Running,
     file: File,
-    name: &Key,
+    Reference { key: name, lock, .. }: &Reference,
     options: &ImportOptions,
 ) -> Result<(Digest, Committed), CommandError> {
     if name.kind().is_registry() && name.kind() != Kind::Blob {
@@ -68,7 +72,8 @@ fn add_file(
     let size = Some(file.metadata()?).filter(std::fs::Metadata::is_file).map(|metadata| metadata.len());
     let mut ingest = cache.begin_ingest(reporter.route());
     let digest = ingest.read(reporter.meter("reading", options.size).wrap(Input { file, reporter }), size)?;
-    if let Some(expected) = options.trust.sha256.into_iter().chain(name.digest()).find(|expected| *expected != digest) {
+    let expectations = [options.trust.sha256, name.digest(), *lock];
+    if let Some(expected) = expectations.into_iter().flatten().find(|expected| *expected != digest) {
         return refuse(format_args!("its SHA-256 is {}, not {}; download it again", digest.hex(), expected.hex()));
     }
     let digest = ingest.name(name, digest, None)?.digest;
@@ -80,18 +85,22 @@ pub(super) async fn import(
     running: &Arc<Running>,
     file: File,
     mut options: ImportOptions,
+    selection: Selection,
     advice: Option<String>,
 ) -> Result<(), CommandError> {
     let ImportOptions { dry_run, replace, .. } = options;
+    let known_ids = KnownIds::of(&running.cache, &selection).await?;
     let imported = running.on_own_thread(move |Running { cache, reporter, hold, .. }| {
         // A server's keys hold for a command that names none.
         if !options.trust.has_keys() {
             options.trust.require(&cache.settings().bundle_keys)?;
         }
         let input = Input { file, reporter };
-        bundle::import(cache, input, &options, hold, reporter).map_err(|error| error.advising(advice.as_deref()))
+        let chosen = BundleSelection { selection: &selection, known_ids: &known_ids, cache, reporter };
+        let chooser = (!selection.is_empty()).then_some::<&dyn Chooser>(&chosen);
+        bundle::import(cache, input, &options, chooser, hold, reporter).map_err(|error| error.advising(advice.as_deref()))
     });
-    let imported = imported.await.context("cannot import the bundle, and nothing was changed")?;
+    let imported = imported.await.context(NOTHING_IMPORTED)?;
     let reporter = &running.reporter;
     if dry_run {
         report_dry_run(&imported, replace, reporter);
@@ -100,15 +109,19 @@ pub(super) async fn import(
     report(&imported, reporter);
     let names: Vec<Key> = imported.things.into_iter().map(|thing| thing.name).collect();
     derive_views(running, &names).await;
-    let registries: BTreeSet<&str> = names.iter().filter_map(|name| name.repository()?.registry.as_deref()).collect();
+    note_unmirrored_registries(running, &names);
+    Ok(())
+}
+
+/// A running server that is online, or that was given registries, serves no others.
+fn note_unmirrored_registries(Running { cache, reporter, .. }: &Running, names: &[Key]) {
+    let upstreams = cache.upstreams();
+    let unserved = names.iter().filter(|name| !upstreams.serves_only_pins() && !upstreams.covers(name));
+    let registries: BTreeSet<&str> = unserved.filter_map(|name| name.repository()?.registry.as_deref()).collect();
     if !registries.is_empty() {
         let flags: Vec<String> = registries.iter().map(|registry| format!("--registry {registry}")).collect();
-        reporter.note(format_args!(
-            "an offline cache serves its images as they are; an online one needs: {}",
-            flags.join(" ")
-        ));
+        reporter.note(format_args!("the running server serves some of these images only with: {}", flags.join(" ")));
     }
-    Ok(())
 }
 
 /// The names that get other bytes and are not things of their own, such as a script's kernel.

@@ -1,5 +1,6 @@
 //! The store commands. They run in the process that has the store open: a server if there is one, else their own.
 
+mod bundle_selection;
 pub(crate) mod control;
 mod execute;
 mod export;
@@ -7,6 +8,7 @@ mod extensions;
 mod import;
 mod input;
 mod listed;
+mod lock;
 mod names;
 mod prune;
 mod request;
@@ -16,6 +18,7 @@ mod turns;
 
 pub(crate) use execute::execute;
 pub(crate) use extensions::Extensions;
+pub(crate) use import::NOTHING_IMPORTED;
 pub(crate) use listed::Listed;
 pub(crate) use request::{Command, Output, Seed};
 pub(crate) use selection::Selection;

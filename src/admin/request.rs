@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listed::Listed;
 use super::selection::Selection;
+use crate::approval::PolicyFiles;
 use crate::bundle::{ImportOptions, Inventory};
 use crate::model::{Digest, Platforms, Reference, RegistrySpec};
 use crate::seed::SeedSpec;
@@ -16,6 +17,7 @@ use crate::upstream;
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
     List(Selection),
+    Lock(Selection),
     ListMissed,
     Inventory,
     Pin(Selection),
@@ -38,9 +40,12 @@ pub(crate) enum Command {
         name: Reference,
         options: ImportOptions,
     },
-    /// Reads the file. `advice` goes with a message about damage.
+    /// Reads the file. An empty selection means all of it. `advice` goes with a message about damage.
+    // A server that knows it under its first name would ignore the selection.
+    #[serde(rename = "ImportSelection")]
     Import {
         options: ImportOptions,
+        selection: Selection,
         advice: Option<String>,
     },
     /// Writes the file. An empty selection means the whole store.
@@ -51,6 +56,12 @@ pub(crate) enum Command {
     },
 }
 
+impl Command {
+    pub(crate) fn changes_or_checks_the_store(&self) -> bool {
+        !matches!(self, Self::List(_) | Self::Lock(_) | Self::ListMissed | Self::Export { .. })
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Seed {
     pub(crate) specs: Vec<SeedSpec>,
@@ -58,6 +69,7 @@ pub(crate) struct Seed {
     /// From the lists. Any other setting for the same registry comes first.
     pub(crate) listed_registries: Vec<RegistrySpec>,
     pub(crate) dry_run: bool,
+    pub(crate) policy: Option<PolicyFiles>,
     /// What the command was given, which goes on top of a server's own settings.
     pub(crate) upstream: upstream::UpstreamSettings,
     pub(crate) give_up_after: Option<Duration>,
@@ -70,6 +82,7 @@ pub(crate) struct Seed {
 pub(crate) enum Output {
     Nothing,
     Listed(Vec<Listed>),
+    Lock(Vec<String>),
     Missed(Misses),
     Inventory(Inventory),
     Exported { digest: Digest, size: u64 },

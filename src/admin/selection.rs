@@ -31,6 +31,7 @@ impl Selection {
 
     /// Fails if the filters choose nothing. The result has the given and listed names even if they are not stored.
     pub(super) async fn require(&self, cache: &Arc<Cache>) -> Result<Vec<Key>, CommandError> {
+        self.check_locks(cache)?;
         let mut keys = stored_names(cache, self.references.clone());
         if self.has_filter() {
             let chosen = self.filter(cache).await?;
@@ -57,9 +58,20 @@ impl Selection {
         let store = Arc::clone(cache.store());
         let stored: Vec<Key> =
             blocking(move || store.roots().iter().map(|root| root.entry.name.clone()).collect()).await?;
+        self.check_prefixes(stored.iter())?;
+        let mut keys = match &self.listed {
+            Some(specs) => stored_names(cache, listed_references(cache, specs, Newest::Whole).await?),
+            None => stored,
+        };
+        keys.retain(|key| self.passes_filters(key));
+        Ok(keys)
+    }
+
+    /// Fails if the start of an ID fits more than one schematic among `names`.
+    pub(super) fn check_prefixes<'a>(&self, names: impl Iterator<Item = &'a Key> + Clone) -> Result<(), CommandError> {
         for prefix in &self.schematics {
             let ids: BTreeSet<&str> =
-                stored.iter().flat_map(Key::guarded_schematic_ids).filter(|id| id.starts_with(prefix)).collect();
+                names.clone().flat_map(Key::guarded_schematic_ids).filter(|id| id.starts_with(prefix)).collect();
             if ids.len() > 1 {
                 let ids = text::listed(&Vec::from_iter(ids));
                 return Err(CommandError::Usage(format!(
@@ -67,17 +79,29 @@ impl Selection {
                 )));
             }
         }
-        let mut keys = match &self.listed {
-            Some(specs) => stored_names(cache, listed_references(cache, specs, Newest::Whole).await?),
-            None => stored,
-        };
-        keys.retain(|key| {
-            let in_range = |version| self.versions.iter().any(|range| range.contains(&version));
-            let has_prefix = |id: &str| self.schematics.iter().any(|prefix| id.starts_with(prefix));
-            (self.versions.is_empty() || key.release().and_then(parse_version).is_some_and(in_range))
-                && (self.schematics.is_empty() || key.guarded_schematic_ids().any(has_prefix))
+        Ok(())
+    }
+
+    /// Whether `--talos` and `--schematic` let it by.
+    pub(super) fn passes_filters(&self, key: &Key) -> bool {
+        let in_range = |version| self.versions.iter().any(|range| range.contains(&version));
+        let has_prefix = |id: &str| self.schematics.iter().any(|prefix| id.starts_with(prefix));
+        (self.versions.is_empty() || key.release().and_then(parse_version).is_some_and(in_range))
+            && (self.schematics.is_empty() || key.guarded_schematic_ids().any(has_prefix))
+    }
+
+    /// Fails if a file is stored with other bytes than its REF gives. An image's REF names its manifest instead.
+    fn check_locks(&self, cache: &Cache) -> Result<(), CommandError> {
+        let listed = self.listed.iter().flatten().filter_map(|spec| match spec {
+            SeedSpec::Name(reference) if self.passes_filters(&reference.key) => Some(reference),
+            _ => None,
         });
-        Ok(keys)
+        let differing = self.references.iter().chain(listed).filter_map(|reference| {
+            let locked = reference.lock?;
+            let stored = cache.store().get(&cache.source_of(reference.key.clone()))?.digest;
+            (stored != locked).then(|| format!("{reference}: the store has {stored}, and its REF gives {locked}"))
+        });
+        CommandError::unless_empty("these are stored with other bytes; `remove` them, and seed them again", differing)
     }
 }
 
@@ -103,7 +127,7 @@ pub(super) async fn listed_references(
 fn stored_names(cache: &Cache, references: Vec<Reference>) -> Vec<Key> {
     let references =
         references.into_iter().map(|reference| cache.upstreams().settings().canonical_reference(reference));
-    let names = references.flat_map(|Reference { key, tag }| {
+    let names = references.flat_map(|Reference { key, tag, .. }| {
         let tag = tag.filter(|tag| cache.store().get(tag).map(|entry| entry.digest) == key.digest());
         tag.into_iter().chain([key])
     });

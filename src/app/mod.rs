@@ -28,7 +28,7 @@ const MOST_CORES: usize = 8;
 
 /// Returns after a signal, once transfers have finished.
 pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
-    let Serve { core, server, log_format, scrub_interval, wait_for_lock, seeds, platforms } = settings;
+    let Serve { core, server, log_format, scrub_interval, wait_for_lock, seeds, platforms, policy } = settings;
     // Whoever allows more connections than the default means them to fit.
     let assumed = memory::DEFAULT_LIMIT.saturating_mul(server.max_connections.div_ceil(DEFAULT_CONNECTIONS) as u64);
     let runtime = runtime(&core, assumed)?;
@@ -64,7 +64,7 @@ pub(crate) fn serve(settings: Serve, access_log: Sink) -> Result<(), Failure> {
         }
     }
     maintenance::start(&cache, scrub_interval);
-    let pending = seed::reconcile(&cache, seeds, platforms.into_iter().collect());
+    let pending = seed::reconcile(&cache, seeds, platforms.into_iter().collect(), policy);
     tracing::info!("data directory {}, quota {}", core.data_dir.display(), bytesize::ByteSize(cache.store().limit()));
     let workers = Workers::start(cores()).map_err(cannot_start)?;
     let server =
@@ -93,7 +93,13 @@ pub(crate) fn run(
     let runtime = runtime(&core, u64::MAX)?;
     let upstreams = Upstreams::new(core.upstream).map_err(Failure::usage)?;
     let layout = Layout::at(&core.data_dir)?;
-    let lock = match runtime.block_on(access::gain(&layout))? {
+    let access = runtime.block_on(access::gain(&layout))?;
+    // In the server's own container there is no other store to mistake for it.
+    let is_own_container = matches!(&access, Access::Remote(server) if server.is_first_process());
+    if command.changes_or_checks_the_store() && !is_own_container {
+        tracing::info!("data directory {}", core.data_dir.display());
+    }
+    let lock = match access {
         Access::Remote(server) => return server.run(&command, file, show),
         Access::Direct(lock) => lock,
     };

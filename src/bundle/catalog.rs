@@ -55,6 +55,18 @@ pub(crate) struct Object {
     /// For the list of versions, upstream's `Server` header.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) server: Option<Arc<str>>,
+    /// For a thing whose documents a delta leaves out, what they would tell. Only `inspect` shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) description: Option<Box<Description>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Description {
+    pub(super) total_size: u64,
+    pub(super) platforms: BTreeSet<Platform>,
+    /// For a schematic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) extensions: Option<Vec<String>>,
 }
 
 /// Writes a JSON array without holding it, since a table has a row for each name.

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use super::catalog::{self, Object};
 use super::choice::Choice;
+use super::delta::Delta;
 use super::tar_writer::Tar;
 use crate::cache::Verifier;
 use crate::command::{CommandError, Context, Meter, Reporter};
@@ -16,15 +17,14 @@ const UNWRITABLE: &str = "cannot write the bundle";
 
 struct Export<'a> {
     choice: &'a Choice<'a>,
-    /// The blobs that the site has.
-    known: &'a BTreeSet<Digest>,
+    delta: Delta,
     /// By name.
     entries: Vec<&'a Entry>,
     /// The names that another lists.
     parts: HashSet<&'a Key>,
 }
 
-/// Writes `choice`, but no blob in `known`. Returns the bundle's digest and size.
+/// Writes `choice`, for a site that has the `known` blobs. Returns the bundle's digest and size.
 pub(crate) fn export(
     verifier: &Verifier,
     choice: &Choice<'_>,
@@ -34,13 +34,15 @@ pub(crate) fn export(
 ) -> Result<(Digest, u64), CommandError> {
     let mut entries: Vec<&Entry> = choice.entries.values().map(|entry| &**entry).collect();
     entries.sort_by_cached_key(|entry| entry.name.to_string());
-    let parts = entries.iter().flat_map(|entry| &entry.children).collect();
-    let export = Export { choice, known, entries, parts };
+    let parts: HashSet<&Key> = entries.iter().flat_map(|entry| &entry.children).collect();
+    let things: Vec<&Entry> = entries.iter().copied().filter(|entry| !parts.contains(&entry.name)).collect();
+    let delta = Delta::of(&verifier.store, choice, &things, known);
+    let export = Export { choice, delta, entries, parts };
 
     let mut tar = Tar::new(BufWriter::with_capacity(64 << 10, out));
     let mut written = export.write_tables(&mut tar).context(UNWRITABLE)?;
-    let blobs: Vec<&Entry> =
-        export.by_release().filter(|entry| !known.contains(&entry.digest) && written.insert(entry.digest)).collect();
+    let carried = export.by_release(things).filter(|entry| !export.delta.omitted.contains(&entry.digest));
+    let blobs: Vec<&Entry> = carried.filter(|entry| written.insert(entry.digest)).collect();
     let mut meter = reporter.meter("writing", blobs.iter().map(|entry| entry.size).sum());
     for entry in blobs {
         write_blob(verifier, entry, &mut tar, &mut meter)?;
@@ -52,11 +54,10 @@ pub(crate) fn export(
 impl<'a> Export<'a> {
     /// Returns the digests of the blobs that it has written.
     fn write_tables(&self, tar: &mut Tar<impl Write>) -> io::Result<HashSet<Digest>> {
-        let digests = self.entries.iter().map(|entry| entry.digest);
-        let omitted = digests.filter(|digest| self.known.contains(digest)).collect();
+        let omitted = &self.delta.omitted;
         let listed: Vec<&Entry> = self.entries.iter().copied().filter(|entry| self.is_for_oci_tools(entry)).collect();
         let write_catalog = |out: &mut dyn Write| {
-            catalog::write_catalog(out, self.entries.iter().map(|entry| self.object(entry)), &omitted, &listed)
+            catalog::write_catalog(out, self.entries.iter().map(|entry| self.object(entry)), omitted, &listed)
         };
         let (catalog_digest, catalog_size) = measure(write_catalog)?;
         let write_index = |out: &mut dyn Write| catalog::write_index(out, catalog_digest, &listed);
@@ -90,6 +91,7 @@ impl<'a> Export<'a> {
             platforms: self.choice.brought_for.get(&entry.name).cloned().unwrap_or_default(),
             media_type: entry.media_type.as_deref().map(str::to_owned),
             server: entry.server.clone(),
+            description: self.delta.descriptions.get(&entry.name).cloned().map(Box::new),
         }
     }
 
@@ -98,18 +100,16 @@ impl<'a> Export<'a> {
         let is_all_here = || {
             let survey = Survey::of(&entry.name, self.choice);
             let own = survey.parts_for(&Platforms::All).filter(|part| part.role != Role::Attached);
-            own.filter_map(|part| part.content).all(|content| !self.known.contains(&content.digest))
+            own.filter_map(|part| part.content).all(|content| !self.delta.omitted.contains(&content.digest))
         };
-        catalog::is_listed(entry, self.parts.contains(&entry.name)) && (self.known.is_empty() || is_all_here())
+        catalog::is_listed(entry, self.parts.contains(&entry.name)) && (self.delta.omitted.is_empty() || is_all_here())
     }
 
     /// Every entry, some more than once. One release's files repeat each other, which a compressor finds only if they
     /// lie together.
-    fn by_release(&self) -> impl Iterator<Item = &'a Entry> {
-        let mut roots: Vec<&Entry> = self.entries.clone();
-        roots.retain(|entry| !self.parts.contains(&entry.name));
-        roots.sort_by_key(|entry| entry.name.talos_version());
-        roots.into_iter().flat_map(|root| self.with_parts(root)).chain(self.entries.iter().copied())
+    fn by_release(&self, mut things: Vec<&'a Entry>) -> impl Iterator<Item = &'a Entry> {
+        things.sort_by_key(|entry| entry.name.talos_version());
+        things.into_iter().flat_map(|root| self.with_parts(root)).chain(self.entries.iter().copied())
     }
 
     fn with_parts(&self, root: &Entry) -> Vec<&'a Entry> {

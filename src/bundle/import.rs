@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::catalog::{Catalog, Object};
+use super::chooser::{self, Chooser};
 use super::stored_blobs::StoredBlobs;
 use super::tables::Tables;
 use super::things::things;
@@ -68,6 +69,10 @@ struct Import<'a> {
     ingest: Ingest,
     stored: &'a StoredBlobs<'a>,
     options: &'a ImportOptions,
+    /// `None` if all of the bundle is to be taken.
+    chooser: Option<&'a dyn Chooser>,
+    /// With a chooser, the names that it may need.
+    candidates: Option<HashSet<Key>>,
     conflict: Conflict,
     /// The blobs to stage, once the catalog is known.
     wanted: Option<HashSet<Digest>>,
@@ -82,6 +87,7 @@ pub(crate) fn import(
     cache: &Cache,
     bundle: impl Read,
     options: &ImportOptions,
+    chooser: Option<&dyn Chooser>,
     hold: &Hold,
     reporter: &Reporter,
 ) -> Result<Imported, CommandError> {
@@ -91,6 +97,8 @@ pub(crate) fn import(
         ingest: cache.begin_ingest(if options.dry_run { reporter.dry_route() } else { reporter.route() }),
         stored: &stored,
         options,
+        chooser,
+        candidates: None,
         conflict: if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_document } },
         wanted: None,
         hashed: HashSet::new(),
@@ -110,8 +118,7 @@ pub(crate) fn import(
 impl Import<'_> {
     fn run(mut self, bundle: impl Read) -> Result<Imported, CommandError> {
         let catalog = self.read(bundle)?;
-        self.name_all(&catalog)?;
-        drop(catalog);
+        self.name_all(catalog)?;
         self.note_changes();
         self.commit()
     }
@@ -146,9 +153,24 @@ impl Import<'_> {
     /// Refuses what can be refused before the bytes come, and decides which of them to stage.
     fn accept_catalog(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
         self.lease = memory::take_blocking(catalog.objects.len() * NAME_COST)?;
-        let absent = catalog.objects.iter().filter(|object| !self.stored.has(object.digest));
+        self.candidates = self.chooser.map(|chooser| chooser::candidates(chooser, &catalog.objects)).transpose()?;
+        let absent = catalog.objects.iter().filter(|object| self.is_candidate(object) && !self.stored.has(object.digest));
         let (lacking, mut carried): (Vec<_>, Vec<_>) =
             absent.partition(|object| catalog.omitted.contains(&object.digest));
+        // With a chooser, what would stand in the way may belong to something that it does not take.
+        if self.chooser.is_none() {
+            self.refuse_early(catalog, &lacking, &mut carried)?;
+        }
+        if self.options.dry_run {
+            // A layer has no check but its digest.
+            carried.retain(|object| object.name.kind() != Kind::Blob || object.size <= LARGEST_DOCUMENT);
+        }
+        self.wanted = Some(carried.iter().map(|object| object.digest).collect());
+        Ok(())
+    }
+
+    /// The store has neither the `lacking` objects, which a delta leaves out, nor the `carried` ones.
+    fn refuse_early(&mut self, catalog: &Catalog, lacking: &[&Object], carried: &mut Vec<&Object>) -> Result<(), CommandError> {
         if !lacking.is_empty() && !self.options.partial {
             if lacking.iter().all(|object| !object.name.kind().is_registry()) {
                 self.check(CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name)))?;
@@ -165,11 +187,6 @@ impl Import<'_> {
             let sizes: HashMap<Digest, u64> = unstaged.map(|object| (object.digest, object.size)).collect();
             self.store.check_room(sizes.into_values().fold(0, u64::saturating_add))?;
         }
-        if self.options.dry_run {
-            // A layer has no check but its digest.
-            carried.retain(|object| object.name.kind() != Kind::Blob || object.size <= LARGEST_DOCUMENT);
-        }
-        self.wanted = Some(carried.iter().map(|object| object.digest).collect());
         Ok(())
     }
 
@@ -189,20 +206,33 @@ impl Import<'_> {
         archive::check_blob(digest, found.context(format_args!("its blob {digest}"))?)
     }
 
+    fn is_candidate(&self, object: &Object) -> bool {
+        self.candidates.as_ref().is_none_or(|candidates| candidates.contains(&object.name))
+    }
+
     fn can_open(&self, digest: Digest) -> bool {
         self.ingest.has(digest) || self.stored.has(digest)
     }
 
-    /// Names all that the store has the base for.
-    fn name_all(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
-        let is_absent = |object: &&Object| !self.can_open(object.digest) && !self.hashed.contains(&object.digest);
-        let (omitted, lost): (Vec<_>, Vec<_>) =
-            catalog.objects.iter().filter(is_absent).partition(|object| catalog.omitted.contains(&object.digest));
+    fn is_absent(&self, object: &Object) -> bool {
+        !self.can_open(object.digest) && !self.hashed.contains(&object.digest)
+    }
+
+    /// Names all that is chosen, and that the store has the base for.
+    fn name_all(&mut self, mut catalog: Catalog) -> Result<(), CommandError> {
+        let candidates: Vec<&Object> = catalog.objects.iter().filter(|object| self.is_candidate(object)).collect();
+        let (absent, present): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|object| self.is_absent(object));
+        let lost = absent.iter().filter(|object| !catalog.omitted.contains(&object.digest));
         CommandError::unless_empty("it is incomplete: it lacks the blobs of", lost)?;
-        let absent: HashSet<&Key> = omitted.iter().map(|object| &object.name).collect();
-        for object in catalog.objects.iter().filter(|object| !absent.contains(&object.name)) {
+        for object in present {
             self.name(object)?;
         }
+        if let Some(chooser) = self.chooser {
+            self.keep_only_the_chosen(chooser, &mut catalog)?;
+        }
+        let omitted: Vec<&Object> =
+            catalog.objects.iter().filter(|object| self.ingest.records.get(&object.name).is_none()).collect();
+        let absent: HashSet<&Key> = omitted.iter().map(|object| &object.name).collect();
         if !absent.is_empty() {
             self.leave_out_what_lacks_its_base(&catalog.objects, &absent);
             if self.imported.lacking.is_empty() {
@@ -214,6 +244,15 @@ impl Import<'_> {
         }
         self.ingest.records.settle_platforms();
         Ok(())
+    }
+
+    fn keep_only_the_chosen(&mut self, chooser: &dyn Chooser, catalog: &mut Catalog) -> Result<(), CommandError> {
+        let needed = chooser::needed(chooser, &catalog.objects, &self.ingest.records)?;
+        catalog.objects.retain(|object| needed.contains(&object.name));
+        self.ingest.records.retain(&needed);
+        let incoming = self.ingest.records.iter().map(|record| (&record.name, record.digest));
+        let verdict = self.conflict.refuse(incoming, |key| self.store.get(key));
+        self.check(verdict.map_err(CommandError::from))
     }
 
     fn name(&mut self, object: &Object) -> Result<(), CommandError> {
@@ -240,7 +279,7 @@ impl Import<'_> {
             records.get(name).is_some_and(|record| record.children.iter().any(|child| absent.contains(child)))
         };
         let mut kept = HashSet::new();
-        for thing in things(objects, records, absent) {
+        for Object { name: thing, .. } in things(objects, records, absent) {
             let survey = records.survey(thing);
             let parts: Vec<Key> = survey.parts_for(&Platforms::All).map(|part| part.name.clone()).collect();
             if absent.contains(thing) || parts.iter().any(lists_absent) {

@@ -8,13 +8,15 @@ use serde::Serialize;
 
 use super::archive;
 use super::catalog::{self, Catalog, FORMAT, Object};
+use super::summary::Summary;
 use super::tables::Tables;
 use super::things::things;
 use super::trust::Trust;
+use crate::approval::{Evidence, LARGEST_EVIDENCE, Piece, Policy, Verdict};
 use crate::cache::ingest::{Records, describe, describe_file};
 use crate::command::CommandError;
 use crate::model::survey::Role;
-use crate::model::{Digest, Hasher, Key, Kind, LARGEST_DOCUMENT, Platform};
+use crate::model::{Digest, Hasher, Key, Kind, LARGEST_DOCUMENT, schematic};
 use crate::store::Record;
 
 #[derive(Serialize)]
@@ -30,14 +32,9 @@ pub(crate) struct Inspection {
     /// The sizes of the blobs that belong to no name. `export` writes none, and `import` stores none.
     pub(crate) unnamed: BTreeMap<Digest, u64>,
     pub(crate) summary: Vec<Summary>,
-}
-
-/// One thing, under the names that `list --json` uses.
-#[derive(Serialize)]
-pub(crate) struct Summary {
-    pub(crate) name: Key,
-    pub(crate) platforms: BTreeSet<Platform>,
-    pub(crate) complete: bool,
+    /// The bytes of the blobs that it carries under some name.
+    #[serde(skip)]
+    pub(crate) carried_size: u64,
 }
 
 /// Describes each small blob as it passes, under every name that the catalog gives it.
@@ -49,6 +46,18 @@ struct Reader {
     early: Vec<(Digest, Bytes)>,
     sizes: HashMap<Digest, u64>,
     records: Records,
+    /// By schematic ID.
+    extensions: HashMap<String, Vec<String>>,
+    /// The blobs that may be a signature or lead to one. `None` if no image is to be verified.
+    evidence: Option<HashMap<Digest, Bytes>>,
+}
+
+impl Evidence for Reader {
+    fn read(&self, name: &Key) -> Piece {
+        let Some(record) = self.records.get(name) else { return Piece::Absent };
+        let bytes = self.evidence.as_ref().and_then(|evidence| evidence.get(&record.digest));
+        bytes.cloned().map_or(Piece::Unavailable, Piece::Read)
+    }
 }
 
 impl Reader {
@@ -61,9 +70,13 @@ impl Reader {
         }
         let body = archive::read_table(size, content)?;
         archive::check_blob(digest, Digest::of(&body))?;
+        let first = body.trim_ascii_start().first().copied();
+        if let Some(evidence) = self.evidence.as_mut().filter(|_| first == Some(b'{') && size <= LARGEST_EVIDENCE) {
+            evidence.insert(digest, body.clone());
+        }
         if self.names.is_some() {
             self.describe(digest, &body);
-        } else if matches!(body.trim_ascii_start().first(), Some(b'{' | b'#')) {
+        } else if matches!(first, Some(b'{' | b'#')) || size <= schematic::LARGEST_DESCRIBED {
             self.early.push((digest, body));
         }
         Ok(())
@@ -81,6 +94,9 @@ impl Reader {
 
     fn describe(&mut self, digest: Digest, body: &[u8]) {
         for name in self.names.iter().filter_map(|names| names.get(&digest)).flatten() {
+            if name.kind() == Kind::Schematic {
+                self.extensions.extend(schematic::extensions(body).map(|listed| (name.last_segment().into(), listed)));
+            }
             if !name.kind().is_document() {
                 self.records.insert(describe_file(name, digest, body.len() as u64, body));
             } else if let Ok(record) = describe(name, body, None) {
@@ -92,11 +108,17 @@ impl Reader {
     /// Adds the names that were not described, and returns them. What a delta leaves out is taken to be whole.
     fn take_the_rest_as_listed<'a>(&mut self, objects: &'a [Object]) -> HashSet<&'a Key> {
         let mut unread = HashSet::new();
-        for Object { name, digest, size, platforms, .. } in objects {
+        for Object { name, digest, size, platforms, description, .. } in objects {
             let mut record = self.records.get(name).cloned().unwrap_or_else(|| {
                 unread.insert(name);
                 Record::new(name.clone(), *digest, *size)
             });
+            if let Some(listed) = description.as_ref().and_then(|description| description.extensions.clone())
+                && name.kind() == Kind::Schematic
+                && unread.contains(name)
+            {
+                self.extensions.insert(name.last_segment().into(), listed);
+            }
             if let (Kind::Tag, Some(repository)) = (name.kind(), name.repository()) {
                 record.children = vec![Key::manifest(repository, *digest)];
             }
@@ -108,9 +130,18 @@ impl Reader {
     }
 }
 
-pub(crate) fn inspect(bundle: impl Read, trust: &Trust) -> Result<Inspection, CommandError> {
+/// Anything else of a repository is judged too if that is denied, since an import would serve it.
+fn judge(policy: &Policy, Object { name, digest, .. }: &Object, reader: &Reader) -> Option<Verdict> {
+    let repository = name.repository()?;
+    match name.kind() {
+        Kind::Tag | Kind::Manifest => Some(policy.judge(repository, *digest, reader)),
+        _ => policy.check_not_denied(repository).err().map(Verdict::Rejected),
+    }
+}
+
+pub(crate) fn inspect(bundle: impl Read, trust: &Trust, policy: Option<&Policy>) -> Result<Inspection, CommandError> {
     let mut tables = Tables::default();
-    let mut reader = Reader::default();
+    let mut reader = Reader { evidence: policy.map(|_| HashMap::new()), ..Reader::default() };
     let mut hasher = trust.hasher()?;
     archive::walk(bundle, hasher.as_mut(), archive::bundle_member, |member, size, content| {
         tables.receive(member, size, content, |digest, content| reader.receive(digest, size, content))?;
@@ -131,26 +162,24 @@ pub(crate) fn inspect(bundle: impl Read, trust: &Trust) -> Result<Inspection, Co
     let unread = reader.take_the_rest_as_listed(&objects);
     let mut summary = Vec::new();
     let mut incomplete = BTreeSet::new();
-    for name in things(&objects, &reader.records, &unread) {
-        let survey = reader.records.survey(name);
+    for thing in things(&objects, &reader.records, &unread) {
+        let survey = reader.records.survey(&thing.name);
         if !survey.is_complete() {
             let platforms = survey.as_brought();
             let needed = survey.missing_for(&platforms).filter(|part| part.role == Role::Needed);
             incomplete.extend(needed.filter_map(|part| part.listed_by.clone()));
         }
-        summary.push(Summary {
-            name: name.clone(),
-            platforms: survey.whole_platforms(),
-            complete: survey.is_complete(),
-        });
+        let verdict = policy.and_then(|policy| judge(policy, thing, &reader));
+        summary.push(Summary::new(thing, &survey, &omitted, &reader.extensions, verdict));
     }
 
     let mut unnamed: BTreeMap<Digest, u64> = reader.sizes.into_iter().collect();
     let artifacts = objects.iter().filter_map(|object| catalog::artifact(&object.name, object.digest, object.size));
     let own = artifacts.chain([catalog::EMPTY_CONFIG.to_vec()]).map(|bytes| Digest::of(&bytes)).chain(catalog_digest);
-    for digest in own.chain(objects.iter().map(|object| object.digest)) {
+    let carried_size = objects.iter().filter_map(|object| unnamed.remove(&object.digest)).sum();
+    for digest in own {
         unnamed.remove(&digest);
     }
     let signature_verified = trust.has_keys();
-    Ok(Inspection { format: FORMAT, signature_verified, objects, omitted, incomplete, unnamed, summary })
+    Ok(Inspection { format: FORMAT, signature_verified, objects, omitted, incomplete, unnamed, summary, carried_size })
 }

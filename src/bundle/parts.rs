@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) fn part(whole: &Path, number: usize) -> PathBuf {
     suffixed(whole, &format!(".{number:03}"))
@@ -12,7 +15,7 @@ pub(crate) fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     [path.as_os_str(), suffix.as_ref()].join("".as_ref()).into()
 }
 
-fn number_of(path: &Path) -> Option<usize> {
+pub(super) fn number_of(path: &Path) -> Option<usize> {
     let digits = path.extension()?.to_str()?;
     digits.parse().ok().filter(|number| format!("{number:03}") == digits)
 }
@@ -44,14 +47,14 @@ fn starts_alike(whole: &Path, first_part: &Path) -> io::Result<bool> {
     Ok(start(whole, of_part.len() as u64)? == of_part)
 }
 
-/// The parts of one bundle, read as one file.
+/// The parts of one bundle.
+#[derive(Clone)]
 pub(crate) struct Parts {
     /// The name that they would have if they were joined.
     pub(crate) whole: PathBuf,
-    pub(crate) size: u64,
-    count: usize,
-    next: usize,
-    current: Option<File>,
+    pub(crate) sizes: Vec<u64>,
+    /// How many of them [`Self::join`] has begun to read.
+    opened: Arc<AtomicUsize>,
 }
 
 impl Parts {
@@ -76,28 +79,28 @@ impl Parts {
             return Err(io::Error::other(format!("the part {} is missing", part(&whole, count).display())));
         }
         let sizes = (0..count).map(|number| fs_err::metadata(part(&whole, number)).map(|found| found.len()));
-        Ok(Some(Self { size: sizes.sum::<io::Result<_>>()?, whole, count, next: 0, current: None }))
+        Ok(Some(Self { sizes: sizes.collect::<io::Result<_>>()?, whole, opened: Arc::default() }))
     }
 
-    /// What to add to a message about damage.
-    pub(crate) fn advice(&self) -> String {
-        let following = part(&self.whole, self.count);
-        format!(
-            "check that {} is not missing, and that no parts were swapped or are from another export",
-            following.display()
-        )
-    }
-}
-
-impl Read for Parts {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.current.as_mut().map_or(Ok(0), |file| file.read(buffer))?;
-            if count > 0 || buffer.is_empty() || self.next == self.count {
-                return Ok(count);
-            }
-            self.current = Some(fs_err::File::open(part(&self.whole, self.next))?.into_file());
-            self.next += 1;
+    pub(crate) fn join(&self, out: &mut impl io::Write) -> io::Result<()> {
+        for number in 0..self.sizes.len() {
+            self.opened.store(number + 1, Ordering::Relaxed);
+            let file = fs_err::File::open(part(&self.whole, number))?;
+            io::copy(&mut io::BufReader::with_capacity(256 << 10, file), out)?;
         }
+        Ok(())
+    }
+
+    pub(crate) fn opened(&self) -> usize {
+        self.opened.load(Ordering::Relaxed)
+    }
+
+    /// Whether the last part ends in zeros, as a tar does.
+    pub(crate) fn seem_to_end(&self) -> bool {
+        let Some((number, size)) = self.sizes.iter().copied().enumerate().next_back() else { return false };
+        let length = size.min(1024);
+        let mut end = vec![1; crate::model::to_usize(length)];
+        let read = File::open(part(&self.whole, number)).and_then(|file| file.read_exact_at(&mut end, size - length));
+        read.is_ok() && end.iter().all(|byte| *byte == 0)
     }
 }

@@ -7,7 +7,7 @@ use crate::cache::ingest::Records;
 use crate::model::{Key, Kind};
 
 /// `records` describes `objects`, except that the bytes of the `unread` ones are not at hand.
-pub(super) fn things<'a>(objects: &'a [Object], records: &Records, unread: &HashSet<&Key>) -> Vec<&'a Key> {
+pub(super) fn things<'a>(objects: &'a [Object], records: &Records, unread: &HashSet<&Key>) -> Vec<&'a Object> {
     let listed = records.listed();
     // What an unread manifest lists is not known, so any stray part in its repository may be one of its parts.
     let unknown: HashSet<_> =
@@ -18,5 +18,5 @@ pub(super) fn things<'a>(objects: &'a [Object], records: &Records, unread: &Hash
         let is_stray = may_be_part && name.repository().is_some_and(|repository| unknown.contains(repository));
         object.is_root || name.kind().is_linked() || !(listed.contains(name) || is_stray)
     };
-    objects.iter().filter(is_thing).map(|object| &object.name).collect()
+    objects.iter().filter(is_thing).collect()
 }

@@ -103,10 +103,9 @@ impl Trust {
             ));
         }
         let signature = self.signature.as_deref().ok().and_then(|der| Signature::from_der(der).ok());
-        let hash = hex::decode(found.hex()).unwrap_or_default();
         let has_signed = |der: &Vec<u8>| {
             let key = VerifyingKey::from_public_key_der(der).ok();
-            key.zip(signature).is_some_and(|(key, signature)| key.verify_prehash(&hash, &signature).is_ok())
+            key.zip(signature).is_some_and(|(key, signature)| key.verify_prehash(found.as_bytes(), &signature).is_ok())
         };
         if self.has_keys() && !self.keys.iter().any(has_signed) {
             return refuse(

@@ -46,6 +46,10 @@ impl Caller {
         Self { overrides: Overrides { retries: Some(retries), ..self.overrides.clone() }, ..self.clone() }
     }
 
+    pub(crate) fn with_tag_ttl(&self, tag_ttl: Duration) -> Self {
+        Self { overrides: Overrides { tag_ttl: Some(tag_ttl), ..self.overrides.clone() }, ..self.clone() }
+    }
+
     pub(super) fn is_client(&self) -> bool {
         self.requester != Requester::Operator
     }

@@ -1,12 +1,24 @@
-//! Whether a manifest's signature is stored in another place than the one that a client is looking in.
+//! The signatures in the store: for verifying an image, and for a client that looks in the wrong place.
 
 use std::sync::Arc;
 
 use super::complete::Complete;
+use crate::approval::{Evidence, LARGEST_EVIDENCE, Piece};
 use crate::model::manifest::Manifest;
 use crate::model::{Key, Kind};
 use crate::store::Store;
 
+impl Evidence for Store {
+    fn read(&self, name: &Key) -> Piece {
+        match self.get(name) {
+            None => Piece::Absent,
+            Some(entry) if entry.size > LARGEST_EVIDENCE => Piece::Unavailable,
+            Some(entry) => self.read_document(&entry).map_or(Piece::Unavailable, Piece::Read),
+        }
+    }
+}
+
+/// Whether a manifest's signature is stored in another place than `key`.
 pub(super) async fn is_stored_elsewhere(store: &Arc<Store>, key: &Key) -> bool {
     let Some((repository, subject)) = key.repository().zip(key.signed_digest()) else { return false };
     let [referrers, fallback_tag, signature_tag] = Key::signatures(repository, subject);

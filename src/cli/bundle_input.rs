@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use super::diagnostics::say;
+use super::part_diagnosis::PartDiagnosis;
 use super::{Failure, store};
 use crate::bundle::Trust;
 use crate::bundle::parts::{Parts, suffixed};
@@ -15,6 +16,7 @@ use crate::model::Digest;
 #[derive(clap::Args)]
 pub(super) struct BundleFlags {
     /// The bundle, or its first part; - is stdin
+    #[arg(id = "bundle", value_name = "FILE")]
     file: PathBuf,
 
     /// Refuse the bundle unless it has this SHA-256, which export printed
@@ -33,17 +35,21 @@ pub(super) struct Input {
     pub(super) file: File,
     /// Zero if it is not known.
     pub(super) size: u64,
-    /// What to add to a message about damage.
-    pub(super) advice: Option<String>,
+    pub(super) diagnosis: PartDiagnosis,
 }
 
 impl BundleFlags {
+    pub(super) fn is_stdin(&self) -> bool {
+        store::is_standard_stream(&self.file)
+    }
+
     pub(super) fn open(self, settings: &mut Settings) -> Result<(Input, Trust), Failure> {
+        let is_stdin = self.is_stdin();
         self.keys.apply(settings).map_err(Failure::usage)?;
         let (input, whole) = Input::open(&self.file)?;
         let beside = [&whole, &self.file].map(|path| suffixed(path, ".sig"));
         let beside = beside.iter().find(|path| path.exists()).unwrap_or(&beside[0]);
-        let signature = self.signature.as_ref().or(Some(beside).filter(|_| !store::is_standard_stream(&self.file)));
+        let signature = self.signature.as_ref().or(Some(beside).filter(|_| !is_stdin));
         let mut trust = Trust::new(self.sha256, signature.map(PathBuf::as_path));
         trust.must_be_signed = self.signature.is_some();
         trust
@@ -59,18 +65,17 @@ impl Input {
         let unreadable = |cause: io::Error| {
             Failure::failed(format_args!("cannot read {}: {cause}; copy all of one bundle's parts", path.display()))
         };
-        let Some(mut parts) = Parts::find(path).map_err(unreadable)? else {
+        let Some(parts) = Parts::find(path).map_err(unreadable)? else {
             let file = store::open_input(path)?;
             store::refuse_terminal(&file)?;
-            return Ok((
-                Self { size: file.metadata().map_or(0, |found| found.len()), file, advice: None },
-                path.to_owned(),
-            ));
+            let size = file.metadata().map_or(0, |found| found.len());
+            return Ok((Self { file, size, diagnosis: PartDiagnosis::Whole }, path.to_owned()));
         };
         let (reader, mut writer) = io::pipe().map_err(unreadable)?;
-        let input = Self { file: OwnedFd::from(reader).into(), size: parts.size, advice: Some(parts.advice()) };
+        let size = parts.sizes.iter().sum();
+        let input = Self { file: OwnedFd::from(reader).into(), size, diagnosis: PartDiagnosis::of(parts.clone()) };
         let whole = parts.whole.clone();
-        let join = move || match io::copy(&mut io::BufReader::with_capacity(256 << 10, &mut parts), &mut writer) {
+        let join = move || match parts.join(&mut writer) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 say(format_args!("error: cannot read a part: {error}"));
             }

@@ -1,6 +1,7 @@
 //! A store command's events: progress bars on a terminal, and plain lines anywhere else.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::diagnostics::say;
 use crate::command::{Event, Fetch, Task};
+use crate::model::Key;
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -28,9 +30,12 @@ impl Console {
     pub(super) fn show(&mut self, event: Event) {
         match event {
             // A closed stdout is no reason to leave the work half done.
-            Event::Result(line) => self.above_bars(|| drop(writeln!(io::stdout(), "{line}"))),
-            Event::Note(line) => self.above_bars(|| say(line)),
-            Event::Warning(line) => self.above_bars(|| say(format_args!("warning: {line}"))),
+            Event::Result(line) => {
+                let line = if io::stdout().is_terminal() { with_image_references(&line) } else { line };
+                self.above_bars(|| drop(writeln!(io::stdout(), "{line}")));
+            }
+            Event::Note(line) => self.above_bars(|| say_to_people(line)),
+            Event::Warning(line) => self.above_bars(|| say_to_people(format_args!("warning: {line}"))),
             Event::Fetching(fetches) => self.plain_progress(&fetches),
             Event::Progress(tasks) => self.show_bars(&tasks),
             Event::EndOfInput(confirmation) => drop(confirmation.map(|sender| sender.send(()))),
@@ -87,6 +92,23 @@ impl Drop for Console {
             bar.finish_and_clear();
         }
     }
+}
+
+/// Writes a line to stderr. A terminal gets images' names as people write them, and a script gets their paths.
+pub(super) fn say_to_people(line: impl Display) {
+    if io::stderr().is_terminal() { say(with_image_references(&line.to_string())) } else { say(line) }
+}
+
+fn with_image_references(text: &str) -> String {
+    let respell = |word: &str| {
+        let path = word.trim_end_matches(|c: char| c.is_whitespace() || ",:;".contains(c));
+        let key = path.parse::<Key>().ok().filter(|_| path.starts_with("/v2/"));
+        match key.as_ref().and_then(Key::image_reference) {
+            Some(image) => image + &word[path.len()..],
+            None => word.to_owned(),
+        }
+    };
+    text.split_inclusive(char::is_whitespace).map(respell).collect()
 }
 
 /// Bytes that were there at the start must not count toward the rate.

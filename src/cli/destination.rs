@@ -1,12 +1,13 @@
 //! Where `export` writes: one file, or numbered parts. One name means one bundle, so each form replaces the other.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::store;
-use crate::bundle::parts;
+use crate::bundle::{part_sums, parts};
+use crate::model::{Digest, Hasher};
 
 /// A file gets its name only when it is whole, so a failure leaves an earlier bundle as it was.
 pub(super) struct Destination {
@@ -68,7 +69,11 @@ impl Destination {
     pub(super) fn finish_whole(self, file: &File) -> io::Result<()> {
         self.close(file)?;
         self.give_name()?;
-        if matches!(self.way, Way::Stdout) { Ok(()) } else { remove_parts(&self.path, 0) }
+        if matches!(self.way, Way::Stdout) {
+            return Ok(());
+        }
+        remove_parts(&self.path, 0)?;
+        remove_if_there(&part_sums::path_for(&self.path))
     }
 }
 
@@ -80,26 +85,51 @@ impl Drop for Destination {
     }
 }
 
-/// Writes `input` as parts of at most `most` bytes, which have yet to get their names.
-pub(super) fn split(input: impl Read, whole: &Path, most: u64) -> io::Result<Vec<Destination>> {
+/// A part that has been written, and has yet to get its name.
+pub(super) struct WrittenPart {
+    destination: Destination,
+    digest: Digest,
+}
+
+/// Writes `input` as parts of at most `most` bytes.
+pub(super) fn split(input: impl Read, whole: &Path, most: u64) -> io::Result<Vec<WrittenPart>> {
     let mut input = BufReader::with_capacity(256 << 10, input);
     let mut written = Vec::new();
     while !input.fill_buf()?.is_empty() {
-        let (mut file, part) = Destination::open(&parts::part(whole, written.len()))?;
-        io::copy(&mut input.by_ref().take(most), &mut file)?;
-        part.close(&file)?;
-        written.push(part);
+        let (mut file, destination) = Destination::open(&parts::part(whole, written.len()))?;
+        let mut hasher = Hasher::default();
+        let mut part = input.by_ref().take(most);
+        while let bytes @ [_, ..] = part.fill_buf()? {
+            file.write_all(bytes)?;
+            hasher.update(bytes);
+            let count = bytes.len();
+            part.consume(count);
+        }
+        destination.close(&file)?;
+        written.push(WrittenPart { destination, digest: hasher.digest() });
     }
     Ok(written)
 }
 
 /// Ends a bundle in parts, and deletes what is left of an earlier one, which would be taken for it.
-pub(super) fn finish_parts(written: &[Destination], whole: &Path) -> io::Result<()> {
-    written.iter().try_for_each(Destination::give_name)?;
+pub(super) fn finish_parts(written: &[WrittenPart], whole: &Path) -> io::Result<()> {
+    let (mut file, sums) = Destination::open(&part_sums::path_for(whole))?;
+    for WrittenPart { destination, digest } in written {
+        // Without its directory, since the parts are checked where they are carried to.
+        let name = destination.path.file_name().unwrap_or_default();
+        writeln!(file, "{}", part_sums::checksum_line(*digest, name.as_ref()))?;
+    }
+    sums.close(&file)?;
+    written.iter().try_for_each(|part| part.destination.give_name())?;
+    sums.give_name()?;
     remove_parts(whole, written.len())?;
-    if whole.is_file() { fs_err::remove_file(whole) } else { Ok(()) }
+    remove_if_there(whole)
 }
 
 fn remove_parts(whole: &Path, first: usize) -> io::Result<()> {
     parts::existing(whole, first).try_for_each(fs_err::remove_file)
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    if path.is_file() { fs_err::remove_file(path) } else { Ok(()) }
 }

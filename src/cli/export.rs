@@ -15,6 +15,7 @@ use super::diagnostics::say;
 use super::selection::SelectionFlags;
 use super::{Failure, store};
 use crate::admin::{Command, Output};
+use crate::bundle::part_sums::checksum_line;
 use crate::bundle::{blobs_at_site, parts};
 use crate::config::{PlatformFlags, StoreFlags};
 use crate::model::Digest;
@@ -42,7 +43,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     since: Vec<PathBuf>,
 
-    /// Write FILE.000, FILE.001 and on, each at most this large; 4000MiB suits FAT32
+    /// Write FILE.000, FILE.001 and on, each at most this large, and FILE-parts.sha256; 4000MiB suits FAT32
     #[arg(long, value_name = "SIZE", value_parser = part_size)]
     split: Option<u64>,
 
@@ -84,12 +85,16 @@ fn read_bases(since: &[PathBuf], output: &Path) -> Result<BTreeSet<Digest>, Fail
     let is_at_stake = |path: &Path| at_stake.iter().any(|other| same_file(path.metadata(), other.metadata()));
     let mut known = BTreeSet::new();
     for earlier in since {
-        let (Input { file, advice, .. }, whole) = Input::open(earlier)?;
+        let (Input { file, diagnosis, .. }, whole) = Input::open(earlier)?;
         if is_at_stake(earlier) || parts::existing(&whole, 0).any(|part| is_at_stake(&part)) {
             return Err(Failure::usage("the delta would replace its own base; give -o another name than --since"));
         }
-        let unusable = |cause| Failure::failed(format_args!("cannot use {}: {cause}", earlier.display()));
-        known.extend(blobs_at_site(file).map_err(|cause| unusable(cause.advising(advice.as_deref())))?);
+        let blobs = blobs_at_site(file).map_err(|cause| {
+            let what_failed = format!("cannot use {}", earlier.display());
+            let cause = cause.advising(diagnosis.advice().as_deref());
+            diagnosis.explain(Failure::failed(format_args!("{what_failed}: {cause}")), &what_failed)
+        });
+        known.extend(blobs?);
     }
     Ok(known)
 }
@@ -126,11 +131,6 @@ fn write_parts(path: &Path, most: u64, export: impl FnOnce(File) -> Result<Writt
     destination::finish_parts(&parts, path).map_err(unwritable)?;
     say(format_args!("wrote {} in {} parts", ByteSize(written.size), parts.len()));
     Ok(writeln!(io::stdout(), "{}", checksum_line(written.digest, path))?)
-}
-
-/// As `sha256sum` prints it, so that `sha256sum -c` reads it.
-fn checksum_line(digest: Digest, path: &Path) -> String {
-    format!("{}  {}", digest.hex(), path.display())
 }
 
 fn unwritable(path: &Path, cause: &io::Error) -> Failure {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::bundle_input::{BundleFlags, Input};
+use super::selection::SelectionFlags;
 use super::{Failure, store};
-use crate::admin::Command;
+use crate::admin::{Command, NOTHING_IMPORTED};
 use crate::bundle::{ImportOptions, Trust};
 use crate::config::StoreFlags;
 use crate::model::Digest;
@@ -13,6 +14,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   talos-image-cache import site.tar --sha256 HEX
   talos-image-cache import site.tar.000 --bundle-key cosign.pub --dry-run
+  talos-image-cache import last-month.tar --talos v1.13.6    # and nothing else of it
   zstd -dc --long=30 site.tar.zst | talos-image-cache import -";
 
 pub(super) const ADD_EXAMPLES: &str = "\
@@ -60,6 +62,8 @@ pub(super) struct Args {
     partial: bool,
 
     #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
     store: StoreFlags,
 }
 
@@ -73,9 +77,17 @@ pub(super) fn add(args: AddArgs) -> Result<(), Failure> {
     store::run(args.store, Command::Add { name, options }, Some(file)).map(drop)
 }
 
-pub(super) fn run(Args { bundle, replace, dry_run, partial, store }: Args) -> Result<(), Failure> {
+pub(super) fn run(Args { bundle, replace, dry_run, partial, selection, store }: Args) -> Result<(), Failure> {
+    if bundle.is_stdin() && selection.reads_stdin() {
+        return Err(Failure::usage("the bundle and -f cannot both be stdin; give one of them as a file"));
+    }
+    let (selection, _) = selection.with(&[])?;
     let mut settings = store.load().map_err(Failure::usage)?;
-    let (Input { file, size, advice }, trust) = bundle.open(&mut settings)?;
+    let (Input { file, size, diagnosis }, trust) = bundle.open(&mut settings)?;
     let options = ImportOptions { trust, replace, dry_run, partial, size };
-    store::run_offline(settings, Command::Import { options, advice }, Some(file)).map(drop)
+    let command = Command::Import { options, selection, advice: diagnosis.advice() };
+    match store::run_offline(settings, command, Some(file)) {
+        Ok(_) => Ok(()),
+        Err(failure) => Err(diagnosis.explain(failure, NOTHING_IMPORTED)),
+    }
 }

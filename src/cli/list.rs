@@ -16,6 +16,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   talos-image-cache list
   talos-image-cache list --json | jq -r '.[] | select(.pinned) | .name'
+  talos-image-cache list --lock -f site.yaml > site.lock
   talos-image-cache list --missed > wanted.txt    # for seed -f, where there is a network";
 
 #[derive(clap::Args)]
@@ -31,6 +32,11 @@ pub(super) struct Args {
     /// Check every blob, and print what this site holds, for export --since
     #[arg(long, conflicts_with_all = ["missed", "talos", "schematic", "file"])]
     inventory: bool,
+
+    /// Print a REF with its digest for each thing, as a list for -f
+    #[arg(long, conflicts_with_all = ["json", "missed", "inventory"])]
+    lock: bool,
+
     #[command(flatten)]
     selection: SelectionFlags,
 
@@ -41,10 +47,14 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (selection, _) = args.selection.with(&[])?;
     let nothing = if selection.is_empty() { "nothing is stored" } else { "nothing stored matches" };
-    let command = match (args.missed, args.inventory) {
-        (true, _) => Command::ListMissed,
-        (_, true) => Command::Inventory,
-        _ => Command::List(selection),
+    let command = if args.missed {
+        Command::ListMissed
+    } else if args.inventory {
+        Command::Inventory
+    } else if args.lock {
+        Command::Lock(selection)
+    } else {
+        Command::List(selection)
     };
     let output = store::run(args.store, command, None)?;
     let mut out = BufWriter::new(io::stdout().lock());
@@ -64,6 +74,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             let mut lines = nameless.iter().flat_map(|description| description.lines());
             lines.try_for_each(|line| writeln!(out, "# {}", text::one_line(line, usize::MAX)))?;
         }
+        Output::Lock(lines) => lines.iter().try_for_each(|line| writeln!(out, "{line}"))?,
         Output::Inventory(inventory) => write_json(&mut out, &inventory)?,
         Output::Nothing | Output::Exported { .. } => {}
     }

@@ -10,6 +10,7 @@ mod import;
 mod inspect;
 mod list;
 mod names;
+mod part_diagnosis;
 mod plan;
 mod probe;
 mod report;
@@ -25,7 +26,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::admin::Command as StoreCommand;
 use crate::failure::{self, Failure};
-use diagnostics::say;
+use self::console::say_to_people;
 
 const NAME: &str = "talos-image-cache";
 
@@ -71,7 +72,7 @@ enum Command {
     /// Check a bundle and show what it holds, without a store
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(inspect::Args),
-    /// Check and pin a bundle, all or nothing
+    /// Check and pin a bundle, or what is chosen of it, all or nothing
     #[command(after_help = import::EXAMPLES)]
     Import(import::Args),
     /// Show what is stored
@@ -132,7 +133,7 @@ pub fn run() -> ExitCode {
     };
     let Err(Failure { status, message }) = outcome else { return ExitCode::SUCCESS };
     if let Some(message) = message {
-        say(format_args!("error: {message}"));
+        say_to_people(format_args!("error: {message}"));
     }
     ExitCode::from(status)
 }

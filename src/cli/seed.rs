@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::diagnostics::say;
 use super::{Failure, selection, store};
 use crate::admin::{Command, Seed};
-use crate::config::{FetchFlags, PlatformFlags, StoreFlags};
+use crate::config::{FetchFlags, PlatformFlags, StoreFlags, VerifyFlags};
 use crate::model::parse_reference;
 use crate::seed::SeedSpec;
 
@@ -14,7 +14,8 @@ Examples:
   talos-image-cache seed https://factory.talos.dev/image/SCHEMATIC/v1.13.6/metal-amd64.iso
   talos-image-cache seed ghcr.io/siderolabs/kubelet:v1.35.6 --registry ghcr.io --platform linux/amd64
   talos-image-cache plan --talos v1.13.6 > site.yaml && talos-image-cache seed -f site.yaml
-  talos-image-cache seed -f site.yaml --dry-run --offline    # is the store complete?";
+  talos-image-cache seed -f site.yaml --verify-images rules.yaml --trusted-root trusted_root.json
+  talos-image-cache seed -f site.lock --dry-run --offline    # does the store have just these bytes?";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,12 +37,16 @@ pub(super) struct Args {
     fetch: FetchFlags,
     #[command(flatten)]
     images: PlatformFlags,
+    #[command(flatten)]
+    verify: VerifyFlags,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut settings = args.store.load().map_err(Failure::usage)?;
     args.fetch.apply(&mut settings).map_err(Failure::usage)?;
     args.images.apply(&mut settings).map_err(Failure::usage)?;
+    args.verify.apply_and_check(&mut settings).map_err(Failure::usage)?;
+    let policy = settings.policy_files().map_err(Failure::usage)?;
     let mut specs = Vec::new();
     for given in &args.references {
         let hint = if Path::new(given).is_file() { "; for a list, put -f before it" } else { "" };
@@ -72,6 +77,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         platforms,
         listed_registries: list.registries,
         dry_run: args.dry_run,
+        policy,
         upstream: core.upstream.clone(),
         give_up_after,
         tag_ttl,

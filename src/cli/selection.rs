@@ -53,6 +53,10 @@ pub(super) struct SelectionFlags {
 }
 
 impl SelectionFlags {
+    pub(super) fn reads_stdin(&self) -> bool {
+        self.file.iter().any(|path| input::is_standard_stream(path))
+    }
+
     /// Also returns what else the lists say.
     pub(super) fn with(self, references: &[String]) -> Result<(Selection, SeedList), Failure> {
         let mut list = read_nonempty_lists(&self.file)?;

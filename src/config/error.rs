@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::approval::PolicyError;
 use crate::input::InputError;
 use crate::model::yaml::YamlError;
 use crate::model::{BaseUrlError, NameError, RegistryError, text};
@@ -20,6 +21,10 @@ pub(crate) enum ConfigError {
     EmptyFlag { flag: String },
     #[error(transparent)]
     Seed(#[from] SpecError),
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error("--trusted-root checks nothing without --verify-images; give the rules")]
+    RootWithoutRules,
     #[error("HTTPS needs all of --tls-listen, --tls-cert and --tls-key")]
     PartialTls,
     #[error("there is no home directory to keep the store in; give --data-dir")]

@@ -9,14 +9,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use error::ConfigError;
-pub(crate) use settings::{FetchFlags, KeyFlags, PlatformFlags, ServeFlags, Settings};
+pub(crate) use settings::{FetchFlags, KeyFlags, PlatformFlags, ServeFlags, Settings, VerifyFlags};
 
+use crate::approval::{Policy, PolicyFiles};
 use crate::model::yaml::{self, YamlError};
 use crate::model::{BaseUrl, Platform};
 use crate::seed::{SeedEntry, SeedSpec};
 use crate::telemetry::LogFormat;
 use crate::{cache, input, server, upstream};
 
+/// Read when no other file is named, so that a machine's commands and its server agree.
+const MACHINE_FILE: &str = "/etc/talos-image-cache.yaml";
 const LARGEST_FILE: u64 = 16 * input::MIB;
 const GIB: u64 = 1 << 30;
 /// Kubernetes gives a pod 30 s to stop, by default.
@@ -41,12 +44,13 @@ pub(crate) struct Serve {
     pub(crate) wait_for_lock: Duration,
     pub(crate) seeds: Vec<SeedSpec>,
     pub(crate) platforms: Vec<Platform>,
+    pub(crate) policy: Option<Policy>,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
 pub(crate) struct StoreFlags {
-    /// A YAML file of settings
+    /// A YAML file of settings [default: /etc/talos-image-cache.yaml, if it exists]
     #[arg(long, value_name = "FILE", env = "TALOS_IMAGE_CACHE_CONFIG")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -56,12 +60,26 @@ pub(crate) struct StoreFlags {
 impl StoreFlags {
     /// Reads the file, if there is one, and applies these flags.
     pub(crate) fn load(self) -> Result<Settings, ConfigError> {
-        let mut settings = match self.config {
+        // A link that leads nowhere counts, since the defaults would drop the keys that it was meant to give.
+        let machine_file = || Some(PathBuf::from(MACHINE_FILE)).filter(|path| path.symlink_metadata().is_ok());
+        let mut settings = match self.config.or_else(machine_file) {
             Some(path) => Settings::load(&path)?,
             None => Settings::default(),
         };
         self.settings.apply(&mut settings)?;
         Ok(settings)
+    }
+}
+
+impl VerifyFlags {
+    /// A root in a file of settings may wait there for rules that only some commands are given.
+    pub(crate) fn apply_and_check(self, settings: &mut Settings) -> Result<(), ConfigError> {
+        let root_in_file = settings.trusted_root.clone();
+        self.apply(settings)?;
+        if settings.verify_images.is_none() && settings.trusted_root != root_in_file {
+            return Err(ConfigError::RootWithoutRules);
+        }
+        Ok(())
     }
 }
 
@@ -86,8 +104,24 @@ impl Settings {
         Ok(SeedEntry::into_specs(std::mem::take(&mut self.seed), &self.directory)?)
     }
 
+    /// Reads the files of `--verify-images` and `--trusted-root`.
+    pub(crate) fn policy_files(&self) -> Result<Option<PolicyFiles>, ConfigError> {
+        let Some(rules) = &self.verify_images else { return Ok(None) };
+        Ok(Some(PolicyFiles::read(rules, self.trusted_root.as_deref())?))
+    }
+
+    pub(crate) fn policy(&self) -> Result<Option<Policy>, ConfigError> {
+        Ok(self.policy_files()?.map(|files| files.parse(self.factory_names())).transpose()?)
+    }
+
+    fn factory_names(&self) -> Vec<String> {
+        let hosts = self.parent.iter().chain(&self.upstream).map(|url| url.host().to_owned());
+        self.factory_name.iter().map(|name| name.0.clone()).chain(hosts).collect()
+    }
+
     pub(crate) fn into_core(self) -> Result<Core, ConfigError> {
         let seconds = Duration::from_secs;
+        let factory_names = self.factory_names();
         Ok(Core {
             data_dir: self.data_dir.map_or_else(default_data_dir, Ok)?,
             max_size: self.max_size.map(|size| size.0),
@@ -107,12 +141,7 @@ impl Settings {
                 allowed_schematics: self.allow_schematic.iter().map(|id| id.0.hex()).collect(),
             },
             upstream: upstream::UpstreamSettings {
-                factory_names: self
-                    .factory_name
-                    .into_iter()
-                    .map(|name| name.0)
-                    .chain(self.parent.iter().chain(&self.upstream).map(|url| url.host().to_owned()))
-                    .collect(),
+                factory_names,
                 factories: self.upstream,
                 auth_file: self.upstream_auth_file,
                 ca_file: self.upstream_ca_file,
@@ -129,18 +158,7 @@ impl Settings {
 }
 
 impl Serve {
-    pub(crate) fn resolve(
-        store: StoreFlags,
-        fetch: FetchFlags,
-        images: PlatformFlags,
-        keys: KeyFlags,
-        serve: ServeFlags,
-    ) -> Result<Self, ConfigError> {
-        let mut settings = store.load()?;
-        fetch.apply(&mut settings)?;
-        images.apply(&mut settings)?;
-        keys.apply(&mut settings)?;
-        serve.apply(&mut settings)?;
+    pub(crate) fn resolve(mut settings: Settings) -> Result<Self, ConfigError> {
         let tls = match (settings.tls_listen.map(|at| at.0), settings.tls_cert.take(), settings.tls_key.take()) {
             (None, None, None) => None,
             (Some(listen), Some(certificate), Some(key)) => Some(server::TlsSettings { listen, certificate, key }),
@@ -163,6 +181,7 @@ impl Serve {
             wait_for_lock: settings.wait_for_lock.map_or(Duration::ZERO, |time| time.0),
             seeds: settings.take_seeds()?,
             platforms: std::mem::take(&mut settings.platform),
+            policy: settings.policy()?,
             core: settings.into_core()?,
         })
     }

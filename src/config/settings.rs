@@ -82,6 +82,13 @@ settings! {
         bundle_key: Vec<PathBuf> = "FILE",
     }
 
+    VerifyFlags "Signatures of images" {
+        #[arg(help = "Take only images that pass this ImageVerificationConfig, alone or in a machine configuration")]
+        verify_images: Option<PathBuf> = "FILE",
+        #[arg(help = "Sigstore's trusted_root.json, which keyless rules need")]
+        trusted_root: Option<PathBuf> = "FILE",
+    }
+
     FetchFlags "Fetching" {
         #[arg(help = "A factory or another cache; repeat it for fallbacks [default: https://factory.talos.dev]")]
         #[arg(value_delimiter = ',')]

@@ -38,6 +38,10 @@ impl Digest {
         hex::decode_to_slice(digits, &mut bytes).ok().map(|()| Self(bytes))
     }
 
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     pub(crate) fn hex(&self) -> String {
         hex::encode(self.0)
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::repository::is_host;
-use super::{FACTORY_HOST, ImageName, Installer, Key, NameError, Target, asset, text};
+use super::{Digest, FACTORY_HOST, ImageName, Installer, Key, Kind, NameError, Target, asset, text};
 
 /// First segments of the factory's paths.
 const ROUTES: [&str; 14] = [
@@ -30,6 +30,8 @@ pub(crate) struct Reference {
     pub(crate) key: Key,
     /// The tag of `NAME:TAG@DIGEST`, which must answer with the manifest that `key` names.
     pub(crate) tag: Option<Key>,
+    /// The digest of `FILE@DIGEST`, which the file must have.
+    pub(crate) lock: Option<Digest>,
 }
 
 impl Reference {
@@ -37,11 +39,22 @@ impl Reference {
     pub(crate) fn root(&self) -> &Key {
         self.tag.as_ref().unwrap_or(&self.key)
     }
+
+    /// The digest that [`Self::root`] must have, where its name does not say so itself.
+    pub(crate) fn locked_digest(&self) -> Option<Digest> {
+        if self.tag.is_some() { self.key.digest() } else { self.lock }
+    }
+
+    /// The REF that names just these bytes under `name`.
+    pub(crate) fn spell_locked(name: &Key, digest: Digest) -> String {
+        let spelled = name.image_reference().unwrap_or_else(|| name.to_string());
+        if name.digest().is_some() { spelled } else { format!("{spelled}@{digest}") }
+    }
 }
 
 impl From<Key> for Reference {
     fn from(key: Key) -> Self {
-        Self { key, tag: None }
+        Self { key, tag: None, lock: None }
     }
 }
 
@@ -53,6 +66,21 @@ impl fmt::Display for Reference {
 
 pub(crate) fn parse_reference(given: &str) -> Result<Reference, NameError> {
     let given = given.trim().trim_matches(['"', '\'']);
+    // An `@` may also end a password, or lie in a query.
+    let is_digest = |(name, end): &(&str, &str)| {
+        !end.contains('/') && (end.to_ascii_lowercase().starts_with("sha256:") || !name.contains(['?', '#']))
+    };
+    let Some((name, digest)) = given.rsplit_once('@').filter(is_digest) else { return parse_name(given) };
+    match parse_name(name) {
+        Ok(Reference { key, .. }) if !matches!(key.kind(), Kind::Tag | Kind::Manifest | Kind::Blob) => {
+            Ok(Reference { lock: Some(digest.to_ascii_lowercase().parse()?), ..key.into() })
+        }
+        _ => parse_name(given),
+    }
+}
+
+/// Takes an image with its digest too.
+fn parse_name(given: &str) -> Result<Reference, NameError> {
     let bare = ["docker://", "oci://"].iter().find_map(|scheme| given.strip_prefix(scheme)).unwrap_or(given);
     let without_fragment = bare.split('#').next().unwrap_or(bare);
     let (location, query) = without_fragment.split_once('?').unwrap_or((without_fragment, ""));
@@ -125,7 +153,7 @@ fn image(host: &str, name: &str) -> Result<Reference, NameError> {
     };
     let tag = tag.as_deref();
     match digest {
-        Some(digest) => Ok(Reference { key: Key::manifest(&repository, digest), tag: tag.map(tagged).transpose()? }),
+        Some(digest) => Ok(Reference { tag: tag.map(tagged).transpose()?, ..Key::manifest(&repository, digest).into() }),
         None => tagged(tag.unwrap_or(ImageName::DEFAULT_TAG)).map(Reference::from),
     }
 }
@@ -161,6 +189,20 @@ mod tests {
             ("talosctl/1.13.6".into(), "/talosctl/v1.13.6".into()),
         ] {
             assert_eq!(parse_reference(&given).map(|key| key.to_string()), Ok(name), "{given}");
+        }
+    }
+
+    #[test]
+    fn a_locked_name_reads_back_with_its_digest() {
+        let digest = Digest::of(b"approved");
+        let asset = format!("/image/{}/v1.13.6/kernel-amd64", "ab".repeat(32));
+        for name in [&asset, "/versions", "/talosctl/v1.13.6", "/v2/ghcr.io/a/tags/list", "/v2/ghcr.io/a/manifests/v1"] {
+            let key: Key = name.parse().expect("a name");
+            let read = parse_reference(&Reference::spell_locked(&key, digest)).expect("a REF");
+            assert_eq!((read.root(), read.locked_digest()), (&key, Some(digest)));
+        }
+        for end in ["@", "@sha256:", "@sha256:abc", "@md5:00"] {
+            assert!(parse_reference(&format!("{asset}{end}")).is_err(), "{end}");
         }
     }
 

@@ -3,9 +3,13 @@
 //! Only spellings that the factory is known to read alike share a fingerprint. Anything else, such as a field that is
 //! newer than [`SCHEMATIC`] or a value of the wrong type, counts exactly as it is written.
 
-use super::text::NotText;
+use super::text::{self, NotText};
 use super::yaml::tree::{Node, TreeError, first_document};
+use super::yaml::{self, Field};
 use super::{Digest, Hasher};
+
+/// Any client can post a schematic, and its [`extensions`] stay in memory.
+pub(crate) const LARGEST_DESCRIBED: u64 = 64 << 10;
 
 /// The type of a field in the factory's `Schematic` struct.
 enum Type {
@@ -66,6 +70,19 @@ pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, SchematicError> {
         Some(_) => return Err(SchematicError::NotAMapping),
     }
     Ok(hasher.digest())
+}
+
+/// The official extensions that a schematic lists. `None` if it cannot be read, or is too large to keep them of.
+pub(crate) fn extensions(body: &[u8]) -> Option<Vec<String>> {
+    const MOST_BYTES: usize = 2 << 10;
+    if body.len() as u64 > LARGEST_DESCRIBED {
+        return None;
+    }
+    let text = text::decode(body).ok()?;
+    let schematic = yaml::documents(&text).next()?.ok()?;
+    let listed = schematic.at("customization.systemExtensions.officialExtensions").ok()?.items().ok()?;
+    let names: Vec<String> = listed.iter().filter_map(Field::scalar).map(str::to_owned).collect();
+    (names.iter().map(|name| name.len() + 1).sum::<usize>() <= MOST_BYTES).then_some(names)
 }
 
 /// `None` for the type's zero value, which the factory drops.

@@ -28,7 +28,7 @@ pub(super) struct Lack {
 }
 
 impl Seeder {
-    /// A tag that answers with another digest than the one asked for is lacking too.
+    /// A tag or a file that has another digest than the one asked for is lacking too.
     pub(super) async fn lacks(&self, reference: &Reference, judged: Judged) -> Result<Vec<Lack>, CacheError> {
         let store = Arc::clone(self.cache.store());
         let reference = reference.clone();
@@ -37,7 +37,8 @@ impl Seeder {
     }
 }
 
-fn lacks(store: &Store, Reference { key, tag }: &Reference, mut platforms: Platforms, judged: Judged) -> Vec<Lack> {
+fn lacks(store: &Store, reference: &Reference, mut platforms: Platforms, judged: Judged) -> Vec<Lack> {
+    let key = &reference.key;
     let whole_name = |name: &Key| Lack { name: name.clone(), size: None, is_needed: true };
     let survey = store.survey(key);
     if platforms == Platforms::All && judged == Judged::AsBrought {
@@ -55,10 +56,12 @@ fn lacks(store: &Store, Reference { key, tag }: &Reference, mut platforms: Platf
             lacks.push(Lack { name: part.name.clone(), size, is_needed: part.role == Role::Needed });
         }
     }
-    if let Some(tag) = tag
-        && store.get(tag).map(|entry| entry.digest) != key.digest()
+    let root = reference.root();
+    if let Some(locked) = reference.locked_digest()
+        && store.get(root).is_none_or(|entry| entry.digest != locked)
+        && !lacks.iter().any(|lack| lack.name == *root)
     {
-        lacks.push(whole_name(tag));
+        lacks.push(whole_name(root));
     }
     lacks
 }

@@ -13,7 +13,7 @@ use super::spec::{SeedSpec, companions};
 use crate::cache::CacheError;
 use crate::command::{CommandError, refuse};
 use crate::fetch::{FetchError, Retries};
-use crate::model::{Key, Reference};
+use crate::model::{Digest, Key, Reference};
 use crate::store::Hold;
 
 /// For each source.
@@ -49,7 +49,8 @@ impl Seeder {
                 Err(cause) => failures.push(format!("{spec}: {cause}")),
             }
         }
-        failures.extend(settle_tags(&mut references));
+        failures.extend(settle_digests(&mut references));
+        self.progress.begin(&references);
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for reference in references {
             by_source.entry(SeedSource::of(&reference.key)).or_default().push(reference);
@@ -112,21 +113,22 @@ pub(crate) fn pinned_names(references: &[Reference]) -> impl Iterator<Item = Key
     })
 }
 
-/// Drops repeats, and each bare tag that another entry gives a digest. Returns the tags that are given two digests.
-fn settle_tags(references: &mut Vec<Reference>) -> Vec<String> {
-    let mut digests = BTreeMap::<Key, BTreeSet<Key>>::new();
-    for Reference { key, tag } in references.iter() {
-        if let Some(tag) = tag {
-            digests.entry(tag.clone()).or_default().insert(key.clone());
+/// Drops repeats, and each bare name that another entry gives a digest. Returns the names that are given two digests.
+fn settle_digests(references: &mut Vec<Reference>) -> Vec<String> {
+    let mut digests = BTreeMap::<Key, BTreeSet<Digest>>::new();
+    for reference in references.iter() {
+        if let Some(digest) = reference.locked_digest() {
+            digests.entry(reference.root().clone()).or_default().insert(digest);
         }
     }
     let mut seen = HashSet::new();
     references.retain(|reference| {
-        let wanted = digests.get(reference.root()).is_none_or(|given| given.len() == 1 && reference.tag.is_some());
+        let is_locked = reference.locked_digest().is_some();
+        let wanted = digests.get(reference.root()).is_none_or(|given| given.len() == 1 && is_locked);
         wanted && seen.insert(reference.clone())
     });
     digests.retain(|_, given| given.len() > 1);
-    digests.into_keys().map(|tag| format!("{tag}: it is given more than one digest; keep one")).collect()
+    digests.into_keys().map(|name| format!("{name}: it is given more than one digest; keep one")).collect()
 }
 
 pub(super) fn summary(what: &str, failures: &[String]) -> Result<(), CommandError> {

@@ -10,11 +10,13 @@ use super::resolve::{Newest, from_store, from_stored_list};
 use super::seeder::Seeder;
 use super::spec::{SeedSpec, companions};
 use crate::command::{CommandError, Context};
+use crate::model::Reference;
 
 impl Seeder {
     /// Fetches and changes nothing. With `must_be_complete`, anything missing is a failure.
     pub(crate) async fn dry_run(&self, specs: &[SeedSpec], must_be_complete: bool) -> Result<(), CommandError> {
         let mut failures = Vec::new();
+        let mut rejections = Vec::new();
         let mut absent_companions = BTreeSet::new();
         let mut sizes = HashMap::new();
         let judged = if must_be_complete { Judged::AsBrought } else { Judged::ForAll };
@@ -32,6 +34,10 @@ impl Seeder {
             };
             for name in references {
                 let missing = self.lacks(&name, judged).await?;
+                if let Err(cause) = self.approve_as_stored(&name, missing.is_empty()).await {
+                    rejections.push(format!("{}: {cause}", name.root()));
+                    continue;
+                }
                 if missing.is_empty() {
                     self.reporter.result(format_args!("present {name}"));
                     absent_companions.extend(
@@ -41,7 +47,7 @@ impl Seeder {
                     failures.push(format!("{name}: {cause}"));
                     continue;
                 } else if must_be_complete {
-                    failures.push(name.to_string());
+                    failures.push(self.describe_lack(&name));
                 }
                 for part in missing {
                     let of = if part.name == name.key { String::new() } else { format!(", part of {name}") };
@@ -64,13 +70,28 @@ impl Seeder {
                 "{lacks}: {known} of known size, and {unknown} objects whose size only upstream knows"
             ));
         }
-        summary(
-            if must_be_complete {
-                "missing or incomplete; seed them where there is a network"
-            } else {
-                "cannot be seeded"
-            },
-            &failures,
-        )
+        let what = match (failures.is_empty(), must_be_complete) {
+            (true, _) => "not approved",
+            (false, true) => "missing or incomplete; seed them where there is a network",
+            (false, false) => "cannot be seeded",
+        };
+        failures.extend(rejections);
+        summary(what, &failures)
+    }
+
+    /// An image that is not all there may yet bring its signature.
+    async fn approve_as_stored(&self, name: &Reference, is_whole: bool) -> Result<(), CommandError> {
+        self.check_not_denied(&name.key)?;
+        if is_whole { self.accept(name.root(), self.judge(&name.key).await?) } else { Ok(()) }
+    }
+
+    fn describe_lack(&self, name: &Reference) -> String {
+        let stored = self.cache.store().get(name.root()).map(|entry| entry.digest);
+        match stored.zip(name.locked_digest()) {
+            Some((stored, locked)) if stored != locked => {
+                format!("{}: the store has {stored}, and the list gives {locked}", name.root())
+            }
+            _ => name.to_string(),
+        }
     }
 }

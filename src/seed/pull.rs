@@ -8,6 +8,7 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::check::stated_sizes;
 use super::seeder::Seeder;
+use crate::approval::{LARGEST_EVIDENCE, Verdict};
 use crate::cache::{CacheError, Caller, Need, blocking};
 use crate::command::{CommandError, Context, refuse};
 use crate::fetch::{FetchError, Retries};
@@ -32,7 +33,7 @@ enum Signatures {
 /// One name on its way in.
 struct Pull<'a> {
     seeder: &'a Seeder,
-    caller: &'a Caller,
+    caller: Caller,
     /// The name that gets the pin.
     root: &'a Key,
     hold: Arc<Hold>,
@@ -50,17 +51,21 @@ impl Seeder {
         caller: &Caller,
         hold: &Hold,
     ) -> Result<u64, CommandError> {
-        self.cache.admit(&reference.key, caller)?;
         let mut pull = Pull {
             seeder: self,
-            caller,
+            caller: caller.clone(),
             root: reference.root(),
             hold: Arc::new(self.cache.store().hold()),
             asked: HashSet::new(),
             sizes: HashMap::new(),
         };
+        self.check_not_denied(&reference.key)?;
+        self.cache.admit(&reference.key, caller)?;
         let (target, signatures) = pull.find_target(&reference.key).await?;
-        let survey = pull.fetch_documents(&target, signatures).await?;
+        let mut survey = pull.fetch_documents(&target, signatures).await?;
+        if self.policy.is_some() {
+            survey = pull.approve(&target, survey).await?;
+        }
         pull.note_intent(&survey).await?;
         pull.fetch_files(&survey).await?;
         let size = pull.pin(target).await?;
@@ -90,11 +95,11 @@ impl Pull<'_> {
         let cache = &self.seeder.cache;
         let pinned = cache.store().get(self.root).filter(|entry| entry.pinned);
         // Signatures were looked for when it was pinned. Past the TTL, more may have come.
-        let was_just_seeded = pinned.as_ref().is_some_and(|entry| !cache.is_past_ttl(entry, self.caller));
+        let was_just_seeded = pinned.as_ref().is_some_and(|entry| !cache.is_past_ttl(entry, &self.caller));
         let mut target = key.clone();
         if let (Kind::Tag, Some(repository)) = (key.kind(), key.repository()) {
             self.seeder.progress.expect(self.root, [(key.clone(), 0)]);
-            target = Key::manifest(repository, self.fetch(key, self.caller).await?.digest);
+            target = Key::manifest(repository, self.fetch(key, &self.caller).await?.digest);
         }
         let held = target.clone();
         self.with_store(move |_, hold| hold.add(&held)).await?;
@@ -129,7 +134,7 @@ impl Pull<'_> {
             self.expect(&due);
             let this = &*self;
             let fetches = stream::iter(due.clone())
-                .map(|part| async move { within(&part, this.fetch(&part.name, this.caller).await.map(drop)) });
+                .map(|part| async move { this.fetch_part(&part).await });
             fetches.buffered(PARTS_AT_ONCE).try_collect::<()>().await?;
 
             for part in due.into_iter().filter(|part| part.name.kind() == Kind::Manifest) {
@@ -141,6 +146,31 @@ impl Pull<'_> {
                 }
             }
         }
+    }
+
+    /// Verifies the image before any of its layers is fetched. Returns its survey, which may have more signatures now.
+    async fn approve(&mut self, target: &Key, mut survey: Survey) -> Result<Survey, CommandError> {
+        let mut verdict = self.judge(target, &survey).await?;
+        let can_ask = !self.seeder.cache.upstreams_for(&self.caller).is_offline();
+        if can_ask && verdict.as_ref().is_some_and(Verdict::is_rejected) {
+            // It may have been signed since the stored answers came.
+            self.caller = self.caller.with_tag_ttl(Duration::ZERO);
+            self.fetch_attachments(target, Signatures::Required).await?;
+            survey = self.fetch_documents(target, Signatures::Known).await?;
+            verdict = self.judge(target, &survey).await?;
+        }
+        self.seeder.accept(self.root, verdict)?;
+        Ok(survey)
+    }
+
+    async fn judge(&self, target: &Key, survey: &Survey) -> Result<Option<Verdict>, CommandError> {
+        let may_be_signature = |part: &&Part| {
+            part.role == Role::Attached && !part.name.kind().is_document() && self.stated_size(part) <= LARGEST_EVIDENCE
+        };
+        for part in survey.parts_for(&self.seeder.platforms).filter(may_be_signature) {
+            within(part, self.fetch(&part.name, &self.caller).await.map(drop))?;
+        }
+        Ok(self.seeder.judge(target).await?)
     }
 
     fn expect(&self, parts: &[Part]) {
@@ -166,6 +196,34 @@ impl Pull<'_> {
         seeder.making_room(Reclaimable::RetiredAndDerived, fetch).await
     }
 
+    /// Fetches a part, unless the list locks it to the bytes that are stored. Other bytes than the lock's do not stay.
+    async fn fetch_part(&self, part: &Part) -> Result<(), CommandError> {
+        let Seeder { cache, locks, .. } = self.seeder;
+        let name = &part.name;
+        let stored = cache.store().get(name).filter(|_| locks.has(name));
+        if let Some(stored) = &stored {
+            let verdict = locks.check(name, stored.digest, "`remove` it, and seed again");
+            match (verdict, name.kind().is_changeable()) {
+                // Asking again could only replace the approved bytes.
+                (Ok(()), true) => return Ok(()),
+                (Err(mismatch), false) => return Err(mismatch).context(format_args!("the store has another {name}")),
+                _ => {}
+            }
+        }
+        let fetched = match self.fetch(name, &self.caller).await {
+            Err(cause) if part.role == Role::Foreign && cause.is_not_found() => return Ok(()),
+            fetched => within(part, fetched)?,
+        };
+        if let Err(mismatch) = locks.check(name, fetched.digest, "find out why, and approve it anew") {
+            if stored.is_none() {
+                let name = name.clone();
+                self.with_store(move |store, _| store.remove(&[name], false)).await??;
+            }
+            return Err(mismatch).context(format_args!("upstream has another {name}"));
+        }
+        if name.is_disk() { within(part, self.decode_disk(name, fetched).await) } else { Ok(()) }
+    }
+
     async fn fetch_attachments(&self, manifest: &Key, signatures: Signatures) -> Result<(), CommandError> {
         let Some((repository, digest)) = manifest.repository().zip(manifest.digest()) else { return Ok(()) };
         for key in Key::attachments(repository, digest) {
@@ -184,7 +242,7 @@ impl Pull<'_> {
     /// Returns whether there is one at `key`.
     async fn fetch_signature(&self, key: &Key, signatures: Signatures) -> Result<bool, CommandError> {
         let most = if signatures == Signatures::Required { Retries::For(SIGNATURE_PATIENCE) } else { Retries::None };
-        let retries = self.seeder.cache.retries_for(self.caller).min(most);
+        let retries = self.seeder.cache.retries_for(&self.caller).min(most);
         match self.fetch(key, &self.caller.with_retries(retries)).await {
             Ok(_) => Ok(true),
             Err(cause) if cause.is_not_found() => Ok(false),
@@ -214,29 +272,21 @@ impl Pull<'_> {
         let files = survey.parts_for(&self.seeder.platforms).filter(|part| !part.name.kind().is_document());
         let files: Vec<Part> = files.cloned().collect();
         self.expect(&files);
+        self.seeder.progress.expect_no_more(self.root);
         let missing = files.iter().filter(|part| part.is_missing());
         let needed = missing.map(|part| self.stated_size(part)).fold(0, u64::saturating_add);
         if needed > 0 {
             self.seeder.making_room(Reclaimable::RetiredAndDerived, || self.seeder.check_room(needed)).await?;
         }
-        let fetches = stream::iter(files).map(|part| async move {
-            match self.fetch_file(&part.name).await {
-                Err(cause) if part.role == Role::Foreign && cause.is_not_found() => Ok(()),
-                fetched => within(&part, fetched),
-            }
-        });
+        let fetches = stream::iter(files).map(|part| async move { self.fetch_part(&part).await });
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
     }
 
-    async fn fetch_file(&self, key: &Key) -> Result<(), CacheError> {
+    async fn decode_disk(&self, key: &Key, fetched: Arc<Entry>) -> Result<(), CacheError> {
         let cache = &self.seeder.cache;
-        let fetched = self.fetch(key, self.caller).await?;
-        if !key.is_disk() {
-            return Ok(());
-        }
         let entry = || cache.store().get(key).unwrap_or_else(|| Arc::clone(&fetched));
         // Deriving decodes all of it, which is the full check too.
-        let derive = || async { cache.derive_views(&entry(), self.caller).await };
+        let derive = || async { cache.derive_views(&entry(), &self.caller).await };
         match self.seeder.making_room(Reclaimable::Retired, derive).await {
             // The seed ends with one warning for all such disks.
             Err(CacheError::NoRoom(_)) => cache.verify_disk(entry()).await,
@@ -275,7 +325,7 @@ fn check_platforms(survey: &Survey, platforms: &Platforms) -> Result<(), Command
 }
 
 /// Names the part that failed, unless the error already does or it is the seed itself.
-fn within(part: &Part, result: Result<(), CacheError>) -> Result<(), CommandError> {
+fn within<T>(part: &Part, result: Result<T, CacheError>) -> Result<T, CommandError> {
     match result {
         Err(CacheError::Offline(_)) => Ok(result?),
         _ if part.listed_by.is_none() => Ok(result?),

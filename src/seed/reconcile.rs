@@ -17,6 +17,7 @@ use super::seeder::Seeder;
 use super::source::SeedSource;
 use super::spec::SeedSpec;
 use super::wanted::Wanted;
+use crate::approval::Policy;
 use crate::cache::{Cache, Caller, Identity, Need, Overrides};
 use crate::command::{CommandError, Event, Reporter};
 use crate::model::{Digest, Kind, Platforms, Reference};
@@ -47,7 +48,7 @@ struct Reconciler {
     settled: Notify,
 }
 
-pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Platforms) -> Arc<PendingSeeds> {
+pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Platforms, policy: Option<Policy>) -> Arc<PendingSeeds> {
     let pending = Arc::new(PendingSeeds::new(&specs));
     let (reporter, mut events) = Reporter::new();
     tokio::spawn(async move {
@@ -61,7 +62,8 @@ pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Pla
             }
         }
     });
-    let seeder = Seeder::new(Arc::clone(cache), Caller::operator(Overrides::default()), reporter, platforms);
+    let caller = Caller::operator(Overrides::default());
+    let seeder = Seeder::new(Arc::clone(cache), caller, reporter, &specs, platforms, policy);
     let seeder = Seeder { owner: PinOwner::SeedList, ..seeder };
     let reconciler = Reconciler {
         seeder,

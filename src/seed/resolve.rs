@@ -1,6 +1,6 @@
 //! From a seed's spec to its names: the ID of a schematic file, and the releases that a range of versions means.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use semver::Version;
@@ -83,15 +83,24 @@ pub(super) async fn from_stored_list(cache: &Cache, spec: &SeedSpec) -> Result<O
     Ok(listed_versions(matrix, &list)?.ok().map(|versions| names(cache, matrix, &id, &versions)).transpose()?)
 }
 
+/// What an entry names among `offered`, such as a bundle's names, if its schematic has this `id`.
+pub(crate) fn among(cache: &Cache, matrix: &Matrix, id: &str, offered: &HashSet<&Key>) -> Vec<Reference> {
+    let keys = |version: &Version| names(cache, matrix, id, std::slice::from_ref(version)).unwrap_or_default();
+    let mut known: BTreeSet<Version> = offered.iter().filter_map(|name| parse_version(name.talos_version()?)).collect();
+    known.retain(|version| keys(version).iter().any(|reference| offered.contains(&reference.key)));
+    let versions = pick(matrix, &known, |newest_first| Some(newest_first.into_iter().take(matrix.keep()).collect()));
+    names(cache, matrix, id, &versions.unwrap_or_default()).unwrap_or_default()
+}
+
 fn names(cache: &Cache, matrix: &Matrix, id: &str, versions: &[Version]) -> Result<Vec<Reference>, NameError> {
     Ok(matrix.keys(id, versions)?.into_iter().map(|reference| stored_form(cache, reference)).collect())
 }
 
-fn stored_form(cache: &Cache, Reference { key, tag }: Reference) -> Reference {
-    cache.upstreams().settings().canonical_reference(Reference { key: cache.source_of(key), tag })
+pub(crate) fn stored_form(cache: &Cache, reference: Reference) -> Reference {
+    cache.upstreams().settings().canonical_reference(Reference { key: cache.source_of(reference.key), ..reference })
 }
 
-async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {
+pub(crate) async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {
     Ok(match schematic {
         Schematic::Id(id) => Some(id.clone()),
         Schematic::File { body, .. } => {

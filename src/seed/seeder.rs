@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use super::locks::Locks;
 use super::progress::SeedProgress;
+use super::spec::SeedSpec;
+use crate::approval::Policy;
 use crate::cache::{Cache, Caller};
 use crate::command::Reporter;
 use crate::model::Platforms;
@@ -13,12 +16,34 @@ pub(crate) struct Seeder {
     pub(super) caller: Caller,
     pub(super) reporter: Reporter,
     pub(super) platforms: Platforms,
+    pub(super) locks: Locks,
+    pub(super) policy: Option<Arc<Policy>>,
     pub(super) owner: PinOwner,
     pub(super) progress: SeedProgress,
 }
 
 impl Seeder {
-    pub(crate) fn new(cache: Arc<Cache>, caller: Caller, reporter: Reporter, platforms: Platforms) -> Self {
-        Self { cache, caller, reporter, platforms, owner: PinOwner::Operator, progress: SeedProgress::default() }
+    /// `specs` are all that it will be asked to seed.
+    pub(crate) fn new(
+        cache: Arc<Cache>,
+        caller: Caller,
+        reporter: Reporter,
+        specs: &[SeedSpec],
+        platforms: Platforms,
+        policy: Option<Policy>,
+    ) -> Self {
+        for warning in policy.iter().flat_map(Policy::warnings) {
+            reporter.warn(warning);
+        }
+        Self {
+            locks: Locks::of(&cache, specs),
+            cache,
+            caller,
+            reporter,
+            platforms,
+            policy: policy.map(Arc::new),
+            owner: PinOwner::Operator,
+            progress: SeedProgress::default(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::{Blob, Entry, Store, StoreError, layout};
 use crate::model::survey::Content;
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, schematic};
 
 /// Leaves nearly all descriptors to clients.
 const MOST_KEPT_OPEN: usize = 128;
@@ -60,6 +60,12 @@ impl Store {
     /// Reads a stored document, and counts as no use. `None` if it is lost or damaged.
     pub(crate) fn read_document(&self, entry: &Entry) -> Option<Bytes> {
         self.open_digest(entry.digest).ok()?.0.read_checked(entry.size, entry.digest)
+    }
+
+    /// The extensions of the schematic with this ID, if its body is stored. Blocks.
+    pub(crate) fn extensions_of(&self, id: &str) -> Option<Vec<String>> {
+        let entry = self.get(&Key::schematic(id).ok()?).filter(|entry| entry.size <= schematic::LARGEST_DESCRIBED)?;
+        schematic::extensions(&self.read_document(&entry)?)
     }
 
     /// Opens a stored blob by its digest, and returns its size too.

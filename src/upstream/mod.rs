@@ -90,7 +90,7 @@ impl UpstreamSettings {
         }
     }
 
-    pub(crate) fn canonical_reference(&self, Reference { key, tag }: Reference) -> Reference {
+    pub(crate) fn canonical_reference(&self, Reference { key, tag, lock }: Reference) -> Reference {
         // Parsing it again under the factory's usual name also gives a version its `v`.
         let respell = |key: Key| {
             let canonical = self.canonical(key.clone());
@@ -102,7 +102,7 @@ impl UpstreamSettings {
                 _ => canonical,
             }
         };
-        Reference { key: respell(key), tag: tag.map(respell) }
+        Reference { key: respell(key), tag: tag.map(respell), lock }
     }
 
     /// These settings, with what a command gave on top.

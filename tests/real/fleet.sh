@@ -1,5 +1,5 @@
 #!/bin/bash
-# Bundles for many sites, by the commands of docs/air-gap.md and docs/approving-bundles.md, with the real signers.
+# Bundles for many sites, by the commands of docs/smaller-bundles.md and docs/approving-bundles.md, with the real signers.
 # shellcheck source=tests/real/support/images.sh
 source "$(dirname "$0")/support/images.sh"
 # shellcheck source=tests/real/support/page.sh
@@ -36,6 +36,7 @@ check_signer() (
     on connected export -o "$at/whole.tar"
     on connected export -o "$at/split.tar" --split 3MiB
     approver "$1" Sign "$2"
+    (cd "$at" && sha256sum --check split.tar-parts.sha256)
     SITE='split' approver "$1" Inspect 1
     SITE='split' approver "$1" Sign $(($2 + 1))
     SITE='split' approver "$1" Enforce 1
@@ -46,6 +47,7 @@ check_signer() (
     done
     # Padding leaves every digest right, so only the signature can tell.
     head --bytes 512 /dev/zero | tee --append "$at/whole.tar" >>"$(find "$at" -name 'split.tar.0??' | sort | tail --lines 1)"
+    rm "$at/split.tar-parts.sha256"
     for bundle in whole.tar split.tar.000; do
         refuses 'signature does not match' "$at/$bundle" --bundle-key "$at/approver.pub"
     done
@@ -115,12 +117,13 @@ check_zstd() (
     plain=$(on connected export -o - | wc --bytes)
     ((plain - $(stat --format %s "$work/connected/fleet.tar.zst") > 1000000)) || fail "zstd kept the repeated kernel"
     cp "$work/connected/fleet.tar.zst" "$work/site"
-    at_site Compress 2
+    run_block "$work/site" Compress 2
     on site seed -f "$work/connected/fleet.yaml" --dry-run --offline
 ) >"$work/zstd.log" 2>&1
 
 prepare docker-registry skopeo crane jq cosign openssl oras zstd containerd ctr
 open_page
+page=$PWD/docs/smaller-bundles.md
 export TALOS_IMAGE_CACHE_UPSTREAM=$factory TALOS_IMAGE_CACHE_REGISTRY=ghcr.io=http://$registry
 open_registry
 push_image "$kubelet" 20 >"$work/push.log" 2>&1
@@ -143,4 +146,4 @@ check_zstd
 passed "a bundle goes through zstd --long, which drops a repeated kernel"
 unset TALOS_IMAGE_CACHE_UPSTREAM TALOS_IMAGE_CACHE_REGISTRY
 check_an_archive_is_pulled
-same "$(unused_blocks | grep -E '^(Many sites|Compress)' || true)$(page=$approval unused_blocks || true)" "" "blocks that did not run"
+same "$(unused_blocks || true)$(page=$approval unused_blocks | grep -vP '^Inspect\t2' || true)" "" "blocks that did not run"

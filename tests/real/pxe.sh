@@ -8,10 +8,11 @@ source tests/real/support/boot.sh
 # shellcheck source=tests/real/support/page.sh
 source tests/real/support/page.sh
 [[ -f ${BOOT_KERNEL:-} ]] || fail "set BOOT_KERNEL to the absolute path of a Linux kernel, such as Debian's vmlinuz"
-prepare qemu-system-x86_64 busybox cpio zstd dnsmasq talosctl
+prepare qemu-system-x86_64 busybox cpio zstd dnsmasq jq
 
 # It exists only inside QEMU, which hands its connections to the cache.
 guest_sees=10.0.2.100
+storage_mac=52:54:00:00:00:02
 cmdline="console=ttyS0 quiet panic=-1 talos.config=http://127.0.0.3/config.yaml"
 
 # zstd under an .xz name, as Talos has it.
@@ -30,19 +31,47 @@ END
     (cd "$work/root" && find . | cpio --quiet --create --format newc) | zstd
 }
 
-# boots NAME FLAG...: starts a machine with no disk.
+# boots NAME SCHEMATIC FLAG...: starts a machine with no disk.
 boots() {
     local console=$work/console-$1.log
-    timeout 180 qemu-system-x86_64 -accel tcg -m 256 -nographic -no-reboot "${@:2}" </dev/null >"$console" 2>&1
-    grep -aq "booted with .*$cmdline" "$console" || fail "$1: Linux did not start with the script's command line"
+    timeout 180 qemu-system-x86_64 -accel tcg -m 256 -nographic -no-reboot "${@:3}" </dev/null >"$console" 2>&1
+    grep -aq "booted with .*$cmdline schematic=$2" "$console" || fail "$1: Linux did not start with the script's command line"
     grep -aqF "$(digest "$work/root/payload")  /payload" "$console" || fail "$1: the guest's initramfs differs from the original"
 }
 
 check_a_direct_boot() {
     # x86_64 is iPXE's own name for the architecture.
-    boots direct -boot n -device virtio-net-pci,netdev=n -netdev \
-        "user,id=n,restrict=on,bootfile=http://$guest_sees${pxe/amd64/x86_64},guestfwd=tcp:$guest_sees:80-cmd:busybox nc 127.0.0.1 ${cache##*:}"
+    boots direct standard -boot n -device virtio-net-pci,netdev=n -netdev \
+        "user,id=n,restrict=on,bootfile=http://$guest_sees/pxe/$(id_of standard)/$TALOS/metal-x86_64,guestfwd=tcp:$guest_sees:80-cmd:busybox nc 127.0.0.1 ${cache##*:}"
     passed "iPXE boots the kernel and initramfs with the factory stopped"
+}
+
+id_of() { digest "$work/site/$1.yaml"; }
+
+# offered MAC OPTION...: the file that dnsmasq tells a machine to boot.
+offered() {
+    ip link set probe address "$1"
+    # shellcheck disable=SC2016 # udhcpc sets the variable.
+    printf '#!/bin/sh\n[ "$1" != bound ] || echo "$boot_file"\n' >"$work/on-lease"
+    chmod +x "$work/on-lease"
+    busybox udhcpc -i probe -f -q -n -s "$work/on-lease" "${@:2}" 2>"$work/udhcpc.log"
+}
+
+# No arm64 machine is booted. This asks as its firmware and then its iPXE would, and fetches what the script names.
+check_arm64_machines() {
+    local arm64=(-x 0x5d:000b) ipxe=(-x 0x4d:69505845) machine file url
+    ip link add probe type veth peer name probe-port
+    ip link set probe-port master eth1 up
+    ip link set probe up
+    same "$(offered $storage_mac "${arm64[@]}")" ipxe-arm64.efi "what arm64 firmware is offered"
+    for machine in standard=52:54:00:00:00:01 storage=$storage_mac; do
+        file=$(offered "${machine#*=}" "${arm64[@]}" "${ipxe[@]}")
+        busybox tftp -g -r "$file" -l "$work/script" 192.168.50.2
+        grep -q "^kernel .* initrd=initramfs-arm64.xz$" "$work/script" || fail "$file does not name its initramfs"
+        url=$(awk '$1 == "kernel" { print $2 }' "$work/script")
+        download_as HIT "$url" "$work/factory/image/$(id_of "${machine%=*}")/$TALOS/kernel-arm64"
+    done
+    passed "arm64 machines are offered their own iPXE, and the script of their schematic"
 }
 
 check_blank_machines() {
@@ -59,25 +88,30 @@ check_blank_machines() {
     at_site "$section" 2
     background dnsmasq become "$work/site" "$section" 3
     eventually dnsmasq busybox nslookup -type=a cache.lan 192.168.50.2
-    boots bios "${wire[@]}" -boot n -device virtio-net-pci,netdev=n
+    boots bios standard "${wire[@]}" -boot n -device virtio-net-pci,netdev=n
     # With no option ROM, the firmware's own PXE has to load iPXE.
-    boots uefi "${wire[@]}" -bios /usr/share/ovmf/OVMF.fd -device virtio-net-pci,netdev=n,romfile=,bootindex=0
-    to_a_node "$section" 4
+    boots uefi storage "${wire[@]}" -bios /usr/share/ovmf/OVMF.fd -device "virtio-net-pci,netdev=n,mac=$storage_mac,romfile=,bootindex=0"
     same "$(unused_blocks | grep -F "$section")" "" "blocks of the page that did not run"
-    passed "blank BIOS and UEFI machines boot from the page's dnsmasq"
+    passed "blank BIOS and UEFI machines boot their own schematics from the page's dnsmasq"
 }
 
 open_page
-TALOS=${release##*/} SCHEMATIC=$schematic
-publish "$release/kernel-amd64" <"$BOOT_KERNEL"
-make_initramfs | publish "$release/initramfs-amd64.xz"
-publish_script "$cmdline"
+describe_the_site "$work/site"
+for name in standard storage; do
+    id=$(id_of $name)
+    publish "/schematics/$id" <"$work/site/$name.yaml"
+    publish "/image/$id/$TALOS/kernel-amd64" <"$BOOT_KERNEL"
+    make_initramfs | publish "/image/$id/$TALOS/initramfs-amd64.xz"
+    publish_script "$id" "$TALOS" amd64 "$cmdline schematic=$name"
+    publish_boot_files "$id" "$TALOS" arm64
+    printf "/pxe/$id/$TALOS/metal-%s\n" amd64 arm64 >>"$work/scripts"
+done
 open_factory
-serve data --seed "$pxe"
-stop_cache
+"$CACHE_BIN" seed -f "$work/scripts" --data-dir "$work/data" --upstream "$factory" >"$work/seed.log" 2>&1
 close_factory
 
 serve data --offline --listen 0.0.0.0:8080
 check_a_direct_boot
 check_blank_machines
+check_arm64_machines
 stop_cache

@@ -1,10 +1,15 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # $schematic and $release come from lib.sh.
 
-pxe=/pxe/$schematic/v1.13.6/metal-amd64
-
-# publish_script CMDLINE: as the factory writes it, with absolute URLs on another host.
+# publish_script ID VERSION ARCH CMDLINE: as the factory writes it, with absolute URLs on another host.
 publish_script() {
-    printf '#!ipxe\n\nimgfree\nkernel %s %s\ninitrd %s\nboot\n' \
-        "http://127.0.0.2:9000$release/kernel-amd64" "$1" "http://127.0.0.2:9000$release/initramfs-amd64.xz" | publish "$pxe"
+    local files=http://127.0.0.2:9000/image/$1/$2
+    printf '#!ipxe\n\nimgfree\nkernel %s %s\ninitrd %s\nboot\n' "$files/kernel-$3" "$4" "$files/initramfs-$3.xz" |
+        publish "/pxe/$1/$2/metal-$3"
+}
+
+# publish_boot_files ID VERSION ARCH: a script, and a kernel and an initramfs that no other has.
+publish_boot_files() {
+    { printf 'MZ%s' "$*" && head --bytes 64K /dev/zero; } | publish "/image/$1/$2/kernel-$3"
+    printf '%s' "$*" | zstd | publish "/image/$1/$2/initramfs-$3.xz"
+    publish_script "$@" talos.platform=metal
 }

@@ -1,9 +1,11 @@
 """factory.py ROOT PORT REGISTRY: a stand-in Image Factory on loopback that serves the files under ROOT.
 
 Like the real one, it ignores Range, sends no validator, and redirects /v2/ to a registry.
-While ROOT/hold exists, every body stops halfway. Each request is printed as it arrives.
+A posted schematic is taken as canonical. While ROOT/hold exists, every body stops halfway. Each request is printed as it arrives.
 """
 
+import hashlib
+import json
 import sys
 import time
 from http import HTTPStatus
@@ -30,6 +32,17 @@ class Factory(BaseHTTPRequestHandler):
 
     def do_HEAD(self) -> None:
         self.do_GET()
+
+    def do_POST(self) -> None:
+        schematic = self.rfile.read(int(self.headers["Content-Length"]))
+        file = ROOT / "schematics" / hashlib.sha256(schematic).hexdigest()
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(schematic)
+        answer = json.dumps({"id": file.name, "schematic": schematic.decode()}).encode()
+        self.send_response(HTTPStatus.CREATED)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
 
     def send_file(self, file: Path) -> None:
         size = file.stat().st_size

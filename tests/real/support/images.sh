@@ -31,7 +31,7 @@ push_image() {
     local image=$registry/$1 seed=$2 arch manifests=()
     for arch in amd64 arm64; do
         mkdir "$work/payload-$2-$arch"
-        noise $((seed++)) 3 >"$work/payload-$2-$arch/payload"
+        noise $((seed++)) "${PAYLOAD_MIB:-3}" >"$work/payload-$2-$arch/payload"
         tar --create --file "$work/layer.tar" --directory "$work/payload-$2-$arch" payload
         crane append --oci-empty-base --new_layer "$work/layer.tar" --new_tag "$image-$arch"
         crane mutate --set-platform "linux/$arch" "$image-$arch"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the blocks of docs/air-gap.md, so that the page cannot drift from what works.
+# Runs the blocks of $page, so that the manual cannot drift from what works.
 # shellcheck disable=SC2154 # $script and $work come from lib.sh.
 
 page=$PWD/docs/air-gap.md
@@ -27,8 +27,14 @@ open_page() {
     mkdir "$work"/{bin,connected,site}
     ln --symbolic "$CACHE_BIN" "$work/bin/talos-image-cache"
     PATH=$work/bin:$PATH
-    export TALOS NEXT KUBERNETES SCHEMATIC CACHE NODE
+    export MONTH TALOS KUBERNETES CACHE NODE
     eval "$(block 'Air gap' 1)"
+}
+
+# describe_the_site DIRECTORY: saves the files that the page has its reader write.
+describe_the_site() {
+    local number=0 name
+    for name in standard storage workloads rules; do block 'Describe the site' $((++number)) >"$1/$name.yaml"; done
 }
 
 # name_the_cache ADDRESS
@@ -45,15 +51,16 @@ run_block() {
         fail "block $3 under \"$2\" failed"
 }
 
-at_site() { run_block "$work/site" "$@"; }
+# Nothing but the machine's own settings names the store there.
+at_site() { run_block "$work/site" "$1" "$2" env --unset TALOS_IMAGE_CACHE_DATA_DIR; }
 
 # become DIRECTORY SECTION N: for `background`, with a block of one command that keeps running.
-become() { TALOS_IMAGE_CACHE_DATA_DIR=$1/store exec env --chdir "$1" bash -uc "exec $(block "$2" "$3" | grep -v '^#')"; }
+become() { exec env --chdir "$1" bash -uc "exec $(block "$2" "$3" | grep -v '^#')"; }
 
-# to_a_node SECTION N: there is no node, so talosctl only checks the command's name and flags.
+# to_a_node SECTION N: there is no node, so talosctl only checks the command's name and flags. $FAILING_COMMAND fails.
 to_a_node() (
     # shellcheck disable=SC2317 # The block calls it.
-    talosctl() { command talosctl "$@" --help | grep -F "  talosctl $1 " >/dev/null; }
+    talosctl() { [[ $1 != "${FAILING_COMMAND:-}" ]] && command talosctl "$@" --help | grep -F "  talosctl $1 " >/dev/null; }
     export -f talosctl
     at_site "$@"
 )
