@@ -8,9 +8,10 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names of Secrets
 
-# A site file from `talos-image-cache plan` sets these three: give it to Helm with -f.
+# A site file from `talos-image-cache plan` sets these four: give it to Helm with -f.
 registry: []  # mirrored beside those of config.registry
 platform: []  # such as linux/amd64; all when empty. config.platform replaces it.
+factory_name: []  # other hosts under which nodes know the factory, beside config.factory_name
 
 # Fetched and pinned at start. A pod is Ready only once it holds them all.
 seed: []

@@ -11,7 +11,8 @@ use crate::cache::ingest::Ingest;
 use crate::command::{CommandError, Context, refuse};
 use crate::model::{Digest, Key, Kind, LARGEST_DOCUMENT, Platforms, Reference, parse_reference, text};
 
-const CONVERT: &str = "write one with `skopeo copy docker-archive:FILE oci-archive:NEW`, or with Docker 25 or later";
+const CONVERT: &str = "write one with `podman save --format oci-archive`, with Docker 25 or later, \
+    or with `skopeo copy docker-archive:FILE oci-archive:NEW`";
 
 #[derive(Deserialize)]
 struct Index {

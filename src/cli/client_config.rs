@@ -7,7 +7,9 @@ mod mirrors;
 mod talos;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
+use super::selection::read_lists;
 use crate::failure::Failure;
 use cozystack::{Values, View};
 use injection::ApiVersion;
@@ -16,6 +18,7 @@ use mirrors::{CacheUrl, MirrorConfig};
 pub(super) const EXAMPLES: &str = "\
 Examples:
   talos-image-cache client-config talos --url http://cache.lan --registry ghcr.io > mirrors.yaml
+  talos-image-cache client-config talos --url http://cache.lan -f site.yaml > mirrors.yaml
   talos-image-cache client-config cozystack --url http://talos-image-cache.kube-system.svc
   talos-image-cache client-config cozystack --url http://cache.lan --registry ghcr.io/siderolabs --inject > inject.yaml
   talos-image-cache client-config containerd --url http://cache.lan > hosts.toml";
@@ -51,6 +54,10 @@ pub(super) struct Args {
     )]
     registry: Vec<String>,
 
+    /// Mirror the registries and factory names of this site file too; - is stdin; repeatable
+    #[arg(short, long, value_name = "SITE")]
+    file: Vec<PathBuf>,
+
     /// Let nodes go to the registry itself when the cache cannot serve a pull
     #[arg(long)]
     fallback: bool,
@@ -83,7 +90,7 @@ struct CozystackArgs {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let Args { client, url, registry, fallback, legacy, cozystack } = args;
+    let Args { client, url, mut registry, file, fallback, legacy, cozystack } = args;
     let CozystackArgs { policy, inject, kubernetes, view } = cozystack;
     if legacy && client != Client::Talos {
         return Err(Failure::usage("--legacy is for `client-config talos`; leave it out"));
@@ -102,6 +109,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
     let api = kubernetes.as_deref().map(ApiVersion::of_kubernetes).transpose().map_err(Failure::usage)?;
     let url = CacheUrl::parse(&url).map_err(Failure::usage)?;
+    let site = read_lists(&file)?;
+    registry.extend(site.registries.iter().map(|spec| [spec.name.as_str(), &spec.prefix].join("/").trim_end_matches('/').to_owned()));
+    registry.extend(site.factory_names.into_iter().map(|name| name.0));
     let config = MirrorConfig::new(url, &registry, fallback).map_err(Failure::usage)?;
     let values = || Values::of(&config, view.unwrap_or_default());
     let out = &mut io::stdout().lock();

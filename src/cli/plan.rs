@@ -14,6 +14,7 @@ Examples:
   talos-image-cache plan --talos v1.13.6 --asset metal-amd64.iso --fetch-talosctl > site.yaml
   talos-image-cache plan --machine-config controlplane.yaml --machine-config worker.yaml > site.yaml
   talos-image-cache plan --talconfig talconfig.yaml --pxe metal-amd64 --platform linux/amd64 > site.yaml
+  helm template cilium cilium/cilium | talos-image-cache plan --machine-config controlplane.yaml --manifests - > site.yaml
   sops -d controlplane.sops.yaml | talos-image-cache plan --machine-config - > site.yaml";
 
 /// The shared flags that mean nothing here. They are accepted, so that one set of flags can serve every command.
@@ -34,11 +35,11 @@ const UNUSED: [&str; 11] = [
 #[derive(clap::Args)]
 #[command(mut_args = |flag: clap::Arg| if UNUSED.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
 pub(super) struct Args {
-    /// The exact version of Talos [default: that of the files, or without files that of talosctl]
+    /// The exact version of Talos, whatever the files say [default: theirs, or without files that of talosctl]
     #[arg(long, value_name = "VERSION", value_parser = version)]
     talos: Option<String>,
 
-    /// The exact version of Kubernetes [default: that of the files, or that Talos's own]
+    /// The exact version of Kubernetes, whatever the files say [default: theirs, or that Talos's own]
     #[arg(long, value_name = "VERSION", value_parser = version)]
     kubernetes: Option<String>,
 
@@ -54,17 +55,25 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = file_name)]
     pxe: Vec<String>,
 
-    /// An installer; repeatable [default: those of the files, or metal-installer]
+    /// An installer; repeatable [default: those of the files, or of the boot files' platforms, or metal-installer]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = installer::parse_name)]
     installer: Vec<String>,
 
-    /// A machine configuration, for its versions and images; - is stdin; repeatable
+    /// A machine configuration, or a patch to those before it; - is stdin; repeatable
     #[arg(long, value_name = "FILE")]
     machine_config: Vec<PathBuf>,
 
     /// talhelper's talconfig.yaml, for its versions and schematics; - is stdin
     #[arg(long, value_name = "FILE")]
     talconfig: Option<PathBuf>,
+
+    /// Rendered Kubernetes manifests, as from `helm template`, for their images; - is stdin; repeatable
+    #[arg(long, value_name = "FILE")]
+    manifests: Vec<PathBuf>,
+
+    /// Add that version's talosctl for a system such as linux-amd64 to the seeds; repeatable
+    #[arg(long, value_name = "OS-ARCH", value_delimiter = ',', value_parser = system)]
+    with_talosctl: Vec<String>,
 
     /// A talosctl of exactly that version of Talos [default: the one on PATH]
     #[arg(long, value_name = "FILE")]
@@ -88,6 +97,30 @@ struct InexactVersion;
 
 fn version(given: &str) -> Result<String, InexactVersion> {
     asset::version(given.trim()).map(Into::into).map_err(|_| InexactVersion)
+}
+
+/// The systems for which Sidero builds talosctl.
+const SYSTEMS: [&str; 10] = [
+    "linux-amd64",
+    "linux-arm64",
+    "linux-armv7",
+    "linux-riscv64",
+    "darwin-amd64",
+    "darwin-arm64",
+    "freebsd-amd64",
+    "freebsd-arm64",
+    "windows-amd64",
+    "windows-arm64",
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected one of {}", SYSTEMS.join(", "))]
+struct UnknownSystem;
+
+/// Takes `linux/amd64` too, as `--platform` spells it.
+fn system(given: &str) -> Result<String, UnknownSystem> {
+    let system = given.trim().to_ascii_lowercase().replace('/', "-");
+    if SYSTEMS.contains(&system.as_str()) { Ok(system) } else { Err(UnknownSystem) }
 }
 
 fn file_name(given: &str) -> Result<String, NameError> {
@@ -115,6 +148,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         platforms,
         machine_configs: args.machine_config,
         talconfig: args.talconfig,
+        manifests: args.manifests,
+        with_talosctl: args.with_talosctl,
         talosctl: args.talosctl,
         fetch_talosctl: args.fetch_talosctl,
     };

@@ -117,6 +117,7 @@ fn list_in_configuration(text: &str, path: &Path) -> Result<SeedList, UnusableLi
     Ok(SeedList {
         specs: settings.take_seeds()?,
         registries: settings.registry,
+        factory_names: settings.factory_name,
         platforms: Some(settings.platform.into_iter().collect()),
     })
 }

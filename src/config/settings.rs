@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::error::ConfigError;
 use super::merge::{Setting, Value};
 use super::values::{
-    Address, Count, Format, HostName, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout,
+    Address, Count, Format, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout,
 };
-use crate::model::{BaseUrl, Platform, RegistrySpec};
+use crate::model::{HostName, BaseUrl, Platform, RegistrySpec};
 use crate::seed::SeedEntry;
 use crate::upstream::SharedStoreUrl;
 

@@ -8,7 +8,7 @@ use tracing::Level;
 
 use super::error::ValueError;
 use super::merge::Value;
-use crate::model::{Digest, NameError, asset, canonical_registry};
+use crate::model::{Digest, HostName, asset};
 use crate::telemetry::LogFormat;
 
 /// Longer than this is the same as never, and could overflow a clock.
@@ -81,18 +81,6 @@ fn address(given: &str) -> Option<SocketAddr> {
         ("", port) => Some(([0, 0, 0, 0], port.parse().ok()?).into()),
         ("localhost", port) => Some(([127, 0, 0, 1], port.parse().ok()?).into()),
         _ => given.parse().ok(),
-    }
-}
-
-/// A host as an image's name has it.
-#[derive(serde_with::DeserializeFromStr)]
-pub(crate) struct HostName(pub(crate) String);
-
-impl FromStr for HostName {
-    type Err = NameError;
-
-    fn from_str(given: &str) -> Result<Self, NameError> {
-        canonical_registry(given.trim()).map(Self)
     }
 }
 

@@ -40,6 +40,16 @@ impl ImageName {
         Ok(Self { repository, tag: tag.map(str::to_owned), digest })
     }
 
+    /// Whether `given` names its registry, and does not leave it to be Docker Hub.
+    pub(crate) fn has_host(given: &str) -> bool {
+        given.split_once('/').is_some_and(|(first, _)| is_host(first))
+    }
+
+    /// The registry's name, as a node asks for it.
+    pub(crate) fn host(&self) -> &str {
+        self.repository.registry.as_deref().unwrap_or(FACTORY_HOST)
+    }
+
     /// Whether it has neither a tag nor a digest.
     pub(crate) fn is_bare(&self) -> bool {
         self.tag.is_none() && self.digest.is_none()
@@ -55,7 +65,7 @@ fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
 
 impl fmt::Display for ImageName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.repository.registry.as_deref().unwrap_or(FACTORY_HOST), self.repository.name)?;
+        write!(f, "{}/{}", self.host(), self.repository.name)?;
         if let Some(tag) = &self.tag {
             write!(f, ":{tag}")?;
         }

@@ -3,6 +3,7 @@
 pub(crate) mod asset;
 mod base_url;
 mod digest;
+mod file_kind;
 mod image;
 pub(crate) mod installer;
 mod key;
@@ -27,6 +28,7 @@ pub(crate) mod yaml;
 
 pub(crate) use base_url::{BaseUrl, BaseUrlError};
 pub(crate) use digest::{Digest, Hasher};
+pub(crate) use file_kind::FileKind;
 pub(crate) use image::ImageName;
 pub(crate) use installer::Installer;
 pub(crate) use key::{Key, Kind, Name};
@@ -38,7 +40,7 @@ pub(crate) use platform::{Platform, Platforms};
 pub(crate) use raw_list::RawList;
 pub(crate) use reference::{Reference, parse_reference};
 pub(crate) use registry_spec::{RegistryError, RegistrySpec};
-pub(crate) use repository::{FACTORY_HOST, Repository, canonical_registry};
+pub(crate) use repository::{FACTORY_HOST, HostName, Repository, canonical_registry};
 pub(crate) use survey::Survey;
 pub(crate) use version::{VersionRange, parse_version};
 

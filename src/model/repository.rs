@@ -1,6 +1,7 @@
 //! Names of registries and their repositories.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{NameError, text};
@@ -43,6 +44,18 @@ impl fmt::Display for Repository {
             Some(registry) => write!(f, "{registry}/{}", self.name),
             None => f.write_str(&self.name),
         }
+    }
+}
+
+/// A host as an image's name has it.
+#[derive(serde_with::DeserializeFromStr)]
+pub(crate) struct HostName(pub(crate) String);
+
+impl FromStr for HostName {
+    type Err = NameError;
+
+    fn from_str(given: &str) -> Result<Self, NameError> {
+        canonical_registry(given.trim()).map(Self)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use regex_lite::Regex;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it is not text; save it as UTF-8")]
 pub(crate) struct NotText;
@@ -16,6 +18,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, NotText> {
     }
     // Files joined with `cat` have marks in the middle too.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
+}
+
+/// Compiles a regular expression that is written in this program.
+pub(crate) fn pattern(constant: &'static str) -> Regex {
+    Regex::new(constant).expect("the tests use each constant pattern")
 }
 
 /// Cuts every run of 64 hex digits to 12, which is enough to tell it from the others.

@@ -5,9 +5,10 @@
 mod documents;
 pub(crate) mod emit;
 mod field;
+pub(crate) mod template;
 pub(super) mod tree;
 mod typed;
 
-pub(crate) use documents::documents;
+pub(crate) use documents::{documents, unchecked_documents};
 pub(crate) use field::{Field, FieldError};
 pub(crate) use typed::{YamlError, one_or_many, outline, parse};

@@ -8,9 +8,9 @@ use http::StatusCode;
 
 use crate::fetch::{DownloadError, FetchError};
 use crate::input::InputError;
-use crate::model::NameError;
+use crate::model::{FileKind, NameError};
 use crate::model::text::{self, NotText};
-use crate::model::yaml::{Field, FieldError};
+use crate::model::yaml::FieldError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PlanError {
@@ -18,8 +18,16 @@ pub(crate) enum PlanError {
     Input { file: String, cause: FileError },
     #[error(transparent)]
     Name(#[from] NameError),
-    #[error("the {product} versions contradict each other: {first}, but {second}; make them agree, or plan each alone")]
+    #[error(
+        "the {product} versions contradict each other: {first}, but {second}; \
+         choose one with --{}, or plan each alone",
+        product.to_lowercase()
+    )]
     Contradiction { product: &'static str, first: String, second: String },
+    #[error("- is given more than once, but stdin can be read only once; save the others as files")]
+    StdinTwice,
+    #[error("the factory has talosctl only from Talos v1.11, and this is {0}; leave --with-talosctl out")]
+    TalosctlNotOffered(String),
     #[error("{place} is {platform}, which --platform leaves out; add --platform {platform}")]
     PlatformLeftOut { place: String, platform: String },
     #[error("nothing says which Talos to plan for; give --talos, such as --talos v1.13.6")]
@@ -46,6 +54,12 @@ pub(crate) enum PlanError {
     /// The factory's explanation is left out, since it quotes the schematic.
     #[error("cannot get the ID of the schematic in {place}: upstream answered {status}; check {}", suspect(*status))]
     PostRefused { place: String, status: StatusCode },
+}
+
+impl From<FieldError> for PlanError {
+    fn from(error: FieldError) -> Self {
+        Self::Input { file: error.file.clone(), cause: error.into() }
+    }
 }
 
 impl PlanError {
@@ -79,18 +93,30 @@ pub(crate) enum FileError {
     Encrypted,
     #[error("{place}: it is encrypted with sops; pipe `sops -d FILE` in, and give - as the file")]
     Sops { place: String },
-    #[error("it is not a machine configuration; {advice}")]
-    NotAMachineConfig { advice: &'static str },
-    #[error("it has no nodes, so it is not a talconfig.yaml; give a machine configuration with --machine-config")]
-    NotATalconfig,
+    #[error("it is {}; plan from it with: {}", .0, .0.advice())]
+    OtherKind(FileKind),
+    #[error("it is not {}; {}", .0, where_to_get(*.0))]
+    UnknownKind(FileKind),
+    #[error("it is empty, and so not {0}; check the command that wrote it")]
+    Empty(FileKind),
+    #[error("it has no nodes, so it is not a talconfig.yaml; {}", where_to_get(FileKind::Talconfig))]
+    NoNodes,
     #[error("more than one document has nodes; plan each cluster alone")]
     SeveralClusters,
     #[error("a schematic is one YAML document, such as \"customization: {{}}\"")]
     NotOneSchematic,
     #[error("expected text, or @ and a file's path")]
     NotTextOrPath,
-    #[error("{}", Field::UNEXPANDED)]
-    UnexpandedPath,
+    #[error("expected a line such as talosVersion: v1.13.6 for each variable")]
+    NotVariables,
+}
+
+fn where_to_get(wanted: FileKind) -> &'static str {
+    match wanted {
+        FileKind::Manifests => "for a chart and its values, give what `helm template` prints",
+        FileKind::Talconfig => "give the file that `talhelper genconfig` reads",
+        _ => "give a file such as the controlplane.yaml that `talosctl gen config` writes",
+    }
 }
 
 /// Why a talosctl gave no usable answer.

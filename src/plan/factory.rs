@@ -65,6 +65,11 @@ impl Factory {
         Ok(Self { runtime, upstreams: Arc::new(upstreams), policy, ids: RefCell::default() })
     }
 
+    /// The hosts that mean this factory in an image's name.
+    pub(super) fn names(&self) -> &[String] {
+        &self.upstreams.settings().factory_names
+    }
+
     pub(super) fn schematic_id(&self, yaml: &str, place: &str) -> Result<String, PlanError> {
         if let Some(id) = self.ids.borrow().get(yaml) {
             return Ok(id.clone());

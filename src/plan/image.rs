@@ -18,11 +18,26 @@ pub(super) enum Component {
     Etcd,
     CoreDns,
     Flannel,
+    /// The pause image.
+    Sandbox,
+}
+
+/// A value, with the field and file that state it.
+#[derive(Clone)]
+pub(super) struct Stated<T> {
+    pub(super) value: T,
+    pub(super) place: String,
+}
+
+impl<T> Stated<T> {
+    pub(super) fn at(field: &Field, value: T) -> Self {
+        Self { value, place: field.place() }
+    }
 }
 
 impl Component {
     pub(super) fn has_kubernetes_version(self) -> bool {
-        !matches!(self, Self::Etcd | Self::CoreDns | Self::Flannel)
+        !matches!(self, Self::Etcd | Self::CoreDns | Self::Flannel | Self::Sandbox)
     }
 }
 
@@ -32,11 +47,15 @@ impl Image {
         if image.is_bare() {
             image.tag = Some(ImageName::DEFAULT_TAG.to_owned());
         }
-        // Nodes often know the factory by a cache's or a mirror's name.
-        if let Some(Installer::Built { name, schematic }) = Installer::of(&image.repository.name) {
-            image.repository = Repository::parse(None, &format!("{name}/{schematic}"))?;
-        }
         Ok(Self(image))
+    }
+
+    /// A built installer is the factory's, under whatever host and project a node knows it.
+    pub(super) fn at_the_factory(mut self) -> Self {
+        if let Some(Installer::Built { name, schematic }) = self.installer() {
+            self.0.repository = Repository { registry: None, name: format!("{name}/{schematic}").into() };
+        }
+        self
     }
 
     pub(super) fn read(field: &Field) -> Result<Option<Self>, FieldError> {
@@ -47,6 +66,15 @@ impl Image {
 
     pub(super) fn tagged(self, tag: String) -> Self {
         Self(ImageName { tag: Some(tag), digest: None, ..self.0 })
+    }
+
+    /// The same image of another release. A flavour such as the kubelet's `-slim` stays.
+    pub(super) fn of_version(self, version: &str) -> Self {
+        let own = self.version().unwrap_or_default();
+        let tag = self.tag.as_deref().unwrap_or_default();
+        let flavour = tag.trim_start_matches('v').strip_prefix(own.trim_start_matches('v')).unwrap_or_default();
+        let tag = format!("{version}{flavour}");
+        self.tagged(tag)
     }
 
     fn last_name(&self) -> &str {
@@ -64,6 +92,7 @@ impl Image {
             "etcd" => Component::Etcd,
             "coredns" => Component::CoreDns,
             "flannel" | "install-cni" | "kube-network-policies" => Component::Flannel,
+            "pause" => Component::Sandbox,
             _ => return None,
         })
     }

@@ -1,14 +1,15 @@
-//! Talos machine configurations, and patches to them.
+//! What one node pulls, by its machine configuration with every patch applied.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::error::FileError;
-use super::image::{Component, Image};
-use super::input;
-use super::needs::{Machine, Needs};
-use crate::model::yaml::{self, Field, FieldError};
+use super::image::{Component, Image, Stated};
+use super::manifests;
+use super::needs::Needs;
+use super::patch::NodeConfig;
+use crate::model::canonical_registry;
+use crate::model::yaml::{Field, FieldError};
 
-/// Where the `v1alpha1` document describes a component, and the kind of document that does from Talos 1.14.
+/// Where the main document describes a component, and the kind of document that does from Talos 1.14.
 const COMPONENTS: [(Component, &str, Option<&str>); 7] = [
     (Component::Kubelet, "machine.kubelet", Some("KubeletConfig")),
     (Component::ApiServer, "cluster.apiServer", Some("KubeAPIServerConfig")),
@@ -18,136 +19,151 @@ const COMPONENTS: [(Component, &str, Option<&str>); 7] = [
     (Component::CoreDns, "cluster.coreDNS", Some("KubeCoreDNSConfig")),
     (Component::Etcd, "cluster.etcd", None),
 ];
+const FLANNEL_KIND: &str = "KubeFlannelCNIConfig";
 const REMOTE: &str = "a manifest at a URL is not read";
 
-pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), FileError> {
-    let documents = input::documents(&input::read(path)?)?;
-    let has = |key| documents.iter().any(|document| document.has(key));
-    let is_talos = |document: &Field| document.says("apiVersion", "v1alpha1");
-    if !has("machine") && !has("cluster") && !documents.iter().any(is_talos) {
-        let advice = if has("nodes") {
-            "give a talconfig.yaml with --talconfig"
-        } else if has("customization") {
-            "give a schematic with --schematic"
-        } else if has("spec") {
-            "of what `talosctl get machineconfig` prints, give the spec alone"
-        } else {
-            "give a file such as the controlplane.yaml that `talosctl gen config` writes"
-        };
-        return Err(FileError::NotAMachineConfig { advice });
-    }
-    for node in by_node(&documents) {
-        let mut reader = Reader { file: input::name(path), needs, machine: Machine::default() };
-        reader.configuration(node)?;
-        reader.finish();
-    }
-    Ok(())
+/// What a configuration leaves unsaid depends on whether more is still to be generated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Base {
+    /// It is all that the node gets, so a component with no image has the one that is compiled into Talos.
+    Whole,
+    /// It patches what `talosctl gen config` will write, which names each image at the cluster's version.
+    Generated,
+    /// It could be meant either way.
+    Either,
 }
 
-/// Several nodes' files may have been joined into one. Each `machine.type` after the first begins another node's.
-fn by_node(documents: &[Field]) -> Vec<&[Field]> {
-    let mut nodes = Vec::new();
-    let mut start = 0;
-    for next in (0..documents.len()).filter(|at| documents[*at].has("machine.type")).skip(1) {
-        nodes.push(&documents[start..next]);
-        start = next;
-    }
-    nodes.push(&documents[start..]);
-    nodes
+/// How one node departs from Talos's defaults.
+pub(super) struct Machine {
+    pub(super) base: Base,
+    pub(super) is_worker: bool,
+    pub(super) installer: Option<Stated<Image>>,
+    pub(super) images: BTreeMap<Component, Stated<Image>>,
+    pub(super) disabled: BTreeSet<Component>,
+    /// The registries that it has a mirror for. `*` is all.
+    pub(super) mirrors: BTreeSet<String>,
+    pub(super) platform: Option<Stated<String>>,
 }
 
-/// Collects what one node needs. A later document overrides an earlier one.
-pub(super) struct Reader<'a> {
-    pub(super) file: String,
-    pub(super) needs: &'a mut Needs,
-    pub(super) machine: Machine,
+impl Machine {
+    /// The control plane runs or deploys the rest, so a worker has no say in those.
+    pub(super) fn decides(&self, component: Component) -> bool {
+        !self.is_worker || matches!(component, Component::Kubelet | Component::Sandbox)
+    }
+
+    /// The images that it names for the components that it runs.
+    pub(super) fn images_in_use(&self) -> impl Iterator<Item = (Component, &Stated<Image>)> {
+        let all = self.images.iter().map(|(component, image)| (*component, image));
+        all.filter(|(component, _)| self.decides(*component) && !self.disabled.contains(component))
+    }
+}
+
+/// Adds the node to `needs`, and returns it for the caller to add what it knows besides.
+pub(super) fn read<'a>(config: &NodeConfig, base: Base, needs: &'a mut Needs) -> Result<&'a mut Machine, FieldError> {
+    let machine = Machine {
+        base,
+        is_worker: false,
+        installer: None,
+        images: BTreeMap::new(),
+        disabled: BTreeSet::new(),
+        mirrors: BTreeSet::new(),
+        platform: None,
+    };
+    let mut reader = Reader { needs, machine };
+    reader.configuration(config)?;
+    let Reader { needs, machine } = reader;
+    let position = needs.machines.len();
+    needs.machines.push(machine);
+    Ok(&mut needs.machines[position])
+}
+
+/// Whether containerd reads the file at this path on a node.
+pub(super) fn is_cri_file(file: &Field) -> bool {
+    file.text_at("path").is_some_and(|path| path.contains("/cri/conf.d/"))
+}
+
+struct Reader<'a> {
+    needs: &'a mut Needs,
+    machine: Machine,
 }
 
 impl Reader<'_> {
-    pub(super) fn finish(self) {
-        self.needs.machines.push(self.machine);
-    }
-
-    pub(super) fn place(&self, field: &Field) -> String {
-        format!("{} in {}", field.path(), self.file)
-    }
-
-    pub(super) fn gap(&mut self, field: &Field, cause: &str) {
-        self.needs.add_gap(&self.file, field.path(), cause);
-    }
-
-    fn configuration(&mut self, documents: &[Field]) -> Result<(), FieldError> {
+    fn configuration(&mut self, config: &NodeConfig) -> Result<(), FieldError> {
         // A configuration in the form of Talos 1.14 has Flannel only if a document asks for it.
-        let has = |kind| documents.iter().any(|document| document.says("kind", kind));
-        if has("KubeNetworkConfig") && has("KubeAPIServerConfig") {
+        let has = |kind| config.of_kind(kind).next().is_some();
+        if (has("KubeNetworkConfig") && has("KubeAPIServerConfig")) || config.deleted_kinds.contains(FLANNEL_KIND) {
             self.enable(Component::Flannel, Some(false));
         }
-        documents.iter().try_for_each(|document| self.document(document, ""))
+        if let Some(main) = &config.main {
+            self.main_document(main)?;
+        }
+        for operation in &config.skipped {
+            self.needs.add_gap(operation, "only a patch's add, replace and remove are followed");
+        }
+        config.others.iter().try_for_each(|document| self.other_document(document))
     }
 
-    /// `within` is the field that holds the document as text, if any.
-    pub(super) fn document(&mut self, document: &Field, within: &str) -> Result<(), FieldError> {
-        let named = |name: &str| document.named(format!("{within} {name}").trim_start().to_owned());
-        if document.is_list() {
-            return named("").items()?.iter().try_for_each(|operation| self.json_patch(operation));
-        }
-        let kind = named("").at("kind")?;
-        let Some(kind) = kind.word()? else { return self.v1alpha1(&named("")) };
-        let document = named(kind);
-        let is_deleted = document.at("$patch")?.exists();
-        if let Some((component, ..)) = COMPONENTS.iter().find(|(.., its_kind)| *its_kind == Some(kind)) {
-            self.enable(*component, document.at("enabled")?.switch()?);
-            return self.component(*component, &document.at("image")?);
-        }
-        match kind {
-            "KubeFlannelCNIConfig" => self.enable(Component::Flannel, Some(!is_deleted)),
-            "UnattendedInstallConfig" => self.installer(&document.at("installer.image")?)?,
-            "ContainerConfig" => self.workload(&document.at("image")?)?,
-            "KubeStaticPodConfig" => self.pods(&document.at("pod")?)?,
-            "KubeInlineManifestConfig" => self.inline_manifest(&document.at("manifest")?)?,
-            "KubeExternalManifestConfig" if !is_deleted => self.gap(&document.at("url")?, REMOTE),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn json_patch(&mut self, operation: &Field) -> Result<(), FieldError> {
-        match (operation.at("op")?.word()?, operation.at("path")?.scalar()) {
-            (Some("add" | "replace"), Some(pointer)) => self.v1alpha1(&operation.at("value")?.placed_at(pointer)),
-            _ => Ok(()),
-        }
-    }
-
-    fn v1alpha1(&mut self, root: &Field) -> Result<(), FieldError> {
-        self.machine.is_worker |= root.at("machine.type")?.word()? == Some("worker");
+    fn main_document(&mut self, root: &Field) -> Result<(), FieldError> {
+        self.machine.is_worker = root.at("machine.type")?.word()? == Some("worker");
         self.installer(&root.at("machine.install.image")?)?;
         for (component, section, _) in COMPONENTS {
             let section = root.at(section)?;
-            self.component(component, &section.at("image")?)?;
             self.enable(component, section.at("disabled")?.switch()?.map(|disabled| !disabled));
+            self.component(component, &section.at("image")?)?;
         }
         self.cni(&root.at("cluster.network.cni")?)?;
         for extension in root.at("machine.install.extensions")?.items()? {
-            self.workload(&extension.at("image")?)?;
+            self.needs.workloads.extend(Image::read(&extension.at("image")?)?);
         }
-        self.pods(&root.at("machine.pods")?)?;
+        for file in root.at("machine.files")?.items()?.into_iter().filter(is_cri_file) {
+            self.cri_file(&file.at("content")?)?;
+        }
+        for (registry, _) in root.at("machine.registries.mirrors").and_then(|all| all.entries()).unwrap_or_default() {
+            self.mirror(&registry);
+        }
+        for pod in root.at("machine.pods")?.items()? {
+            manifests::scan(&pod, self.needs)?;
+        }
         for manifest in root.at("cluster.inlineManifests")?.items()? {
-            self.inline_manifest(&manifest.at("contents")?)?;
+            manifests::scan_text(&manifest.at("contents")?, self.needs)?;
         }
         self.remote(&root.at("cluster.extraManifests")?)?;
         self.remote(&root.at("cluster.externalCloudProvider.manifests")?)
     }
 
-    pub(super) fn cni(&mut self, cni: &Field) -> Result<(), FieldError> {
+    fn other_document(&mut self, document: &Field) -> Result<(), FieldError> {
+        let kind = document.text_at("kind").unwrap_or_default();
+        if let Some((component, ..)) = COMPONENTS.iter().find(|(.., its_kind)| *its_kind == Some(&*kind)) {
+            self.enable(*component, document.at("enabled")?.switch()?);
+            return self.component(*component, &document.at("image")?);
+        }
+        match kind.as_str() {
+            FLANNEL_KIND => self.enable(Component::Flannel, Some(true)),
+            "UnattendedInstallConfig" => self.installer(&document.at("installer.image")?)?,
+            "ContainerConfig" => self.needs.workloads.extend(Image::read(&document.at("image")?)?),
+            "CRICustomizationConfig" => self.cri_file(&document.at("content")?)?,
+            "RegistryMirrorConfig" => self.mirror(&document.text_at("name").unwrap_or_default()),
+            "ImageVerificationConfig" => self.verification_rules(&document.at("rules")?),
+            "KubeStaticPodConfig" => manifests::scan(&document.at("pod")?, self.needs)?,
+            "KubeInlineManifestConfig" => manifests::scan_text(&document.at("manifest")?, self.needs)?,
+            "KubeExternalManifestConfig" => self.needs.add_gap(&document.at("url")?, REMOTE),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn cni(&mut self, cni: &Field) -> Result<(), FieldError> {
         let name = cni.at("name")?;
-        let is_flannel = match name.word()? {
-            None => None,
-            Some("flannel") => Some(true),
-            Some("custom" | "none") => Some(false),
+        match name.word()? {
+            Some(own @ ("flannel" | "none")) => self.enable(Component::Flannel, Some(own == "flannel")),
+            Some("custom") => {
+                self.enable(Component::Flannel, Some(false));
+                self.remote(&cni.at("urls")?)?;
+            }
             Some(_) => return Err(name.error("expected flannel, custom or none")),
-        };
-        self.enable(Component::Flannel, is_flannel);
-        self.remote(&cni.at("urls")?)
+            None => self.remote(&cni.at("urls")?)?,
+        }
+        Ok(())
     }
 
     fn enable(&mut self, component: Component, enabled: Option<bool>) {
@@ -160,76 +176,57 @@ impl Reader<'_> {
     }
 
     fn component(&mut self, component: Component, field: &Field) -> Result<(), FieldError> {
+        if self.machine.disabled.contains(&component) {
+            return Ok(());
+        }
         if let Some(image) = Image::read(field)? {
-            if component.has_kubernetes_version() {
-                self.needs.kubernetes.add(image.version(), &self.place(field));
-            }
-            self.machine.images.insert(component, image);
+            self.machine.images.insert(component, Stated::at(field, image));
         }
         Ok(())
     }
 
     fn installer(&mut self, field: &Field) -> Result<(), FieldError> {
         if let Some(image) = Image::read(field)? {
-            self.needs.add_installer(image, &self.place(field));
+            self.machine.installer = Some(Stated::at(field, image));
         }
         Ok(())
     }
 
-    fn workload(&mut self, field: &Field) -> Result<(), FieldError> {
-        self.needs.workloads.extend(Image::read(field)?);
+    /// containerd 2 has `pinned_images.sandbox`. containerd 1 has `sandbox_image`, which a newer one may pass over.
+    fn cri_file(&mut self, content: &Field) -> Result<(), FieldError> {
+        let text = content.scalar().unwrap_or_default();
+        let Ok(settings) = text.parse::<toml::Table>() else {
+            content.check_filled()?;
+            self.needs.add_gap(content, "it is not valid TOML");
+            return Ok(());
+        };
+        let plugins = settings.get("plugins").and_then(toml::Value::as_table);
+        for plugin in plugins.into_iter().flat_map(toml::Table::values) {
+            let image = |value: &toml::Value| Some(content.with_text(value.as_str()?));
+            if let Some(sandbox) = plugin.get("pinned_images").and_then(|pinned| image(pinned.get("sandbox")?)) {
+                self.component(Component::Sandbox, &sandbox)?;
+            }
+            if let Some(sandbox) = plugin.get("sandbox_image").and_then(image) {
+                self.needs.workloads.extend(Image::read(&sandbox)?);
+            }
+        }
         Ok(())
+    }
+
+    fn mirror(&mut self, registry: &str) {
+        self.machine.mirrors.insert(canonical_registry(registry).unwrap_or_else(|_| registry.to_owned()));
+    }
+
+    fn verification_rules(&mut self, rules: &Field) {
+        if let Some(rule) = rules.children().iter().find(|rule| rule.has("keyless")) {
+            self.needs.keyless_rule.get_or_insert_with(|| rule.place());
+        }
     }
 
     fn remote(&mut self, urls: &Field) -> Result<(), FieldError> {
         if !urls.items()?.is_empty() {
-            self.gap(urls, REMOTE);
+            self.needs.add_gap(urls, REMOTE);
         }
         Ok(())
-    }
-
-    fn inline_manifest(&mut self, field: &Field) -> Result<(), FieldError> {
-        self.manifest(field, field.scalar().unwrap_or_default())
-    }
-
-    pub(super) fn manifest(&mut self, field: &Field, text: &str) -> Result<(), FieldError> {
-        for document in yaml::documents(text) {
-            match document {
-                Ok(object) if !object.children().is_empty() => {
-                    if object.has("spec.image") {
-                        self.gap(field, "a custom resource has a spec.image, which only its operator can interpret");
-                    }
-                    self.pods(&object.named(format!("{} ", field.path())))?;
-                }
-                Ok(scalar) if scalar.scalar().is_none() => {}
-                Ok(scalar) if scalar.word().is_err() => return Err(field.error(Field::UNEXPANDED)),
-                Ok(_) => self.gap(field, "it is not a Kubernetes manifest"),
-                Err(error) => self.gap(field, &format!("a part cannot be read ({error})")),
-            }
-        }
-        Ok(())
-    }
-
-    /// Finds pod specs at any depth, since each kind of workload keeps its own somewhere else. Any other `image` key
-    /// could be anything, a Secret's data included.
-    fn pods(&mut self, field: &Field) -> Result<(), FieldError> {
-        for (key, list) in field.entries().unwrap_or_default() {
-            let image = match key.as_str() {
-                "containers" | "initContainers" | "ephemeralContainers" => "image",
-                "volumes" => "image.reference",
-                _ => continue,
-            };
-            for item in list.items().unwrap_or_default() {
-                if item.says("imagePullPolicy", "Never") {
-                    continue;
-                }
-                if let Ok(image) = item.at(image)
-                    && image.scalar().is_some()
-                {
-                    self.workload(&image)?;
-                }
-            }
-        }
-        field.children().iter().try_for_each(|child| self.pods(child))
     }
 }

@@ -2,15 +2,23 @@
 
 mod error;
 mod factory;
+mod guess;
 mod image;
 mod input;
+mod installers;
 mod machine;
+mod machine_configs;
+mod manifests;
 mod needs;
+mod patch;
 mod request;
 mod schematic;
 mod site;
 mod talconfig;
 mod talosctl;
+mod variables;
+mod versions;
+mod warnings;
 
 use std::collections::BTreeMap;
 
@@ -22,59 +30,90 @@ pub(crate) use site::Site;
 use needs::{Build, Needs};
 use schematic::Schematic;
 use site::SiteEntry;
-use talosctl::Talosctl;
-
-const DEFAULT_INSTALLER: &str = "metal-installer";
+use talosctl::{Defaults, Talosctl};
+use versions::Version;
 
 /// Every file is read and checked before anything is run or sent.
 pub(crate) fn plan(request: &Request, factory: &Factory) -> Result<Site, PlanError> {
-    let needs = gather(request)?;
-    let talos = needs.talos.agreed("Talos")?;
-    let kubernetes = needs.kubernetes.agreed("Kubernetes")?;
+    let mut needs = read_files(request)?;
+    let schematics = request.schematics.iter().map(|given| Schematic::from_flag(given)).collect::<Result<_, _>>()?;
+    let talos = needs.talos.settle("Talos", request.talos.as_deref())?;
+    let kubernetes = needs.kubernetes.settle("Kubernetes", request.kubernetes.as_deref())?;
     let platforms = needs.platforms(request)?;
-    let talosctl = match talos.as_deref() {
-        Some(version) if request.fetch_talosctl => Talosctl::fetch(factory, version)?,
-        // Taking whichever talosctl is installed would plan for another cluster than the files describe.
-        None if request.fetch_talosctl || !needs.machines.is_empty() => return Err(PlanError::NoVersion),
-        wanted => Talosctl::installed(request.talosctl.as_deref(), wanted)?,
-    };
-    if talos.is_none() {
-        tracing::info!("planning for Talos {}, the version of talosctl; --talos chooses another", talosctl.version);
-    }
-    let (defaults, kubernetes) = talosctl.images(kubernetes)?;
 
-    let mut builds = BTreeMap::<String, SiteEntry>::new();
-    for Build { schematic, installer } in &needs.builds {
-        let build = builds.entry(schematic.id(factory)?).or_default();
-        build.installers.extend(installer.iter().chain(&request.installers).cloned());
-        build.assets.extend(request.assets.iter().cloned());
-        build.pxe.extend(request.pxe.iter().cloned());
-    }
-    let images = needs.images(defaults);
-    let Needs { other_installers, gaps, .. } = needs;
-    Ok(Site { talos: talosctl.version, kubernetes, platforms, builds, other_installers, images, gaps })
+    let talosctl = find_talosctl(talos.as_ref(), &needs, request, factory)?;
+    let talos = talos.unwrap_or_else(|| {
+        tracing::info!("planning for Talos {}, the version of talosctl; --talos chooses another", talosctl.version);
+        Version::found(talosctl.version.clone())
+    });
+    let Defaults { images: defaults, kubernetes: own_kubernetes } = talosctl.defaults()?;
+    let kubernetes = kubernetes.unwrap_or_else(|| {
+        if !needs.machines.is_empty() {
+            tracing::warn!("no file gives Kubernetes's version, so Talos's own is planned: {own_kubernetes}; --kubernetes chooses another");
+        }
+        Version::found(own_kubernetes)
+    });
+    let files = talosctl::offered_files(&talos, &request.with_talosctl)?;
+
+    let other_installers = installers::add_named(&mut needs, &talos);
+    installers::add_defaults(&mut needs, schematics, !other_installers.is_empty(), request);
+    let site = Site {
+        builds: entries_by_id(&needs.builds, request, factory)?,
+        images: needs.images(&defaults, &kubernetes),
+        talos: talos.name.clone(),
+        kubernetes: kubernetes.name.clone(),
+        factory_names: needs.factory_names.clone(),
+        gaps: needs.gaps.clone(),
+        platforms,
+        other_installers,
+        files,
+    };
+    warnings::gaps(&needs);
+    warnings::unsupported_kubernetes(&talos, &kubernetes);
+    warnings::boot_files_outside_platforms(&site, request);
+    warnings::unmirrored_registries(&site, &needs);
+    warnings::other_factories(&site, factory.names());
+    Ok(site)
 }
 
-fn gather(request: &Request) -> Result<Needs, PlanError> {
+fn read_files(request: &Request) -> Result<Needs, PlanError> {
+    if request.uses_of_stdin() > 1 {
+        return Err(PlanError::StdinTwice);
+    }
     let mut needs = Needs::default();
-    needs.talos.add(request.talos.clone(), "--talos");
-    needs.kubernetes.add(request.kubernetes.clone(), "--kubernetes");
-    for path in &request.machine_configs {
-        machine::read(path, &mut needs).map_err(|cause| input::refusal(path, cause))?;
-    }
+    machine_configs::read(&request.machine_configs, &mut needs)?;
+    // A talconfig states its versions itself, and its patches may depart from them.
+    needs.claim_versions_of_images();
     if let Some(path) = &request.talconfig {
-        talconfig::read(path, &mut needs).map_err(|cause| input::refusal(path, cause))?;
+        talconfig::read(path, request, &mut needs)?;
     }
-    let default_installer = request.installers.is_empty().then(|| DEFAULT_INSTALLER.to_owned());
-    for given in &request.schematics {
-        needs.add_build(Schematic::from_flag(given)?, default_installer.clone());
-    }
-    if needs.builds.is_empty() {
-        if needs.other_installers.is_empty() {
-            needs.add_build(Schematic::vanilla(), default_installer);
-        } else if [&request.assets, &request.pxe, &request.installers].iter().any(|names| !names.is_empty()) {
-            needs.add_build(Schematic::vanilla(), None);
-        }
+    for path in &request.manifests {
+        manifests::read(path, &mut needs)?;
     }
     Ok(needs)
+}
+
+fn find_talosctl(
+    talos: Option<&Version>,
+    needs: &Needs,
+    request: &Request,
+    factory: &Factory,
+) -> Result<Talosctl, PlanError> {
+    match talos.map(|version| version.name.as_str()) {
+        Some(version) if request.fetch_talosctl => Talosctl::fetch(factory, version),
+        // Taking whichever talosctl is installed would plan for another cluster than the files describe.
+        None if request.fetch_talosctl || !needs.machines.is_empty() => Err(PlanError::NoVersion),
+        wanted => Talosctl::installed(request.talosctl.as_deref(), wanted),
+    }
+}
+
+fn entries_by_id(builds: &[Build], request: &Request, factory: &Factory) -> Result<BTreeMap<String, SiteEntry>, PlanError> {
+    let mut entries = BTreeMap::<String, SiteEntry>::new();
+    for Build { schematic, installer } in builds {
+        let entry = entries.entry(schematic.id(factory)?).or_default();
+        entry.installers.extend(installer.iter().chain(&request.installers).cloned());
+        entry.assets.extend(request.assets.iter().cloned());
+        entry.pxe.extend(request.pxe.iter().cloned());
+    }
+    Ok(entries)
 }

@@ -3,23 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::PlanError;
-use super::image::{Component, Image};
+use super::image::{Component, Image, Stated};
+use super::machine::{Base, Machine};
 use super::request::Request;
 use super::schematic::Schematic;
-use crate::model::Installer;
+use super::versions::{Claims, Version};
+use crate::model::yaml::Field;
 
 #[derive(Default)]
 pub(super) struct Needs {
     pub(super) talos: Claims,
     pub(super) kubernetes: Claims,
     pub(super) builds: Vec<Build>,
-    /// Installers that a schematic and a version do not describe.
-    pub(super) other_installers: BTreeSet<Image>,
+    /// Installers that are named without a tag, which is to be the version of Talos.
+    pub(super) untagged_installers: Vec<Stated<Image>>,
+    /// The hosts, other than the public factory's, from which nodes pull a built installer.
+    pub(super) factory_names: BTreeSet<String>,
     /// Images of pods, containers and extensions.
     pub(super) workloads: BTreeSet<Image>,
     pub(super) machines: Vec<Machine>,
+    /// Where a node is told to check a keyless signature.
+    pub(super) keyless_rule: Option<String>,
     /// Fields that may lead to images which cannot be known here.
     pub(super) gaps: BTreeSet<String>,
+    /// The warning for each of those, by its file and field.
+    pub(super) gap_causes: BTreeMap<String, String>,
 }
 
 /// A schematic, with an installer if one is needed.
@@ -28,64 +36,29 @@ pub(super) struct Build {
     pub(super) installer: Option<String>,
 }
 
-/// A node's platform, with the place that states it.
-pub(super) struct StatedPlatform {
-    pub(super) platform: String,
-    pub(super) place: String,
-}
-
-/// How one node departs from Talos's defaults.
-#[derive(Default)]
-pub(super) struct Machine {
-    pub(super) is_worker: bool,
-    pub(super) images: BTreeMap<Component, Image>,
-    pub(super) disabled: BTreeSet<Component>,
-    pub(super) platform: Option<StatedPlatform>,
-}
-
-/// Each version that was stated, and where first.
-#[derive(Default)]
-pub(super) struct Claims(BTreeMap<String, String>);
-
-impl Claims {
-    pub(super) fn add(&mut self, version: Option<String>, place: &str) {
-        if let Some(version) = version {
-            self.0.entry(version).or_insert_with(|| place.to_owned());
-        }
-    }
-
-    pub(super) fn agreed(&self, product: &'static str) -> Result<Option<String>, PlanError> {
-        let mut claims = self.0.iter().map(|(version, place)| format!("{place} says {version}"));
-        match (claims.next(), claims.next()) {
-            (Some(first), Some(second)) => Err(PlanError::Contradiction { product, first, second }),
-            _ => Ok(self.0.keys().next().cloned()),
-        }
-    }
-}
-
 impl Needs {
     pub(super) fn add_build(&mut self, schematic: Schematic, installer: Option<String>) {
         self.builds.push(Build { schematic, installer });
     }
 
-    pub(super) fn add_installer(&mut self, image: Image, place: &str) {
-        let version = image.version();
-        let has_plain_version = version.is_some() && version == image.tag && image.digest.is_none();
-        if image.installer().is_some() {
-            self.talos.add(version, place);
-        }
-        if let Some(Installer::Built { name, schematic }) = image.installer() {
-            self.add_build(Schematic::Id(schematic.to_owned()), has_plain_version.then(|| name.to_owned()));
-            if has_plain_version {
-                return;
-            }
-        }
-        self.other_installers.insert(image);
+    pub(super) fn add_gap(&mut self, field: &Field, cause: &str) {
+        self.gaps.insert(field.path().to_owned());
+        self.gap_causes.entry(format!("{}: {}", field.file(), field.path())).or_insert_with(|| cause.to_owned());
     }
 
-    pub(super) fn add_gap(&mut self, file: &str, field: &str, cause: &str) {
-        if self.gaps.insert(field.to_owned()) {
-            tracing::warn!("{file}: {field}: {cause}; add any images that it names to the site file yourself");
+    /// Takes each tag in the machines so far for a statement of the cluster's versions.
+    pub(super) fn claim_versions_of_images(&mut self) {
+        for machine in &self.machines {
+            if let Some(Stated { value: image, place }) = &machine.installer
+                && image.installer().is_some()
+            {
+                self.talos.add(image.version(), place);
+            }
+            for (component, Stated { value: image, place }) in machine.images_in_use() {
+                if component.has_kubernetes_version() {
+                    self.kubernetes.add(image.version(), place);
+                }
+            }
         }
     }
 
@@ -94,9 +67,9 @@ impl Needs {
         let given: BTreeSet<String> = request.platforms.iter().map(ToString::to_string).collect();
         let stated: Vec<_> = self.machines.iter().filter_map(|machine| machine.platform.as_ref()).collect();
         if given.is_empty() && stated.len() == self.machines.len() {
-            return Ok(stated.iter().map(|stated| stated.platform.clone()).collect());
+            return Ok(stated.iter().map(|stated| stated.value.clone()).collect());
         }
-        for StatedPlatform { platform, place } in stated {
+        for Stated { value: platform, place } in stated {
             if !given.is_empty() && !given.iter().any(|given| given.starts_with(platform)) {
                 return Err(PlanError::PlatformLeftOut { place: place.clone(), platform: platform.clone() });
             }
@@ -104,20 +77,39 @@ impl Needs {
         Ok(given)
     }
 
-    /// The images that the files name, and each of `defaults` that some node has neither replaced nor disabled.
-    pub(super) fn images(&self, defaults: Vec<Image>) -> BTreeSet<Image> {
-        let is_used = |component| {
-            // The control plane runs or deploys all but the kubelet, so a worker has no say in those.
-            let mut deciding =
-                self.machines.iter().filter(|machine| !machine.is_worker || component == Component::Kubelet).peekable();
-            deciding.peek().is_none()
-                || deciding
-                    .any(|machine| !machine.disabled.contains(&component) && !machine.images.contains_key(&component))
-        };
-        let named = self.machines.iter().flat_map(|machine| {
-            machine.images.iter().filter(|(component, _)| !machine.disabled.contains(component)).map(|(_, image)| image)
-        });
-        let defaults = defaults.into_iter().filter(|image| image.component().is_none_or(is_used));
-        defaults.chain(named.chain(&self.workloads).cloned()).collect()
+    /// The images that the files name, and each of Talos's `defaults` that some node has neither replaced nor disabled.
+    pub(super) fn images(&self, defaults: &[Image], kubernetes: &Version) -> BTreeSet<Image> {
+        let mut images: BTreeSet<Image> = self.workloads.iter().cloned().map(Image::at_the_factory).collect();
+        for (component, named) in self.machines.iter().flat_map(Machine::images_in_use) {
+            let follows_flag = component.has_kubernetes_version() && kubernetes.overrides(&named.value);
+            let image = named.value.clone();
+            images.insert(if follows_flag { image.of_version(&kubernetes.name) } else { image });
+        }
+        for default in defaults {
+            let Some(component) = default.component() else {
+                images.insert(default.clone());
+                continue;
+            };
+            for base in self.bases_that_use_the_default(component) {
+                if base != Base::Generated || !component.has_kubernetes_version() {
+                    images.insert(default.clone());
+                }
+                // `talosctl upgrade-k8s` names an image for each component, whatever the configuration had.
+                if component.has_kubernetes_version() && (base != Base::Whole || kubernetes.is_from_flag) {
+                    images.insert(default.clone().tagged(kubernetes.name.clone()));
+                }
+            }
+        }
+        images
+    }
+
+    fn bases_that_use_the_default(&self, component: Component) -> Vec<Base> {
+        let deciding: Vec<&Machine> = self.machines.iter().filter(|machine| machine.decides(component)).collect();
+        if deciding.is_empty() {
+            return vec![Base::Generated];
+        }
+        let uses_default =
+            |machine: &&Machine| !machine.disabled.contains(&component) && !machine.images.contains_key(&component);
+        deciding.into_iter().filter(uses_default).map(|machine| machine.base).collect()
     }
 }

@@ -6,13 +6,14 @@ use super::error::{FileError, PlanError};
 use super::factory::Factory;
 use super::input;
 use crate::model::yaml::{Field, FieldError, emit};
-use crate::model::{asset, schematic};
+use crate::model::{FileKind, asset, schematic};
 
 const VANILLA: &str = "customization: {}\n";
 const VANILLA_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 /// Talos fills these in, in the URL of `talos.config`.
 const TALOS_VARIABLES: [&str; 5] = ["uuid}", "serial}", "mac}", "hostname}", "code}"];
 
+#[derive(Clone)]
 pub(super) enum Schematic {
     Id(String),
     Body { yaml: String, place: String },
@@ -33,15 +34,13 @@ impl Schematic {
         Ok(Self::Body { yaml, place: input::name(path) })
     }
 
-    /// talhelper expands `$NAME` too, and reads `$$` as `$`.
-    pub(super) fn from_talconfig(field: &Field, place: String) -> Result<Self, FieldError> {
-        let starts_name = |rest: &str| rest.starts_with(|first: char| first.is_alphabetic() || "{_".contains(first));
-        check(field, &|_, text| text.replace("$$", "").split('$').skip(1).any(starts_name))?;
-        Ok(if field.exists() {
-            Self::Body { yaml: emit::document(field)?.replace("$$", "$") + "\n", place }
-        } else {
-            Self::vanilla()
-        })
+    /// `field` has had its variables filled in.
+    pub(super) fn from_talconfig(field: &Field) -> Result<Self, FieldError> {
+        if !field.exists() {
+            return Ok(Self::vanilla());
+        }
+        check(field)?;
+        Ok(Self::Body { yaml: emit::document(field)? + "\n", place: field.place() })
     }
 
     pub(super) fn id(&self, factory: &Factory) -> Result<String, PlanError> {
@@ -63,30 +62,31 @@ fn is_vanilla(yaml: &str) -> bool {
 /// Returns the body to post.
 fn read_file(path: &Path) -> Result<String, FileError> {
     let text = input::read(path)?;
-    let [root] = &input::documents(&text)?[..] else { return Err(FileError::NotOneSchematic) };
-    let has_variable = |field: &Field, text: &str| {
-        let is_for_talos = |rest: &str| TALOS_VARIABLES.iter().any(|name| rest.starts_with(name));
-        !field.path().ends_with("embeddedMachineConfiguration")
-            && !text.to_ascii_lowercase().split("${").skip(1).all(is_for_talos)
-    };
-    check(root, &has_variable)?;
+    let documents = input::documents(&text)?;
+    if let Some(kind) = FileKind::of_file(&documents).filter(|kind| *kind != FileKind::Schematic) {
+        return Err(FileError::OtherKind(kind));
+    }
+    let [root] = &documents[..] else { return Err(FileError::NotOneSchematic) };
+    check(root)?;
+    if let Some(field) = root.descendants().find(has_foreign_variable) {
+        return Err(field.error(Field::UNEXPANDED).into());
+    }
     // The factory reads only the first document, even if that is empty.
     let is_first_document = schematic::fingerprint(text.as_bytes()).is_ok() && !is_vanilla(&text);
     if is_first_document { Ok(text) } else { Ok(emit::document(root)?) }
 }
 
-/// Another kind of file, given by mistake, must not be sent upstream with its secrets.
-fn check(root: &Field, has_variable: &dyn Fn(&Field, &str) -> bool) -> Result<(), FieldError> {
+fn has_foreign_variable(field: &Field) -> bool {
+    let is_for_talos = |rest: &str| TALOS_VARIABLES.iter().any(|name| rest.starts_with(name));
+    let text = field.scalar().unwrap_or_default().to_ascii_lowercase();
+    !field.path().ends_with("embeddedMachineConfiguration") && !text.split("${").skip(1).all(is_for_talos)
+}
+
+/// Another kind of file must not be sent upstream with its secrets, and a template would get an ID that no node has.
+fn check(root: &Field) -> Result<(), FieldError> {
     let is_foreign = |(key, _): &(String, Field)| !["customization", "overlay", "owner"].contains(&key.as_str());
     if let Some((_, field)) = root.entries()?.into_iter().find(is_foreign) {
         return Err(field.error("a schematic has only customization, overlay and owner; check the file and the indent"));
     }
-    let mut pending = root.children();
-    while let Some(field) = pending.pop() {
-        if field.scalar().is_some_and(|text| has_variable(&field, text)) {
-            return Err(field.error(Field::UNEXPANDED));
-        }
-        pending.extend(field.children());
-    }
-    Ok(())
+    root.descendants().try_for_each(|field| field.check_filled())
 }

@@ -16,6 +16,10 @@ pub(crate) struct Site {
     pub(super) builds: BTreeMap<String, SiteEntry>,
     pub(super) other_installers: BTreeSet<Image>,
     pub(super) images: BTreeSet<Image>,
+    /// Paths on the factory.
+    pub(super) files: BTreeSet<String>,
+    /// Other hosts under which nodes know the factory.
+    pub(super) factory_names: BTreeSet<String>,
     pub(super) gaps: BTreeSet<String>,
 }
 
@@ -36,8 +40,9 @@ impl Site {
         let Self { talos, kubernetes, .. } = self;
         writeln!(f, "# All that a cluster of Talos {talos} and Kubernetes {kubernetes} pulls.")?;
         writeln!(f, "# Its machine configurations must name the same versions and installer. With talosctl {talos}:")?;
+        let host = self.factory_names.first().map_or(FACTORY_HOST, String::as_str);
         let built = self.builds.iter().flat_map(|(id, build)| {
-            build.installers.iter().map(move |name| format!("{FACTORY_HOST}/{name}/{id}:{talos}"))
+            build.installers.iter().map(move |name| format!("{host}/{name}/{id}:{talos}"))
         });
         for installer in built.chain(self.other_installers.iter().map(ToString::to_string)) {
             let version = kubernetes.trim_start_matches('v');
@@ -61,6 +66,9 @@ impl fmt::Display for Site {
             emit::list(&self.platforms),
             if self.platforms.is_empty() { "  # all" } else { "" }
         )?;
+        if !self.factory_names.is_empty() {
+            writeln!(f, "factory_name: {}", emit::list(&self.factory_names))?;
+        }
         writeln!(f, "seed:")?;
         for (id, build) in &self.builds {
             writeln!(f, "  - schematic: {}", emit::string(id))?;
@@ -73,8 +81,9 @@ impl fmt::Display for Site {
                 writeln!(f, "    {key}: {}", emit::list(names))?;
             }
         }
-        for image in self.images.union(&self.other_installers) {
-            writeln!(f, "  - {}", emit::string(&image.to_string()))?;
+        let images = self.images.union(&self.other_installers).map(ToString::to_string);
+        for name in self.files.iter().cloned().chain(images) {
+            writeln!(f, "  - {}", emit::string(&name))?;
         }
         Ok(())
     }

@@ -1,146 +1,139 @@
 //! talhelper's `talconfig.yaml`.
 
-use std::path::Path;
+mod installer;
+mod node;
 
-use super::error::FileError;
-use super::image::Image;
+use std::path::{Path, PathBuf};
+
+use super::error::{FileError, PlanError};
 use super::input;
-use super::machine::Reader;
-use super::needs::{Machine, Needs, StatedPlatform};
-use super::schematic::Schematic;
+use super::machine::{self, Base};
+use super::needs::Needs;
+use super::patch::NodeConfig;
+use super::request::Request;
+use super::variables::Variables;
+use super::versions::Claims;
 use crate::model::yaml::{Field, FieldError};
-use crate::model::{ImageName, Installer, asset, installer};
+use crate::model::{FileKind, asset};
+use node::Node;
 
-pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), FileError> {
-    let mut configs = input::documents(&input::read(path)?)?;
+pub(super) fn read(path: &Path, request: &Request, needs: &mut Needs) -> Result<(), PlanError> {
+    let mut configs = input::read_documents(path, FileKind::Talconfig)?;
     configs.retain(|document| document.has("nodes"));
-    match &configs[..] {
-        [] => Err(FileError::NotATalconfig),
-        [root] => Ok(Talconfig { root, path }.read(needs)?),
-        _ => Err(FileError::SeveralClusters),
-    }
+    let root = match &configs[..] {
+        [] => return Err(input::refusal(path, FileError::NoNodes)),
+        [root] => root,
+        _ => return Err(input::refusal(path, FileError::SeveralClusters)),
+    };
+    let directory = Path::new(".").join(path).with_file_name("");
+    let variables = Variables::load(&directory)?;
+    Ok(Talconfig { root, directory, variables }.read(request, needs)?)
 }
 
 struct Talconfig<'a> {
+    /// As it is written. A field is filled in when it is used, and only once, since `$$` becomes `$`.
     root: &'a Field,
-    path: &'a Path,
+    /// Where `@FILE` starts from.
+    directory: PathBuf,
+    variables: Variables,
 }
 
 impl Talconfig<'_> {
-    fn read(&self, needs: &mut Needs) -> Result<(), FieldError> {
-        let file = input::name(self.path);
-        for (key, claims, example) in
-            [("talosVersion", &mut needs.talos, "v1.13.6"), ("kubernetesVersion", &mut needs.kubernetes, "v1.35.6")]
-        {
-            let field = self.root.at(key)?;
-            let version = field.word()?.map(asset::version).transpose();
-            let version = version.map_err(|_| field.error(format!("expected an exact version such as {example}")))?;
-            claims.add(version.map(Into::into), &format!("{key} in {file}"));
-        }
+    fn read(&self, request: &Request, needs: &mut Needs) -> Result<(), FieldError> {
+        self.version("talosVersion", request.talos.is_some(), &mut needs.talos)?;
+        self.version("kubernetesVersion", request.kubernetes.is_some(), &mut needs.kubernetes)?;
         let list = self.root.at("nodes")?;
         let nodes = list.items()?;
         if nodes.is_empty() {
             return Err(list.error("there are none; add the cluster's nodes"));
         }
-        for node in nodes {
-            let is_worker = node.at("controlPlane")?.switch()? != Some(true);
-            let mut reader = Reader { file: file.clone(), needs, machine: Machine { is_worker, ..Machine::default() } };
-            let group = self.root.at(if is_worker { "worker" } else { "controlPlane" })?;
-            self.installer(&node, &group, &mut reader)?;
-            self.patches(&node, &group, &mut reader)?;
-            reader.finish();
+        for own in nodes {
+            let node = Node::new(own, self.root, &self.variables)?;
+            let config = self.configuration(&node, needs)?;
+            let machine = machine::read(&config, Base::Generated, needs)?;
+            machine.is_worker = node.is_worker;
+            machine.platform = node.platform()?;
+            let is_patched = machine.installer.is_some();
+            installer::add(&node, &self.filled("imageFactory")?, is_patched, request, needs)?;
         }
         Ok(())
     }
 
-    fn installer(&self, node: &Field, group: &Field, reader: &mut Reader) -> Result<(), FieldError> {
-        // A node's setting replaces its group's as a whole.
-        let setting = |key| {
-            let own = node.at(key)?;
-            if own.exists() && own.scalar() != Some("") { Ok(own) } else { group.at(key) }
-        };
-        let mut spec = setting("machineSpec")?;
-        if spec.scalar().is_none() && spec.children().is_empty() {
-            spec = group.at("machineSpec")?;
-        }
-        let arch = spec.at("arch")?;
-        reader.machine.platform = match arch.word()? {
-            None => None,
-            Some(name @ ("amd64" | "arm64")) => {
-                Some(StatedPlatform { platform: format!("linux/{name}"), place: reader.place(&arch) })
-            }
-            Some(_) => return Err(arch.error("expected amd64 or arm64")),
-        };
+    fn filled(&self, key: &str) -> Result<Field, FieldError> {
+        Ok(self.variables.fill(&self.root.at(key)?))
+    }
 
-        let schematic = setting("schematic")?;
-        let url = setting("talosImageURL")?;
-        let image = Image::read(&url)?;
-        if schematic.exists() || image.is_none() {
-            let schematic = Schematic::from_talconfig(&schematic, reader.place(&schematic))?;
-            reader.needs.add_build(schematic, Some(self.installer_name(&spec)?));
+    /// With a flag for this version, the file's may be unknown.
+    fn version(&self, key: &str, has_flag: bool, claims: &mut Claims) -> Result<(), FieldError> {
+        if !self.root.entries()?.iter().any(|(name, _)| name == key) {
+            return Ok(());
         }
-        if let Some(image) = image {
-            if ImageName::parse(url.word()?.unwrap_or_default()).is_ok_and(|written| !written.is_bare()) {
-                return Err(url.error("talhelper adds the version itself; leave the tag out"));
+        match exact_version(&self.filled(key)?) {
+            Ok(version) => claims.add(Some(version), &self.root.at(key)?.place()),
+            Err(_) if has_flag => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// What talhelper adds to a generated configuration, in its order.
+    fn configuration(&self, node: &Node<'_>, needs: &mut Needs) -> Result<NodeConfig, FieldError> {
+        let mut config = NodeConfig::default();
+        config.add("/cluster/network/cni", &self.filled("cniConfig")?)?;
+        for manifest in self.root.at("inlineManifests")?.items()? {
+            if let Some(manifest) = self.with_content(&manifest, "contents", needs)? {
+                config.add("/cluster/inlineManifests/-", &manifest)?;
             }
-            if let Some(Installer::Built { name, schematic }) = image.installer() {
-                reader.needs.add_build(Schematic::Id(schematic.to_owned()), Some(name.to_owned()));
-            } else {
-                let version = reader.needs.talos.agreed("Talos").ok().flatten();
-                // With no version, or with two, there will be no plan.
-                if let Some(version) = version {
-                    reader.needs.other_installers.insert(image.tagged(version));
+        }
+        for file in node.written_setting("machineFiles")?.items()?.into_iter().filter(machine::is_cri_file) {
+            if let Some(file) = self.with_content(&file, "content", needs)? {
+                config.add("/machine/files/-", &file)?;
+            }
+        }
+        for patch in [node.list("patches", "overridePatches")?, self.root.at("patches")?.items()?].concat() {
+            self.apply(&patch, self.text_or_file(&patch), &mut config, needs)?;
+        }
+        for extra in node.list("extraManifests", "overrideExtraManifests")? {
+            self.apply(&extra, self.file(&extra), &mut config, needs)?;
+        }
+        Ok(config)
+    }
+
+    /// `holder`, with the text that its `key` has or names. `None`, and a gap, if that cannot be read.
+    fn with_content(&self, holder: &Field, key: &str, needs: &mut Needs) -> Result<Option<Field>, FieldError> {
+        let field = holder.at(key)?;
+        let mut content = match self.text_or_file(&field) {
+            Ok(text) => field.with_text(&text),
+            Err(cause) => {
+                needs.add_gap(&field, &format!("it is not read ({cause})"));
+                return Ok(None);
+            }
+        };
+        if !(names_file(&field) && holder.at("skipEnvsubst")?.switch()? == Some(true)) {
+            content = self.variables.fill(&content);
+        }
+        let mut entries = holder.entries()?;
+        entries.retain(|(own, _)| own != key);
+        entries.push((key.to_owned(), content));
+        Ok(Some(holder.with_entries(entries)))
+    }
+
+    /// A patch that cannot be read is only a gap: patches are often encrypted or templates, and most name no image.
+    fn apply(
+        &self,
+        field: &Field,
+        text: Result<String, FileError>,
+        config: &mut NodeConfig,
+        needs: &mut Needs,
+    ) -> Result<(), FieldError> {
+        match text.and_then(|text| input::documents(&text)) {
+            Ok(documents) => {
+                for document in documents {
+                    let written = document.in_file(field.file()).named(format!("{} ", field.path()));
+                    config.apply(&self.variables.fill(&written), field.path())?;
                 }
             }
-        }
-        let for_booting = setting("imageSchematic")?;
-        if for_booting.exists() {
-            let schematic = Schematic::from_talconfig(&for_booting, reader.place(&for_booting))?;
-            reader.needs.add_build(schematic, None);
-        }
-        Ok(())
-    }
-
-    fn installer_name(&self, spec: &Field) -> Result<String, FieldError> {
-        const CONDITION: &str = "{{if.Secureboot}}-secureboot{{end}}";
-        let mode = spec.at("mode")?;
-        let template = self.root.at("imageFactory.installerURLTmpl")?;
-        let suffix = if spec.at("secureboot")?.switch()? == Some(true) { "-secureboot" } else { "" };
-        let platform = mode.word()?.unwrap_or("metal");
-        let Some(text) = template.scalar().filter(|text| !text.is_empty()) else {
-            let name = installer::parse_name(&format!("{platform}-installer{suffix}"));
-            return name.map_err(|_| mode.error("expected a platform such as metal or nocloud"));
-        };
-        let text = text.replace(char::is_whitespace, "").replace(CONDITION, suffix).replace("{{.Mode}}", platform);
-        let name = text.strip_suffix("/{{.ID}}:{{.Version}}").and_then(|start| start.rsplit('/').next());
-        name.and_then(|name| installer::parse_name(name).ok()).ok_or_else(|| {
-            template
-                .error("this template is not understood; give what `talhelper genconfig` writes to --machine-config")
-        })
-    }
-
-    fn patches(&self, node: &Field, group: &Field, reader: &mut Reader) -> Result<(), FieldError> {
-        reader.cni(&self.root.at("cniConfig")?)?;
-        for manifest in self.root.at("inlineManifests")?.items()? {
-            let field = manifest.at("contents")?;
-            match self.text_or_file(&field) {
-                Ok(text) => reader.manifest(&field, &text)?,
-                Err(cause) => reader.gap(&field, &cause.to_string()),
-            }
-        }
-        let inherited = |key, switch| {
-            let mut fields =
-                if node.at(switch)?.switch()? == Some(true) { Vec::new() } else { group.at(key)?.items()? };
-            fields.extend(node.at(key)?.items()?);
-            Ok::<_, FieldError>(fields)
-        };
-        let patches = [inherited("patches", "overridePatches")?, self.root.at("patches")?.items()?].concat();
-        let extras = inherited("extraManifests", "overrideExtraManifests")?;
-        for patch in &patches {
-            apply_patch(patch, self.text_or_file(patch), reader)?;
-        }
-        for extra in &extras {
-            apply_patch(extra, self.file(extra), reader)?;
+            Err(cause) => needs.add_gap(field, &format!("it is not read ({cause})")),
         }
         Ok(())
     }
@@ -148,29 +141,23 @@ impl Talconfig<'_> {
     /// A field's text, or that of the file which `@PATH` names.
     fn text_or_file(&self, field: &Field) -> Result<String, FileError> {
         let text = field.scalar().ok_or(FileError::NotTextOrPath)?;
-        if text.trim().starts_with('@') { self.file(field) } else { Ok(text.to_owned()) }
+        if names_file(field) { self.file(field) } else { Ok(text.to_owned()) }
     }
 
     /// The text of the file that a field names, with or without `@`.
     fn file(&self, field: &Field) -> Result<String, FileError> {
-        let given = field.scalar().ok_or(FileError::NotTextOrPath)?;
-        let name = given.trim().strip_prefix('@').unwrap_or(given);
-        if name.contains('$') {
-            return Err(FileError::UnexpandedPath);
-        }
-        input::read(&Path::new(".").join(self.path).with_file_name("").join(name))
+        let filled = self.variables.fill(field);
+        let given = filled.word()?.ok_or(FileError::NotTextOrPath)?;
+        input::read(&self.directory.join(given.trim_start_matches('@')))
     }
 }
 
-/// A patch that cannot be read is only a gap: patches are often encrypted or templates, and most name no image.
-fn apply_patch(field: &Field, text: Result<String, FileError>, reader: &mut Reader) -> Result<(), FieldError> {
-    match text.and_then(|text| input::documents(&text)) {
-        Ok(documents) => {
-            for document in &documents {
-                reader.document(document, field.path())?;
-            }
-        }
-        Err(cause) => reader.gap(field, &format!("it is not read ({cause})")),
-    }
-    Ok(())
+fn names_file(field: &Field) -> bool {
+    field.scalar().is_some_and(|text| text.trim().starts_with('@'))
+}
+
+fn exact_version(field: &Field) -> Result<String, FieldError> {
+    let given = field.word()?.ok_or_else(|| field.error("it is empty; write a version, or ${NAME} from talenv.yaml"))?;
+    let version = asset::version(given).map_err(|_| field.error("expected an exact version, with three numbers"))?;
+    Ok(version.into())
 }

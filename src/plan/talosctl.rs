@@ -1,5 +1,6 @@
 //! Asking a talosctl which images its Talos uses. Nothing else in this program runs another.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -13,10 +14,19 @@ use super::error::{PlanError, TalosctlError};
 use super::factory::Factory;
 use super::image::{Component, Image};
 use super::input;
+use super::versions::Version;
 use crate::model::{asset, parse_reference};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_OUTPUT: u64 = 1 << 20;
+/// The first minor version of Talos whose talosctl the factory has.
+const FIRST_OFFERED: u32 = 11;
+
+/// What is compiled into one Talos.
+pub(super) struct Defaults {
+    pub(super) images: Vec<Image>,
+    pub(super) kubernetes: String,
+}
 
 pub(super) struct Talosctl {
     pub(super) version: String,
@@ -61,7 +71,7 @@ impl Talosctl {
             "arm" => "armv7",
             other => other,
         };
-        let key = parse_reference(&format!("/talosctl/{wanted}/talosctl-{os}-{arch}"))?.key;
+        let key = parse_reference(&path_of(wanted, &format!("{os}-{arch}")))?.key;
         let program = env::temp_dir().join(format!("talosctl-{:016x}", fastrand::u64(..)));
         let file = File::options().write(true).create_new(true).mode(0o700).open(&program);
         let file = file.map_err(|error| PlanError::Downloaded(error.into()))?;
@@ -77,24 +87,29 @@ impl Talosctl {
         Ok(Self { version, program, _download: Some(download) })
     }
 
-    /// The default images, and their version of Kubernetes.
-    ///
-    /// `--k8s-version` exists only from 1.13, and changes just the tags that are changed here.
-    pub(super) fn images(&self, kubernetes: Option<String>) -> Result<(Vec<Image>, String), PlanError> {
+    pub(super) fn defaults(&self) -> Result<Defaults, PlanError> {
         let output = run(&self.program, &["image", "default"]).map_err(PlanError::NoImages)?;
         let parse = |line: &str| Image::parse(line).map_err(|_| TalosctlError::NotAnImage { line: line.to_owned() });
         let lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
         let images: Vec<Image> = lines.map(parse).collect::<Result<_, _>>().map_err(PlanError::NoImages)?;
         let own = images.iter().find(|image| image.component() == Some(Component::Kubelet)).and_then(Image::version);
-        let own = own.ok_or(PlanError::NoImages(TalosctlError::NoKubelet))?;
-        let kubernetes = kubernetes.unwrap_or(own);
-        let retag = |image: Image| match image.component() {
-            Some(component) if component.has_kubernetes_version() => image.tagged(kubernetes.clone()),
-            _ => image,
-        };
+        let kubernetes = own.ok_or(PlanError::NoImages(TalosctlError::NoKubelet))?;
         // Older versions list an installer too, which is not the one that this site uses.
-        Ok((images.into_iter().filter(|image| image.installer().is_none()).map(retag).collect(), kubernetes))
+        Ok(Defaults { images: images.into_iter().filter(|image| image.installer().is_none()).collect(), kubernetes })
     }
+}
+
+/// The factory's path of that version's talosctl for each `OS-ARCH`.
+pub(super) fn offered_files(talos: &Version, systems: &[String]) -> Result<BTreeSet<String>, PlanError> {
+    if !systems.is_empty() && talos.minor().is_some_and(|minor| minor < FIRST_OFFERED) {
+        return Err(PlanError::TalosctlNotOffered(talos.name.clone()));
+    }
+    Ok(systems.iter().map(|system| path_of(&talos.name, system)).collect())
+}
+
+fn path_of(version: &str, system: &str) -> String {
+    let extension = if system.starts_with("windows-") { ".exe" } else { "" };
+    format!("/talosctl/{version}/talosctl-{system}{extension}")
 }
 
 fn version_of(program: &Path) -> Result<String, TalosctlError> {

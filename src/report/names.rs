@@ -19,7 +19,7 @@ impl Names {
         let mut running = Self::default();
         let mut ended = Self::default();
         let mut name_columns = 1;
-        for line in file.lines() {
+        for line in console::strip_ansi_codes(file).lines() {
             let words = words(line.split('#').next().unwrap_or_default());
             if words.starts_with(&["NAMESPACE", "NAME"]) {
                 name_columns = 2;

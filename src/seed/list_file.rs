@@ -6,11 +6,11 @@ use serde::Deserialize;
 
 use super::spec::{SeedEntry, SeedSpec, SpecError};
 use crate::model::yaml::{self, FieldError, YamlError, one_or_many};
-use crate::model::{NameError, Platform, Platforms, RegistrySpec, parse_reference};
+use crate::model::{FileKind, HostName, NameError, Platform, Platforms, RegistrySpec, parse_reference};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 /// The keys of [`Document`].
-const DOCUMENT_KEYS: [&str; 3] = ["seed", "registry", "platform"];
+const DOCUMENT_KEYS: [&str; 4] = ["seed", "registry", "platform", "factory_name"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ListError {
@@ -22,8 +22,8 @@ pub(crate) enum ListError {
     Spec(#[from] SpecError),
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n  "))]
     Lines(Vec<BadLine>),
-    #[error("it is {what}; make a seed list from it with: talos-image-cache plan {flag} FILE > site.yaml")]
-    ForPlan { what: &'static str, flag: &'static str },
+    #[error("it is {}; make a seed list from it with: {}", .0, .0.advice())]
+    ForPlan(FileKind),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,12 +43,15 @@ struct Document {
     registry: Vec<RegistrySpec>,
     #[serde(default, deserialize_with = "one_or_many")]
     platform: Vec<Platform>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    factory_name: Vec<HostName>,
 }
 
 #[derive(Default)]
 pub(crate) struct SeedList {
     pub(crate) specs: Vec<SeedSpec>,
     pub(crate) registries: Vec<RegistrySpec>,
+    pub(crate) factory_names: Vec<HostName>,
     /// A bare list of names has `None`, and goes by the files beside it.
     pub(crate) platforms: Option<Platforms>,
 }
@@ -57,6 +60,7 @@ impl SeedList {
     pub(crate) fn join(&mut self, other: Self) {
         self.specs.extend(other.specs);
         self.registries.extend(other.registries);
+        self.factory_names.extend(other.factory_names);
         self.platforms = match (self.platforms.take(), other.platforms) {
             (Some(Platforms::Only(own)), Some(Platforms::Only(other))) => Some(own.into_iter().chain(other).collect()),
             (Some(_), Some(_)) => Some(Platforms::All),
@@ -84,10 +88,7 @@ enum Shape {
     Entries,
     Document,
     Configuration,
-    ForPlan {
-        what: &'static str,
-        flag: &'static str,
-    },
+    ForPlan(FileKind),
 }
 
 /// `directory` is where schematics' paths start from. `setting_keys` are the keys of a configuration file.
@@ -101,15 +102,16 @@ pub(crate) fn parse_list(text: &str, directory: &Path, setting_keys: &[&str]) ->
             SeedList { specs, ..SeedList::default() }
         }
         Shape::Document => {
-            let Document { seed, registry, platform } = yaml::parse(text)?;
+            let Document { seed, registry, platform, factory_name } = yaml::parse(text)?;
             SeedList {
                 specs: SeedEntry::into_specs(seed, directory)?,
                 registries: registry,
+                factory_names: factory_name,
                 platforms: Some(platform.into_iter().collect()),
             }
         }
         Shape::Configuration => return Ok(ListFile::Configuration),
-        Shape::ForPlan { what, flag } => return Err(ListError::ForPlan { what, flag }),
+        Shape::ForPlan(kind) => return Err(ListError::ForPlan(kind)),
     };
     Ok(ListFile::List(list))
 }
@@ -119,23 +121,15 @@ fn shape_of(text: &str, setting_keys: &[&str]) -> Result<Shape, FieldError> {
         return Ok(Shape::Lines);
     }
     let Some(root) = yaml::outline(text)? else { return Ok(Shape::Document) };
+    if let Some(kind) = FileKind::of(&root) {
+        return Ok(Shape::ForPlan(kind));
+    }
     if root.is_list() {
         return Ok(Shape::Entries);
     }
-    let keys: Vec<String> = root.entries()?.into_iter().map(|(key, _)| key).collect();
-    let has_any = |wanted: &[&str]| keys.iter().any(|key| wanted.contains(&key.as_str()));
     let is_other_setting = |key: &str| setting_keys.contains(&key) && !DOCUMENT_KEYS.contains(&key);
-    Ok(if has_any(&["clusterName", "talosVersion", "nodes"]) {
-        Shape::ForPlan { what: "a talconfig.yaml", flag: "--talconfig" }
-    } else if has_any(&["machine", "cluster"]) || root.says("apiVersion", "v1alpha1") {
-        Shape::ForPlan { what: "a machine configuration", flag: "--machine-config" }
-    } else if has_any(&["customization", "overlay"]) {
-        Shape::ForPlan { what: "a schematic", flag: "--schematic" }
-    } else if keys.iter().any(|key| is_other_setting(key)) {
-        Shape::Configuration
-    } else {
-        Shape::Document
-    })
+    let has_settings = root.entries()?.iter().any(|(key, _)| is_other_setting(key));
+    Ok(if has_settings { Shape::Configuration } else { Shape::Document })
 }
 
 /// The first line tells, since no REF begins as a YAML list or mapping does.

@@ -107,9 +107,21 @@ fn add_common_headers(exchange: &Exchange, response: &mut Response) {
         // A proxy may keep it, but must ask again each time.
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
     }
+    if is_the_factorys(exchange)
+        && let Some(server) = exchange.cache().factory_server()
+    {
+        headers.insert(http::header::SERVER, server);
+    }
     if !is_success {
         // An error may quote a client's text, which no browser must take for a page.
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    }
+}
+
+fn is_the_factorys(exchange: &Exchange) -> bool {
+    match exchange.key() {
+        Some(key) => key.repository().is_none_or(|repository| repository.registry.is_none()),
+        None => exchange.label() == Some("schematic"),
     }
 }
 

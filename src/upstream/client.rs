@@ -174,6 +174,10 @@ impl Client {
             let login = Some(&outgoing.login).filter(|_| hop.url.origin() == *home);
             let asked = Instant::now();
             let response = self.send_authorized(outgoing, hop, login).await?;
+            // An error may be the page of a gateway in front of it.
+            if redirects == 0 && response.status().as_u16() < 400 {
+                outgoing.origin.note_server(response.headers());
+            }
             match response.status().as_u16() {
                 301 | 302 | 303 | 307 | 308 => *hop = self.follow(hop, &response)?,
                 200 | 206 => {

@@ -90,13 +90,12 @@ impl DockerConfig {
         Ok(Self(logins))
     }
 
-    /// The login with the longest key that matches. As in Kubernetes, `*` in a key stands for one label of a host.
+    /// The login with the longest key that matches. As in Kubernetes, each label of a key's host is a glob.
     pub(super) fn login(&self, host: &str, repository: &str) -> Option<&Login> {
         let host = scope_of(host);
         let matches = |key: &str| {
             let (pattern, prefix) = key.split_once('/').unwrap_or((key, ""));
-            let has_host = pattern.split('.').count() == host.split('.').count()
-                && pattern.split('.').zip(host.split('.')).all(|(wanted, label)| wanted == "*" || wanted == label);
+            let has_host = matches_host(pattern, &host);
             let rest = repository.strip_prefix(prefix);
             key.is_empty()
                 || has_host && rest.is_some_and(|rest| prefix.is_empty() || rest.is_empty() || rest.starts_with('/'))
@@ -104,6 +103,18 @@ impl DockerConfig {
         let matching = self.0.iter().filter(|(key, _)| matches(key));
         matching.max_by_key(|(key, login)| (login.is_usable(), key.len(), !key.contains('*'))).map(|(_, login)| login)
     }
+}
+
+/// The ports must be equal, and a glob never reaches past a dot.
+fn matches_host(pattern: &str, host: &str) -> bool {
+    let (pattern_name, pattern_port) = pattern.split_once(':').unwrap_or((pattern, ""));
+    let (name, port) = host.split_once(':').unwrap_or((host, ""));
+    let matches_label = |(wanted, label): (&str, &str)| {
+        wanted == label || glob::Pattern::new(&wanted.to_ascii_lowercase()).is_ok_and(|glob| glob.matches(label))
+    };
+    pattern_port == port
+        && pattern_name.split('.').count() == name.split('.').count()
+        && pattern_name.split('.').zip(name.split('.')).all(matches_label)
 }
 
 fn login_of(entry: &Value) -> Result<Login, LoginFault> {

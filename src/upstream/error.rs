@@ -15,6 +15,8 @@ pub(crate) enum SetupError {
     Tls(#[from] TlsError),
     #[error(transparent)]
     Shared(#[from] SharedSetupError),
+    #[error(transparent)]
+    Proxy(#[from] super::proxy::UnusableProxy),
     #[error("cannot set up HTTP: {0}")]
     Http(#[from] reqwest::Error),
 }

@@ -12,6 +12,7 @@ mod login_file;
 mod origin;
 mod peers;
 pub(crate) mod probe;
+mod proxy;
 mod reach;
 mod receive_buffer;
 mod request;
@@ -169,8 +170,12 @@ impl Upstreams {
             Some(url) => Some(Arc::new(SharedStore::new(url, ca_file)?)),
             None => None,
         };
-        let client =
-            if settings.offline { None } else { Some(Arc::new(client::Client::new(&tls::client_config(ca_file)?)?)) };
+        let client = if settings.offline {
+            None
+        } else {
+            proxy::check_environment()?;
+            Some(Arc::new(client::Client::new(&tls::client_config(ca_file)?)?))
+        };
         let peer_login = load_logins(settings.peer_auth_file.as_deref(), "peer auth file", Credentials::parse)?;
         let peers = match settings.peers.as_slice() {
             [] => None,
@@ -181,6 +186,11 @@ impl Upstreams {
 
     pub(crate) fn settings(&self) -> &UpstreamSettings {
         &self.settings
+    }
+
+    /// The `Server` header of the first factory that has sent one.
+    pub(crate) fn factory_server(&self) -> Option<http::HeaderValue> {
+        self.factories.iter().find_map(|factory| factory.server())
     }
 
     pub(crate) fn is_offline(&self) -> bool {

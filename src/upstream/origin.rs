@@ -1,11 +1,13 @@
 //! The servers that the operator named. Nothing else is ever dialled first.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use http::{HeaderMap, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 
 use super::credentials::{Credentials, Login};
 use super::docker_config::DockerConfig;
+use super::headers::LONGEST_SERVER;
 use super::login_file::LoginFile;
 use crate::model::{BaseUrl, Key};
 
@@ -19,6 +21,8 @@ pub(crate) struct Origin {
     url: BaseUrl,
     auth_file: Option<Arc<LoginFile<Credentials>>>,
     docker: Option<Arc<LoginFile<DockerConfig>>>,
+    /// What it calls itself. Clients tell the factory's editions apart by that.
+    server: OnceLock<HeaderValue>,
 }
 
 impl Origin {
@@ -31,6 +35,7 @@ impl Origin {
             url: url.clone(),
             auth_file,
             docker: None,
+            server: OnceLock::new(),
         }
     }
 
@@ -57,7 +62,21 @@ impl Origin {
             url,
             auth_file,
             docker,
+            server: OnceLock::new(),
         }
+    }
+
+    /// `headers` are those of an answer of its own, not of a CDN that it redirected to.
+    pub(super) fn note_server(&self, headers: &HeaderMap) {
+        let Some(name) = headers.get(header::SERVER).filter(|name| name.len() <= LONGEST_SERVER) else { return };
+        // The original would keep the whole of the connection's buffer alive.
+        if let Ok(copy) = HeaderValue::from_bytes(name.as_bytes()) {
+            self.server.get_or_init(|| copy);
+        }
+    }
+
+    pub(super) fn server(&self) -> Option<HeaderValue> {
+        self.server.get().cloned()
     }
 
     /// What follows the base in the URL of `key`.

@@ -2,6 +2,10 @@
 {{- with .Values.seed }}{{ $_ := set $config "seed" . }}{{ end }}
 {{- with include "cache.registrySetting" . | fromJsonArray }}{{ $_ := set $config "registry" . }}{{ end }}
 {{- with $config.platform | default .Values.platform }}{{ $_ := set $config "platform" . }}{{ end }}
+{{- with .Values.factory_name }}
+{{- $given := $config.factory_name | default list | toStrings }}
+{{- $_ := set $config "factory_name" (concat $given . | uniq) }}
+{{- end }}
 {{- with .Values.offline }}{{ $_ := set $config "offline" . }}{{ end }}
 {{- with .Values.sharedStore.url }}{{ $_ := set $config "shared_store" . }}{{ end }}
 {{- if .Values.bundle.key }}{{ $_ := set $config "bundle_key" "/config/bundle-key.pem" }}{{ end }}

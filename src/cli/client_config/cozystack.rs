@@ -45,10 +45,28 @@ impl<'a> Values<'a> {
     }
 }
 
-pub(super) fn write_values(out: &mut impl Write, values: &Values) -> io::Result<()> {
+/// Cozystack accepts a value that its release does not know, and renders nothing for it.
+pub(super) const RELEASES: &str = "\
+# These need Cozystack 1.7 or later. Before 1.6 there is no imageFactoryURL. 1.6 has it and installerRepository,
+# but accepts registryMirrors and renders no mirror: its workers cannot join without egress to ghcr.io.";
+
+pub(super) fn write_golden_disk_note(out: &mut impl Write, values: &Values) -> io::Result<()> {
     writeln!(
         out,
         "\
+# After 1.7, a pool with osImage.builtin clones a golden disk, which these values do not reach. Set its source in the
+# cozystack-platform Package: spec.components.platform.values.kubernetesWorkerImage.imageFactoryURL: {}",
+        values.image_factory_url
+    )
+}
+
+pub(super) fn write_values(out: &mut impl Write, values: &Values) -> io::Result<()> {
+    writeln!(out, "{RELEASES}")?;
+    write_golden_disk_note(out, values)?;
+    writeln!(
+        out,
+        "\
+#
 # For the spec of each Kubernetes and KubernetesNodes resource.
 # --policy prints the admission policy that keeps tenants from changing these.
 # --inject prints one that sets them for every tenant, ComputePlane included.
@@ -95,7 +113,9 @@ spec:
 
 pub(super) fn write_policy(out: &mut impl Write, values: &Values) -> io::Result<()> {
     let Values { url, image_factory_url, installer_repository, mirrors, .. } = values;
-    writeln!(out, "{POLICY_HEAD}")?;
+    writeln!(out, "{RELEASES}")?;
+    write_golden_disk_note(out, values)?;
+    writeln!(out, "#\n{POLICY_HEAD}")?;
     let mut require = |field: &str, lookup: &str, default: &str, wanted: &str| {
         writeln!(out, "    - expression: \"object.?spec.{lookup}.orValue({default}) == {wanted}\"")?;
         writeln!(out, "      message: \"the platform sets the Talos source: spec.{field} must be {wanted}\"")

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::cozystack::Values;
+use super::cozystack::{self, RELEASES, Values};
 use super::mirrors::Mirror;
 use crate::model::text;
 
@@ -67,6 +67,8 @@ fn minor_version(given: &str) -> Option<u16> {
 }
 
 pub(super) fn write_policy(out: &mut impl Write, values: &Values, api: ApiVersion) -> io::Result<()> {
+    writeln!(out, "{RELEASES}\n# DO NOT APPLY THIS on 1.6 with no egress: it would replace every worker with such a one.")?;
+    cozystack::write_golden_disk_note(out, values)?;
     write_head(out, api)?;
     // Each mutation sees the result of those before it, so these make the parents that the later ones write into.
     writeln!(out, "    # Maps that are missing or null start empty.")?;
@@ -118,6 +120,7 @@ fn write_head(out: &mut impl Write, api: ApiVersion) -> io::Result<()> {
     writeln!(
         out,
         "\
+#
 # For the management cluster: kubectl apply -f FILE
 # {requirement}
 #

@@ -1,6 +1,7 @@
 //! A file of several YAML documents.
 
 use super::field::{Field, FieldError};
+use super::template;
 use super::tree::{TreeError, first_document};
 
 /// The text of one document.
@@ -19,10 +20,10 @@ pub(crate) fn documents(text: &str) -> impl Iterator<Item = Result<Field, FieldE
 }
 
 /// The same, though a key may be given twice.
-pub(super) fn unchecked_documents(text: &str) -> impl Iterator<Item = Result<Field, FieldError>> {
+pub(crate) fn unchecked_documents(text: &str) -> impl Iterator<Item = Result<Field, FieldError>> {
     split(text).into_iter().filter_map(|source| match first_document(source.text) {
         Ok(node) => {
-            let root = Field::new(node, String::new());
+            let root = Field::root(node);
             root.exists().then_some(Ok(root))
         }
         Err(error) => Some(Err(source.explain(&error))),
@@ -62,9 +63,12 @@ impl Source<'_> {
         let TreeError::Syntax(syntax) = error else {
             return FieldError::new(format!("the document at line {}", self.first_line), error.to_string());
         };
-        let index = syntax.marker().line().saturating_sub(1);
+        // A line of a template can break the YAML many lines further on.
+        let broken = syntax.marker().line().saturating_sub(1);
+        let index = self.text.lines().take(broken).position(template::starts_with_marker).unwrap_or(broken);
         let cause = match self.text.lines().nth(index).unwrap_or_default() {
             line if line.trim_start_matches(' ').starts_with('\t') => "it is indented with a tab; use spaces",
+            line if template::has_marker(line) => template::UNRENDERED,
             line if line.contains("${") => Field::UNEXPANDED,
             _ => "it is not valid YAML; check the indent, quotes and anchors there",
         };

@@ -20,24 +20,25 @@ pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
 
 /// A value as a document of its own, without anchors. Plain scalars keep their spelling, and so their type.
 pub(crate) fn document(field: &Field) -> Result<String, FieldError> {
-    let mut lines = Vec::new();
-    let when_empty = match field.node() {
-        None => return Ok("null".to_owned()),
+    field.check_filled()?;
+    match field.node() {
         Some(Node::Tagged(_)) => return Err(field.error("a YAML tag cannot be passed on; write the plain value")),
         Some(Node::Plain(text)) if may_stay_plain(text) => return Ok(text.to_string()),
         Some(Node::Plain(text) | Node::Quoted(text)) => return Ok(string(text)),
-        Some(Node::Sequence(_)) => {
-            for item in field.items()? {
-                lines.push(format!("- {}", indented(&item)?));
-            }
-            "[]"
+        _ if !field.exists() => return Ok("null".to_owned()),
+        _ => {}
+    }
+    let mut lines = Vec::new();
+    let when_empty = if field.is_list() {
+        for item in field.items()? {
+            lines.push(format!("- {}", indented(&item)?));
         }
-        Some(Node::Mapping(_)) => {
-            for (key, value) in field.entries()? {
-                lines.push(format!("{}:\n  {}", string(&key), indented(&value)?));
-            }
-            "{}"
+        "[]"
+    } else {
+        for (key, value) in field.entries()? {
+            lines.push(format!("{}:\n  {}", string(&key), indented(&value)?));
         }
+        "{}"
     };
     Ok(if lines.is_empty() { when_empty.to_owned() } else { lines.join("\n") })
 }

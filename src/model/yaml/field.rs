@@ -1,76 +1,128 @@
 //! Other programs' files, of which only a few fields matter. Errors name a line or a field and never quote a value.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
+use super::template;
 use super::tree::Node;
 use crate::model::text;
 
 /// A value, or the lack of one, and the way to it.
 #[derive(Clone)]
 pub(crate) struct Field {
-    node: Option<Node>,
+    value: Value,
     path: String,
+    /// Empty unless [`Field::in_file`] has named it.
+    file: Rc<str>,
+}
+
+#[derive(Clone)]
+enum Value {
+    Absent,
+    Written(Node),
+    /// Text with a variable that has no value. That matters only if the field is used.
+    Unfilled { text: Rc<str>, cause: Rc<str> },
+    /// These two are put together from fields that keep their own paths, as when a patch is merged.
+    Entries(Rc<[(String, Field)]>),
+    Items(Rc<[Field]>),
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub(crate) struct FieldError {
+    /// Empty unless [`Field::in_file`] has named it.
+    pub(crate) file: String,
     place: String,
     cause: String,
 }
 
 impl FieldError {
     pub(super) fn new(place: String, cause: impl Into<String>) -> Self {
-        Self { place, cause: cause.into() }
+        Self { file: String::new(), place, cause: cause.into() }
+    }
+}
+
+impl Value {
+    fn of(node: Option<Node>) -> Self {
+        node.filter(|node| !node.is_null()).map_or(Self::Absent, Self::Written)
     }
 }
 
 impl Field {
-    pub(crate) const UNEXPANDED: &str =
-        "it holds an unexpanded ${variable}; expand it first, for example with envsubst";
+    pub(crate) const UNEXPANDED: &str = "it holds an unexpanded ${variable}; give the file with its variables filled in";
 
-    pub(super) fn new(node: Option<Node>, path: String) -> Self {
-        Self { node: node.filter(|node| !node.is_null()), path }
+    pub(super) fn root(node: Option<Node>) -> Self {
+        Self { value: Value::of(node), path: String::new(), file: "".into() }
+    }
+
+    fn with(&self, value: Value) -> Self {
+        Self { value, path: self.path.clone(), file: Rc::clone(&self.file) }
     }
 
     fn child(&self, key: &str, node: Option<Node>) -> Self {
         let dot = if self.path.is_empty() || self.path.ends_with(' ') { "" } else { "." };
-        Self::new(node, format!("{}{dot}{}", self.path, text::one_line(key, 60)))
+        let path = format!("{}{dot}{}", self.path, text::one_line(key, 60));
+        Self { value: Value::of(node), path, file: Rc::clone(&self.file) }
     }
 
+    /// `None` if it is absent, or was not written as it is now.
     pub(super) fn node(&self) -> Option<&Node> {
-        self.node.as_ref()
+        match &self.value {
+            Value::Written(node) => Some(node),
+            _ => None,
+        }
     }
 
     fn untagged(&self) -> Option<&Node> {
-        match &self.node {
-            Some(Node::Tagged(tagged)) => Some(&tagged.value),
-            node => node.as_ref(),
+        match self.node()? {
+            Node::Tagged(tagged) => Some(&tagged.value),
+            node => Some(node),
         }
     }
 
     /// The same value under another name in messages.
     pub(crate) fn named(&self, path: String) -> Self {
-        Self { node: self.node.clone(), path }
+        Self { path, ..self.clone() }
     }
 
-    /// A document that has only this value, at a JSON pointer.
-    pub(crate) fn placed_at(&self, pointer: &str) -> Self {
-        const DEEPEST: usize = 32;
-        let steps: Vec<&str> = pointer.split('/').skip(1).take(DEEPEST).collect();
-        let wrap = |node, step: &&str| match step.parse::<usize>() {
-            Err(_) if *step != "-" => Node::Mapping([(Node::Quoted((*step).into()), node)].into()),
-            _ => Node::Sequence([node].into()),
-        };
-        Self::new(self.node.clone().map(|node| steps.iter().rev().fold(node, wrap)), format!("{} ", self.path))
+    pub(crate) fn in_file(self, file: &str) -> Self {
+        Self { file: file.into(), ..self }
+    }
+
+    pub(crate) fn with_entries(&self, entries: Vec<(String, Self)>) -> Self {
+        self.with(Value::Entries(entries.into()))
+    }
+
+    pub(crate) fn with_items(&self, items: Vec<Self>) -> Self {
+        self.with(Value::Items(items.into()))
+    }
+
+    /// As if `text` had been written here, with the same quotes.
+    pub(crate) fn with_text(&self, text: &str) -> Self {
+        let scalar = if matches!(self.untagged(), Some(Node::Plain(_))) { Node::Plain } else { Node::Quoted };
+        self.with(Value::of(Some(scalar(text.into()))))
+    }
+
+    /// `cause` is the error for any use of it but as free text.
+    pub(crate) fn with_unfilled_text(&self, text: &str, cause: &str) -> Self {
+        self.with(Value::Unfilled { text: text.into(), cause: cause.into() })
     }
 
     pub(crate) fn path(&self) -> &str {
         if self.path.is_empty() { "the top level" } else { self.path.trim_end() }
     }
 
+    pub(crate) fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The field and its file, for a message.
+    pub(crate) fn place(&self) -> String {
+        format!("{} in {}", self.path(), self.file)
+    }
+
     pub(crate) fn exists(&self) -> bool {
-        self.node.is_some()
+        !matches!(self.value, Value::Absent)
     }
 
     /// Whether there is a value at these keys, which have dots between them.
@@ -80,18 +132,44 @@ impl Field {
 
     /// Whether the value at these keys is exactly `text`.
     pub(crate) fn says(&self, keys: &str, text: &str) -> bool {
-        self.at(keys).is_ok_and(|field| field.scalar() == Some(text))
+        self.text_at(keys).as_deref() == Some(text)
+    }
+
+    /// The single value at these keys, if there is one.
+    pub(crate) fn text_at(&self, keys: &str) -> Option<String> {
+        self.at(keys).ok()?.scalar().map(str::to_owned)
     }
 
     pub(crate) fn is_list(&self) -> bool {
-        matches!(self.untagged(), Some(Node::Sequence(_)))
+        matches!(self.value, Value::Items(_)) || matches!(self.untagged(), Some(Node::Sequence(_)))
+    }
+
+    pub(crate) fn is_mapping(&self) -> bool {
+        match self.untagged() {
+            Some(node @ Node::Mapping(_)) => !template::is_placeholder(node),
+            _ => matches!(self.value, Value::Entries(_)),
+        }
     }
 
     pub(crate) fn error(&self, cause: impl Into<String>) -> FieldError {
-        FieldError::new(self.path().to_owned(), cause)
+        FieldError { file: self.file.to_string(), place: self.path().to_owned(), cause: cause.into() }
+    }
+
+    /// Fails if the value is yet to be filled in: by a template, or by a variable that is known to have no value.
+    pub(crate) fn check_filled(&self) -> Result<(), FieldError> {
+        if let Value::Unfilled { cause, .. } = &self.value {
+            return Err(self.error(&**cause));
+        }
+        if self.untagged().is_some_and(template::is_placeholder) || self.scalar().is_some_and(template::has_marker) {
+            return Err(self.error(template::UNRENDERED));
+        }
+        Ok(())
     }
 
     fn expected(&self, what: &str) -> FieldError {
+        if let Err(unfilled) = self.check_filled() {
+            return unfilled;
+        }
         match self.scalar() {
             Some(text) if text.contains("${") => self.error(Self::UNEXPANDED),
             _ => self.error(format!("expected {what}")),
@@ -108,10 +186,11 @@ impl Field {
 
     /// A mapping's own entries, and then those that `<<` brings.
     pub(crate) fn entries(&self) -> Result<Vec<(String, Self)>, FieldError> {
-        let pairs = match self.untagged() {
-            None => return Ok(Vec::new()),
-            Some(Node::Mapping(pairs)) => pairs,
-            Some(_) => return Err(self.expected("a mapping")),
+        let pairs = match (&self.value, self.untagged()) {
+            (Value::Absent, _) => return Ok(Vec::new()),
+            (Value::Entries(entries), _) => return Ok(entries.to_vec()),
+            (_, Some(Node::Mapping(pairs))) if self.is_mapping() => pairs,
+            _ => return Err(self.expected("a mapping")),
         };
         let all = pairs.iter().filter_map(|(key, value)| Some((key.text()?.to_owned(), value.clone())));
         let (merges, own): (Vec<_>, Vec<_>) = all.partition(|(key, _)| key == "<<");
@@ -119,7 +198,7 @@ impl Field {
             own.into_iter().map(|(key, node)| (key.clone(), self.child(&key, Some(node)))).collect();
         let mut seen: HashSet<String> = entries.iter().map(|(key, _)| key.clone()).collect();
         for (_, merge) in merges {
-            let merge = Self::new(Some(merge), self.path.clone());
+            let merge = self.with(Value::of(Some(merge)));
             for source in if merge.is_list() { merge.items()? } else { vec![merge] } {
                 let brought = source.named(self.path.clone()).entries()?;
                 entries.extend(brought.into_iter().filter(|(key, _)| seen.insert(key.clone())));
@@ -129,27 +208,48 @@ impl Field {
     }
 
     pub(crate) fn items(&self) -> Result<Vec<Self>, FieldError> {
-        let item = |(index, node): (usize, &Node)| Self::new(Some(node.clone()), format!("{}[{index}]", self.path));
-        match self.untagged() {
-            None => Ok(Vec::new()),
-            Some(Node::Sequence(items)) => Ok(items.iter().enumerate().map(item).filter(Self::exists).collect()),
-            Some(_) => Err(self.expected("a list")),
+        let item = |(index, node): (usize, &Node)| Self {
+            value: Value::of(Some(node.clone())),
+            path: format!("{}[{index}]", self.path),
+            file: Rc::clone(&self.file),
+        };
+        match (&self.value, self.untagged()) {
+            (Value::Absent, _) => Ok(Vec::new()),
+            (Value::Items(items), _) => Ok(items.iter().filter(|item| item.exists()).cloned().collect()),
+            (_, Some(Node::Sequence(items))) => Ok(items.iter().enumerate().map(item).filter(Self::exists).collect()),
+            _ => Err(self.expected("a list")),
         }
     }
 
     /// The values of a list or a mapping.
     pub(crate) fn children(&self) -> Vec<Self> {
-        let values = || self.entries().unwrap_or_default().into_iter().map(|(_, value)| value).collect();
-        self.items().unwrap_or_else(|_| values())
+        if self.is_mapping() {
+            return self.entries().unwrap_or_default().into_iter().map(|(_, value)| value).collect();
+        }
+        if self.is_list() { self.items().unwrap_or_default() } else { Vec::new() }
+    }
+
+    /// This field and all that it holds, at any depth, in the order that they are written.
+    pub(crate) fn descendants(&self) -> impl Iterator<Item = Self> + use<> {
+        let mut pending = vec![self.clone()];
+        std::iter::from_fn(move || {
+            let next = pending.pop()?;
+            pending.extend(next.children().into_iter().rev());
+            Some(next)
+        })
     }
 
     /// A single value, exactly as it is spelled.
     pub(crate) fn scalar(&self) -> Option<&str> {
-        self.untagged()?.text()
+        match &self.value {
+            Value::Unfilled { text, .. } => Some(text),
+            _ => self.untagged()?.text(),
+        }
     }
 
     /// A name or a version, in which a `$` can only be a variable. Empty counts as absent.
     pub(crate) fn word(&self) -> Result<Option<&str>, FieldError> {
+        self.check_filled()?;
         match self.scalar() {
             Some(text) if text.contains('$') => Err(self.error(Self::UNEXPANDED)),
             None if self.exists() => Err(self.expected("a single value")),
@@ -167,7 +267,7 @@ impl Field {
     }
 
     /// Both mistakes would otherwise hide a field without a word.
-    pub(super) fn check_keys(&self) -> Result<(), FieldError> {
+    pub(crate) fn check_keys(&self) -> Result<(), FieldError> {
         if let Some(Node::Mapping(pairs)) = self.untagged() {
             let mut seen = HashSet::new();
             for key in pairs.iter().filter_map(|(key, _)| key.text()).filter(|key| *key != "<<") {

@@ -46,7 +46,12 @@ pub(super) async fn get(request: RequestContext) -> Result<Response, HttpError> 
     if let Some(algorithm) = asset.checksum {
         return request.slow_path(checksum(&request, &key.last_segment(), served, algorithm)).await;
     }
-    let mut headers = file_headers(&request, &key.last_segment());
+    let mut name = key.last_segment();
+    if prefixed_view == Some(View::Qcow2) {
+        // Proxmox and others go by the extension under which a file was saved.
+        name = format!("{}.qcow2", name.trim_end_matches(".raw.xz")).into();
+    }
+    let mut headers = file_headers(&request, &name);
     if let Some(view) = prefixed_view {
         let media_type = if view == View::Qcow2 { asset::content_type(".qcow2") } else { "application/zstd" };
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));

@@ -13,7 +13,6 @@ use crate::server::auth;
 use crate::server::context::RequestContext;
 use crate::server::error::HttpError;
 use crate::server::header_maps::new_headers;
-use crate::server::respond::set;
 use crate::telemetry::Outcome;
 
 pub(super) async fn get(request: RequestContext) -> Result<Response, HttpError> {
@@ -21,13 +20,11 @@ pub(super) async fn get(request: RequestContext) -> Result<Response, HttpError> 
     let cache = request.cache();
     let mut headers = new_headers();
     if key.kind() == Kind::Versions && cache.upstreams().is_offline() {
-        name_the_factory(cache, key, &mut headers);
         let list = Complete::in_memory(bootable_versions(cache), Some("application/json".into()))?;
         return request.send_document(Served::complete(list, Outcome::Hit), headers).await;
     }
     let base = links::has_links(key.kind()).then(|| request.base_url()).transpose()?;
     let mut served = request.get(key, &request.caller()).await?;
-    name_the_factory(cache, key, &mut headers);
     if key.kind() == Kind::Talosctl {
         return request.send_file(served, asset::file_headers(&request, &key.last_segment())).await;
     }
@@ -42,12 +39,6 @@ pub(super) async fn get(request: RequestContext) -> Result<Response, HttpError> 
         served = served.turned_into(Complete::in_memory(rebased, stored.media_type.clone())?);
     }
     request.send_document(served, headers).await
-}
-
-fn name_the_factory(cache: &Cache, key: &Key, headers: &mut http::HeaderMap) {
-    if let Some(server) = cache.store().get(key).and_then(|entry| entry.server.clone()) {
-        set(headers, header::SERVER, server.to_string());
-    }
 }
 
 /// iPXE sends only the credentials that are in the URL it fetches, so a script's URLs must hold them.

@@ -1,0 +1,55 @@
+//! Telling a template from a finished file. Many templates are valid YAML, and would be misread without a word.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::field::{Field, FieldError};
+use super::tree::Node;
+use crate::model::text::pattern;
+
+pub(super) const UNRENDERED: &str = "it is an unrendered template; render the file with the tool that it is written for, \
+    such as helm, minijinja-cli or ytt, and give the result";
+
+/// How Go's, Jinja's and Terraform's expressions begin.
+const MARKERS: [&str; 3] = ["{{", "{%", "%{"];
+
+/// A value of makejinja's or ytt's, which YAML takes for a comment.
+static HIDDEN_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)#\{.*?\}#|([:-] +)#@ .*$"));
+/// Their conditions and loops, likewise.
+static HIDDEN_CONTROL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(#%.*%#|#@ *(if|for)[ /].*)$"));
+
+pub(super) fn has_marker(text: &str) -> bool {
+    MARKERS.iter().any(|marker| text.contains(marker))
+}
+
+pub(super) fn starts_with_marker(line: &str) -> bool {
+    MARKERS.iter().any(|marker| line.trim_start().starts_with(marker))
+}
+
+/// To YAML, `{{ name }}` is a mapping whose key is a mapping.
+pub(super) fn is_placeholder(node: &Node) -> bool {
+    matches!(node, Node::Mapping(pairs) if pairs.iter().any(|(key, _)| matches!(key, Node::Mapping(_))))
+}
+
+/// Respells each value that hides in a comment, so that its field is seen to be a template.
+pub(crate) fn reveal_values(text: &str) -> Cow<'_, str> {
+    if !text.contains("#{") && !text.contains("#@ ") {
+        return Cow::Borrowed(text);
+    }
+    HIDDEN_VALUE.replace_all(text, "${1}_{{}}_")
+}
+
+/// Fails at a condition or loop that hides in a comment, since any field may depend on it. One within a value is text.
+pub(crate) fn check_for_control(text: &str, documents: &[Field]) -> Result<(), FieldError> {
+    let is_in_a_value = |line: &str| {
+        let mut fields = documents.iter().flat_map(Field::descendants);
+        fields.any(|field| field.scalar().is_some_and(|value| value.contains(line)))
+    };
+    let mut lines = (1..).zip(text.lines().map(str::trim));
+    match lines.find(|(_, line)| line.starts_with('#') && HIDDEN_CONTROL.is_match(line)) {
+        Some((number, line)) if !is_in_a_value(line) => Err(FieldError::new(format!("line {number}"), UNRENDERED)),
+        _ => Ok(()),
+    }
+}
