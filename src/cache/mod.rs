@@ -145,6 +145,12 @@ impl Cache {
         &self.upstreams
     }
 
+    /// The factory's `Server` header: the latest that it sent, or else the one that is kept with its list of versions.
+    pub(crate) fn factory_server(&self) -> Option<http::HeaderValue> {
+        static VERSIONS: std::sync::LazyLock<Key> = std::sync::LazyLock::new(Key::versions);
+        self.upstreams.factory_server().or_else(|| self.store().get(&VERSIONS)?.server.as_deref()?.parse().ok())
+    }
+
     pub(crate) fn upstreams_for<'a>(&'a self, caller: &'a Caller) -> &'a Upstreams {
         self.fetcher.upstreams_for(caller)
     }

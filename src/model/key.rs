@@ -84,6 +84,10 @@ impl Key {
         Ok(Self::new(Name::Pxe(AssetName::parse(schematic, version, file)?)))
     }
 
+    pub(crate) fn versions() -> Self {
+        Self::new(Name::Versions)
+    }
+
     pub(crate) fn schematic(id: &str) -> Result<Self, NameError> {
         Ok(Self::new(Name::Schematic(asset::schematic_id(id)?.into())))
     }

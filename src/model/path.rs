@@ -157,7 +157,7 @@ fn key_of(segments: &[&str], namespace: Option<&str>) -> Result<Key, NameError> 
         ["pxe", schematic, version, name] => Key::pxe(schematic, version, name),
         ["pxe", ..] => Err(NameError::malformed("path", &whole(), "/pxe/SCHEMATIC/VERSION/PLATFORM-ARCH")),
         ["schematics", id] => Key::schematic(id),
-        ["versions"] => Ok(Key::new(Name::Versions)),
+        ["versions"] => Ok(Key::versions()),
         ["versions", "broken"] => Ok(Key::new(Name::BrokenVersions)),
         ["version", version, "extensions", "official"] => Key::catalog(version, "extensions"),
         ["version", version, "overlays", "official"] => Key::catalog(version, "overlays"),

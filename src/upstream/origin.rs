@@ -1,6 +1,6 @@
 //! The servers that the operator named. Nothing else is ever dialled first.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use http::{HeaderMap, HeaderValue, header};
 use percent_encoding::percent_decode_str;
@@ -22,7 +22,7 @@ pub(crate) struct Origin {
     auth_file: Option<Arc<LoginFile<Credentials>>>,
     docker: Option<Arc<LoginFile<DockerConfig>>>,
     /// What it calls itself. Clients tell the factory's editions apart by that.
-    server: OnceLock<HeaderValue>,
+    server: RwLock<Option<HeaderValue>>,
 }
 
 impl Origin {
@@ -35,7 +35,7 @@ impl Origin {
             url: url.clone(),
             auth_file,
             docker: None,
-            server: OnceLock::new(),
+            server: RwLock::default(),
         }
     }
 
@@ -62,7 +62,7 @@ impl Origin {
             url,
             auth_file,
             docker,
-            server: OnceLock::new(),
+            server: RwLock::default(),
         }
     }
 
@@ -70,13 +70,12 @@ impl Origin {
     pub(super) fn note_server(&self, headers: &HeaderMap) {
         let Some(name) = headers.get(header::SERVER).filter(|name| name.len() <= LONGEST_SERVER) else { return };
         // The original would keep the whole of the connection's buffer alive.
-        if let Ok(copy) = HeaderValue::from_bytes(name.as_bytes()) {
-            self.server.get_or_init(|| copy);
-        }
+        let copy = HeaderValue::from_bytes(name.as_bytes()).ok();
+        *self.server.write().unwrap_or_else(PoisonError::into_inner) = copy;
     }
 
     pub(super) fn server(&self) -> Option<HeaderValue> {
-        self.server.get().cloned()
+        self.server.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// What follows the base in the URL of `key`.
