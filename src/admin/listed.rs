@@ -34,7 +34,27 @@ pub(crate) struct Listed {
     pub(crate) extensions: Option<Vec<String>>,
 }
 
+/// What keeps a thing from being evicted.
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
+pub(crate) enum Pin {
+    #[display("pinned")]
+    Pinned,
+    /// It has left the server's seed list, so it gives way to a seed that needs its room.
+    #[display("retired")]
+    Retired,
+}
+
+impl Pin {
+    pub(crate) fn of(is_pinned: bool, is_retired: bool) -> Option<Self> {
+        if is_retired { Some(Self::Retired) } else { is_pinned.then_some(Self::Pinned) }
+    }
+}
+
 impl Listed {
+    pub(crate) fn pin(&self) -> Option<Pin> {
+        Pin::of(self.pinned, self.retired)
+    }
+
     pub(crate) fn new(Root { entry, total_size, pinned, complete, platforms }: &Root, extensions: &Extensions) -> Self {
         Self {
             platforms: platforms.clone(),

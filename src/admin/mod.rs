@@ -19,6 +19,6 @@ mod turns;
 pub(crate) use execute::execute;
 pub(crate) use extensions::Extensions;
 pub(crate) use import::NOTHING_IMPORTED;
-pub(crate) use listed::Listed;
+pub(crate) use listed::{Listed, Pin};
 pub(crate) use request::{Command, Output, Seed};
 pub(crate) use selection::Selection;

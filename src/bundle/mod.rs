@@ -19,7 +19,6 @@ mod tar_writer;
 mod things;
 mod trust;
 
-pub(crate) use catalog::Object;
 pub(crate) use choice::Choice;
 pub(crate) use chooser::{Chooser, Offer};
 pub(crate) use export::export;

@@ -62,6 +62,9 @@ impl FillLog {
                 fill.finish(FillResult::Failed, Some(&cause));
             }
         } else if error.is_not_found() {
+            if self.fill().has_received() {
+                self.telemetry.note_failure(&self.key.to_string(), &format!("it was cut, and then {cause}"));
+            }
             self.fill().finish(FillResult::Refused, Some(&cause));
         } else {
             self.telemetry.note_failure(&self.key.to_string(), &cause);

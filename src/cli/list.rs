@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 use super::diagnostics::say;
 use super::selection::SelectionFlags;
 use super::{Failure, store};
-use crate::admin::{Command, Listed, Output};
+use crate::admin::{Command, Listed, Output, Pin};
 use crate::config::StoreFlags;
-use crate::model::{Platform, text};
+use crate::model::Platform;
 use crate::store::Misses;
 
 pub(super) const EXAMPLES: &str = "\
@@ -68,12 +68,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         Output::Missed(Misses { names, .. }) if args.json => {
             write_json(&mut out, &names.iter().map(|name| serde_json::json!({"name": name})).collect::<Vec<_>>())?;
         }
-        Output::Missed(Misses { names, nameless }) => {
-            names.iter().try_for_each(|name| writeln!(out, "{name}"))?;
-            // A client wrote some of this, so it must stay a comment.
-            let mut lines = nameless.iter().flat_map(|description| description.lines());
-            lines.try_for_each(|line| writeln!(out, "# {}", text::one_line(line, usize::MAX)))?;
-        }
+        Output::Missed(misses) => write!(out, "{misses}")?,
         Output::Lock(lines) => lines.iter().try_for_each(|line| writeln!(out, "{line}"))?,
         Output::Inventory(inventory) => write_json(&mut out, &inventory)?,
         Output::Nothing | Output::Exported { .. } => {}
@@ -104,12 +99,10 @@ fn write_for_terminal(out: &mut impl Write, objects: &[Listed], width: usize) ->
     };
     row("SIZE", "PINNED", "LAST USED", "NAME")?;
     for object in objects {
-        let pin = if object.retired {
-            "retired"
-        } else if object.pinned {
-            "yes"
-        } else {
-            "no"
+        let pin = match object.pin() {
+            Some(Pin::Retired) => "retired",
+            Some(Pin::Pinned) => "yes",
+            None => "no",
         };
         let mut remarks = Vec::new();
         if !object.complete {

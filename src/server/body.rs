@@ -158,7 +158,11 @@ impl http_body::Body for ObjectBody {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let body = self.get_mut();
         ready!(body.slot.poll_empty(context));
-        let Some(chunk) = ready!(body.poll_chunk(context))? else {
+        let next = ready!(body.poll_chunk(context));
+        if let (Err(cause), Some(transfer)) = (&next, &body.transfer) {
+            transfer.note_cut(cause);
+        }
+        let Some(chunk) = next? else {
             if body.length.is_some_and(|length| length != body.handed_over) {
                 return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
             }

@@ -37,6 +37,7 @@ impl Server {
         if let Some(address) = listeners.address_of(Port::Plain) {
             settings.listen = address;
         }
+        settings.ops_listen = listeners.address_of(Port::Operations);
         let server = Arc::new(Self {
             connections: Pool::new(settings.max_connections, IDLE_GRACE),
             operations_connections: Pool::new(OPERATIONS_CONNECTIONS, IDLE_GRACE),

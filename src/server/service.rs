@@ -146,23 +146,32 @@ impl Drop for Unanswered {
         let Some(exchange) = &self.0 else { return };
         if let Some(key) = exchange.key() {
             let cache = exchange.cache();
-            let was_fetching = cache.store().get(&cache.source_of(key.clone())).is_none();
-            cache.telemetry().log_unanswered(&exchange.info, was_fetching);
+            let awaited = Some(cache.source_of(key.clone())).filter(|source| cache.store().get(source).is_none());
+            cache.telemetry().log_unanswered(&exchange.info, awaited.as_ref());
         }
     }
 }
+
+/// What browsers and crawlers ask for unbidden.
+const ASKED_OF_ANY_SITE: [&str; 4] = ["/favicon.", "/apple-touch-icon", "/robots.txt", "/.well-known/"];
 
 fn note_failure(exchange: &Exchange, error: &HttpError) {
     if error.is_upstreams {
         exchange.note_answer(None, exchange.info.arrived.elapsed());
     }
-    // Clients expect these: a challenge, a failed condition, and the places where no signature is.
+    let path = &exchange.info.path;
+    // Clients expect these: a challenge, a failed condition, and the places where no signature or icon is.
     let is_routine = match (&exchange.path.target, error.status.as_u16()) {
         (Ok(Target::Object(key)), 404) => key.is_signature(),
+        (Err(_), 404) => ASKED_OF_ANY_SITE.iter().any(|start| path.starts_with(start)),
         (_, status) => [401, 412, 416].contains(&status),
     };
-    if !is_routine && exchange.label().is_some_and(|label| label != "other") {
-        exchange.cache().telemetry().note_failure(&exchange.info.path, &error.message);
+    let telemetry = exchange.cache().telemetry();
+    match exchange.label() {
+        None => {}
+        Some(_) if is_routine => {}
+        Some("other") => telemetry.note_stray_request(path, &error.message),
+        Some(_) => telemetry.note_failure(path, &error.message),
     }
 }
 

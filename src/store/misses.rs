@@ -1,12 +1,13 @@
 //! What a site still lacks of all that it was asked for while offline.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use indexmap::IndexSet;
 
 use super::missed::Missed;
 use super::{Store, StoreError};
-use crate::model::{Digest, Key, Kind, Platforms};
+use crate::model::{Digest, Key, Kind, Platforms, text};
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Misses {
@@ -14,6 +15,16 @@ pub(crate) struct Misses {
     pub(crate) names: Vec<Key>,
     /// Descriptions of what has no name, such as an unknown schematic.
     pub(crate) nameless: Vec<String>,
+}
+
+/// A list for `seed -f`.
+impl fmt::Display for Misses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.names.iter().try_for_each(|name| writeln!(f, "{name}"))?;
+        // A client wrote some of this, so it must stay a comment.
+        let mut lines = self.nameless.iter().flat_map(|description| description.lines());
+        lines.try_for_each(|line| writeln!(f, "# {}", text::one_line(line, usize::MAX)))
+    }
 }
 
 impl Store {

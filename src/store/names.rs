@@ -134,6 +134,11 @@ impl Store {
         Ok(removals)
     }
 
+    /// The manifests and layers whose name is `digest`, in any repository.
+    pub(crate) fn addressed_names(&self, digest: Digest) -> Vec<Key> {
+        self.graph.lock().addressed_names(digest).to_vec()
+    }
+
     pub(crate) fn has_parent(&self, key: &Key) -> bool {
         self.graph.lock().has_parent(key)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -46,10 +47,23 @@ pub(crate) struct WaitingView {
     pub(crate) client: String,
     pub(crate) path: String,
     pub(crate) duration: f64,
-    /// `upstream` until someone who knows the store says otherwise.
-    pub(crate) waiting_for: &'static str,
+    /// `Upstream` until someone who knows the store says otherwise.
+    pub(crate) waiting_for: Awaited,
     #[serde(skip)]
     pub(crate) key: Option<Key>,
+}
+
+/// Why a request has no headers yet.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Awaited {
+    Build,
+    Upstream,
+    Download,
+    Retry,
+    Turn,
+    View,
+    Disk,
 }
 
 #[derive(Clone, Serialize)]
@@ -58,6 +72,11 @@ pub(crate) struct Failure {
     pub(crate) time: String,
     pub(crate) path: String,
     pub(crate) cause: String,
+    #[serde(skip)]
+    pub(crate) noted: Instant,
+    /// Whether the path names nothing that a cache could have.
+    #[serde(skip)]
+    pub(super) is_stray: bool,
 }
 
 /// Work that the status page shows as a `View` while it runs.

@@ -64,7 +64,12 @@ impl Telemetry {
 impl Fill {
     pub(crate) fn count(&self, traffic: Traffic, bytes: u64) {
         let metrics = &self.telemetry.metrics;
-        let counts = &mut self.progress.lock().counts;
+        let mut progress = self.progress.lock();
+        if matches!(traffic, Traffic::Lead | Traffic::Beside | Traffic::Peer) {
+            progress.counts.arrived += bytes;
+            progress.last_byte = Some(Instant::now());
+        }
+        let counts = &mut progress.counts;
         if matches!(traffic, Traffic::Lead | Traffic::Beside) {
             metrics.upstream_bytes.inc_by(bytes);
         }
@@ -90,6 +95,10 @@ impl Fill {
         progress.last_byte = Some(Instant::now());
     }
 
+    pub(crate) fn has_received(&self) -> bool {
+        self.progress.lock().received > 0
+    }
+
     pub(crate) fn recovered(&self) {
         self.progress.lock().last_failure = None;
     }
@@ -103,6 +112,7 @@ impl Fill {
         self.progress.lock().retries += 1;
         self.progress.lock().last_failure = Some(detail.to_owned());
         self.telemetry.metrics.retries[reason as usize].inc();
+        self.telemetry.note_failure(&self.key.to_string(), &format!("an attempt failed, and was retried: {detail}"));
         let offset = Value::Count(Some(offset));
         let kept = Value::Count(Some(kept));
         let detail = Value::Sentence(detail);

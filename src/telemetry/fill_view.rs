@@ -37,6 +37,8 @@ impl RetryReason {
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct FillCounts {
+    /// What has come over the network since the fill started.
+    pub(crate) arrived: u64,
     pub(crate) kept: u64,
     pub(crate) refetched: u64,
     pub(crate) beside: u64,

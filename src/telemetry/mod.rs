@@ -16,7 +16,7 @@ mod trouble;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use activity::{Failure, Snapshot, WaitingView};
+pub(crate) use activity::{Awaited, Failure, Snapshot, WaitingView};
 pub(crate) use bottleneck::{Bottleneck, ClientLimit};
 pub(crate) use fill::{Fill, Traffic};
 pub(crate) use fill_view::{FillResult, FillView, RetryReason};

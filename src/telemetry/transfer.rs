@@ -51,6 +51,11 @@ impl Transfer {
         }
     }
 
+    /// Notes why the cache cannot send the rest.
+    pub(crate) fn note_cut(&self, cause: &dyn std::fmt::Display) {
+        self.telemetry.note_failure(&self.request.info.path, &format!("the transfer was cut: {cause}"));
+    }
+
     /// Starts the clock for `side`, unless one is running.
     pub(crate) fn wait_for(self: &Arc<Self>, side: Side) {
         let mut progress = self.progress.lock();

@@ -1,9 +1,9 @@
 //! Requests that have no answer yet, and what has failed lately.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::activity::{Failure, Listed, WaitingView};
+use super::activity::{Awaited, Failure, Listed, WaitingView};
 use super::{LogFormat, RequestInfo, Telemetry};
 use crate::model::{Key, text};
 
@@ -23,34 +23,48 @@ impl Telemetry {
         waiting
     }
 
-    /// Logs a request whose client left before the headers, with nginx's status for that.
-    pub(crate) fn log_unanswered(&self, info: &RequestInfo, waited_for_upstream: bool) {
+    /// Logs a request whose client left before the headers, with nginx's status for that. `awaited` is what was still
+    /// being fetched for it, if anything.
+    pub(crate) fn log_unanswered(&self, info: &RequestInfo, awaited: Option<&Key>) {
         let waited = info.arrived.elapsed();
         if let Some(log) = &self.log
             && log.format != LogFormat::Legacy
         {
-            let upstream_wait = if waited_for_upstream { waited } else { Duration::ZERO };
+            let upstream_wait = if awaited.is_some() { waited } else { Duration::ZERO };
             log.request(info, 499, "NONE", waited, Some(upstream_wait));
         }
-        // What it was waiting for is the better cause, if that has failed too.
-        if self.activity.failures.lock().iter().all(|earlier| earlier.path != *info.path) {
-            self.note_failure(
-                &info.path,
-                &format!("the client left after {:.1}s, before there was an answer", waited.as_secs_f64()),
-            );
+        let mut cause = format!("the client left after {:.1}s, before there was an answer", waited.as_secs_f64());
+        let fill = awaited.and_then(|key| self.fills().into_iter().find(|fill| fill.path == *key));
+        if let Some(failure) = fill.and_then(|fill| fill.last_failure) {
+            cause = format!("{cause}; its download was being retried: {failure}");
         }
+        self.note_failure(&info.path, &cause);
     }
 
-    /// Keeps only the latest for each path, so that one client's retries push out nothing.
     pub(crate) fn note_failure(&self, path: &str, cause: &str) {
+        self.add_failure(path, cause, false);
+    }
+
+    /// For a path that names nothing, such as a mistyped one.
+    pub(crate) fn note_stray_request(&self, path: &str, cause: &str) {
+        self.add_failure(path, cause, true);
+    }
+
+    /// Keeps only the latest for each path, so that one client's retries push out nothing. Nor does a scanner.
+    fn add_failure(&self, path: &str, cause: &str, is_stray: bool) {
         let failure = Failure {
             time: format!("{:.0}", jiff::Timestamp::now()),
             path: path.to_owned(),
             cause: text::one_line(cause, 400),
+            noted: Instant::now(),
+            is_stray,
         };
         let mut failures = self.activity.failures.lock();
         failures.retain(|earlier| earlier.path != path);
-        failures.truncate(MOST_FAILURES - 1);
+        if failures.len() == MOST_FAILURES {
+            let oldest_stray = failures.iter().rposition(|earlier| earlier.is_stray);
+            failures.remove(oldest_stray.unwrap_or(MOST_FAILURES - 1));
+        }
         failures.push_front(failure);
     }
 }
@@ -64,7 +78,7 @@ impl Listed<WaitingView> for Waiting {
             client: client.0.to_string(),
             path: path.to_string(),
             duration,
-            waiting_for: "upstream",
+            waiting_for: Awaited::Upstream,
             key: self.key.clone(),
         }
     }

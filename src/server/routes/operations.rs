@@ -11,8 +11,8 @@ use crate::server::error::{HttpError, response};
 use crate::server::exchange::Exchange;
 use crate::server::guards::{self, Guard};
 
-/// The guard of `/`. Where the status page is not allowed, the answer is an empty 200, which test harnesses take as a
-/// sign of life.
+/// The guard of `/`. Where the status page is not allowed, any client but a browser gets an empty 200, which test
+/// harnesses take as a sign of life.
 pub(super) async fn page_or_sign_of_life(request: Request, page: Next) -> Result<Response, HttpError> {
     let exchange = Exchange::of(request.extensions())?;
     let headers = request.headers();
@@ -22,7 +22,10 @@ pub(super) async fn page_or_sign_of_life(request: Request, page: Next) -> Result
         Ok(()) => Ok(page.run(request).await),
         // A browser asks for the password only after a challenge.
         Err(error) if error.status == StatusCode::UNAUTHORIZED && is_from_browser => Err(error),
-        Err(_) => Ok("".into_response()),
+        Err(_) => match exchange.server().settings.ops_listen.filter(|_| is_from_browser) {
+            Some(address) => Ok(super::status::page::point_to_operations_port(address.port(), headers)),
+            None => Ok("".into_response()),
+        },
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod filter;
 pub(super) mod json;
+mod name;
 pub(super) mod page;
 mod rows;
 
@@ -20,8 +21,8 @@ use crate::cache::{Cache, CacheError};
 use crate::model::Key;
 use crate::server::error::HttpError;
 use crate::server::state::Server;
-use crate::store::Root;
-use crate::telemetry::{Failure, FillView, HealthView, Snapshot, TransferView, Usage, WaitingView};
+use crate::store::{Misses, Root};
+use crate::telemetry::{Awaited, Failure, FillView, HealthView, Snapshot, TransferView, Usage, WaitingView};
 use crate::upstream::PeerView;
 use filter::Filter;
 
@@ -63,6 +64,8 @@ struct Status {
     version: &'static str,
     ready: bool,
     waiting_for: Vec<String>,
+    /// How many connections a drain still waits for. `None` unless the server is stopping.
+    draining: Option<usize>,
     offline: bool,
     store: Usage,
     /// `None` without a bucket.
@@ -75,6 +78,7 @@ struct Status {
     waiting: Vec<WaitingView>,
     failures: Vec<Failure>,
     missed: Vec<Key>,
+    missed_without_name: Vec<String>,
     #[serde(skip)]
     extensions: Arc<Extensions>,
     #[serde(skip)]
@@ -87,30 +91,33 @@ struct Status {
 
 impl Status {
     /// Blocks, but not for long.
-    fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &Filter) -> Self {
+    fn gather(server: &Server, inventory: &mut Option<Inventory>, filter: &mut Filter) -> Self {
         let cache = &server.cache;
         let waiting_for = server.not_ready_reasons();
         let store = cache.store().usage();
         let (roots, extensions) = Inventory::current(inventory, cache, &store);
+        filter.look_up(cache.store(), &roots);
         let Snapshot { mut fills, mut transfers, mut recent, mut waiting, mut failures } = cache.telemetry().snapshot();
         waiting.retain(|request| {
-            filter.matches_request(&request.path, &request.client, &request.id)
+            filter.matches_request(&request.path, &[&request.client, &request.id])
                 || request.key.as_ref().is_some_and(|key| filter.matches(key))
         });
         for request in &mut waiting {
-            request.waiting_for = request.key.as_ref().map_or("upstream", |key| awaited(key, cache, &fills));
+            request.waiting_for = request.key.as_ref().map_or(Awaited::Upstream, |key| awaited(key, cache, &fills));
         }
-        failures.retain(|failure| filter.matches_request(&failure.path, "", &failure.cause));
-        let mut missed = cache.store().misses().names;
+        failures.retain(|failure| filter.matches_request(&failure.path, &[&failure.cause]));
         fills.retain(|fill| filter.matches(&fill.path));
         for list in [&mut transfers, &mut recent] {
-            list.retain(|transfer| filter.matches_request(&transfer.path, &transfer.client, &transfer.id));
+            list.retain(|transfer| filter.matches_request(&transfer.path, &[&transfer.client, &transfer.id]));
         }
+        let Misses { names: mut missed, nameless: mut missed_without_name } = cache.store().misses();
         missed.retain(|key| filter.matches(key));
+        missed_without_name.retain(|description| filter.matches_text(description));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             ready: waiting_for.is_empty(),
             waiting_for,
+            draining: server.draining.borrow().then(|| server.connections.len()),
             offline: cache.upstreams().is_offline(),
             store,
             peers: cache.upstreams().peers().map(|peers| peers.views()).unwrap_or_default(),
@@ -123,6 +130,7 @@ impl Status {
             extensions,
             data_dir: std::path::absolute(cache.store().directory()).unwrap_or_default().display().to_string(),
             missed,
+            missed_without_name,
             no_room_for_views: cache.disks_without_views().into_iter().filter(|key| filter.matches(key)).collect(),
             roots,
         }
@@ -130,23 +138,23 @@ impl Status {
 }
 
 /// What a request for `key` that has no headers yet is waiting for.
-fn awaited(key: &Key, cache: &Cache, fills: &[FillView]) -> &'static str {
+fn awaited(key: &Key, cache: &Cache, fills: &[FillView]) -> Awaited {
     let source = cache.source_of(key.clone());
     match fills.iter().find(|fill| fill.path == source) {
-        Some(fill) if fill.last_failure.is_some() => "retry",
-        Some(fill) if fill.received > 0 => "download",
-        Some(_) if source.is_built_on_request() => "build",
-        Some(_) => "upstream",
-        None if cache.store().get(&source).is_none() => "turn",
-        None if source.is_disk() => "view",
-        None => "disk",
+        Some(fill) if fill.last_failure.is_some() => Awaited::Retry,
+        Some(fill) if fill.received > 0 => Awaited::Download,
+        Some(_) if source.is_built_on_request() => Awaited::Build,
+        Some(_) => Awaited::Upstream,
+        None if cache.store().get(&source).is_none() => Awaited::Turn,
+        None if source.is_disk() => Awaited::View,
+        None => Awaited::Disk,
     }
 }
 
 /// Waits for earlier requests, then gathers the status and runs `present` on it, off the runtime's threads.
 async fn with_status<T: Send + 'static>(
     server: &Arc<Server>,
-    filter: Filter,
+    mut filter: Filter,
     present: impl FnOnce(Status, Filter) -> T + Send + 'static,
 ) -> Result<T, HttpError> {
     // The thread holds the lock until it is done, even if the client leaves.
@@ -155,7 +163,7 @@ async fn with_status<T: Send + 'static>(
     // Not one from the pool, which may all be waiting for the disk.
     let (sender, result) = tokio::sync::oneshot::channel();
     let work = move || {
-        let status = Status::gather(&server, &mut inventory, &filter);
+        let status = Status::gather(&server, &mut inventory, &mut filter);
         let _ = sender.send(present(status, filter));
     };
     let _ = std::thread::Builder::new().name("status".to_owned()).spawn(work);

@@ -13,15 +13,17 @@ use http::header::{self, HeaderValue};
 use sha2::{Digest as _, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::rows::{FillRow, Name, ObjectRow, Rows, TransferRow, duration, percent};
+use super::name::Name;
+use super::rows::{FailureRow, FillRow, ObjectRow, Rows, TransferRow, WaitingRow, percent};
 use super::{Filter, Status, with_status};
+use crate::admin::{Listed, Pin};
 use crate::model::text;
 use crate::report::units;
 use crate::server::context::RequestContext;
 use crate::server::error::{HttpError, response};
 use crate::server::ports::Port;
 use crate::server::respond::set;
-use crate::telemetry::{Failure, TransferView, WaitingView};
+use crate::telemetry::TransferView;
 
 const STYLE: &str = include_str!("templates/page.css");
 const SCRIPT: &str = include_str!("templates/page.js");
@@ -55,17 +57,18 @@ struct Page<'a> {
     fills: Rows<FillRow>,
     transfers: Rows<TransferRow<'a>>,
     recent: Rows<TransferRow<'a>>,
-    /// With how long each has waited.
-    waiting: Rows<(Name, &'a WaitingView, String)>,
-    failures: Rows<(Name, &'a Failure)>,
+    waiting: Rows<WaitingRow>,
+    failures: Rows<FailureRow<'a>>,
     base: &'a str,
+    has_password: bool,
     missed: Rows<Name>,
+    missed_without_name: Rows<String>,
     no_room: Rows<Name>,
     objects: Rows<ObjectRow>,
 }
 
 impl<'a> Page<'a> {
-    fn new(status: &'a Status, filter: &'a Filter, base: &'a str, paused: bool) -> Self {
+    fn new(status: &'a Status, filter: &'a Filter, base: &'a str, paused: bool, has_password: bool) -> Self {
         let roots = status.roots.iter().filter(|root| filter.matches_object(root, &status.extensions));
         // One client's many ranges of one object must not hide the other transfers.
         let mut recent: Vec<_> = status.recent.iter().enumerate().collect();
@@ -82,14 +85,14 @@ impl<'a> Page<'a> {
             fills: Rows::first(MOST_ROWS, &status.fills, FillRow::new),
             transfers: Rows::first(MOST_ROWS, &status.transfers, TransferRow::new),
             recent: Rows::first(MOST_ROWS, recent, |(_, transfer)| TransferRow::new(transfer)),
-            waiting: Rows::first(MOST_ROWS, &status.waiting, |request| {
-                (Name::of_path(&request.path), request, units::time(duration(request.duration)))
-            }),
-            failures: Rows::first(MOST_ROWS, &status.failures, |failure| (Name::of_path(&failure.path), failure)),
+            waiting: Rows::first(MOST_ROWS, WaitingRow::grouped(&status.waiting), |row| row),
+            failures: Rows::first(MOST_ROWS, &status.failures, FailureRow::new),
             base,
+            has_password,
+            missed_without_name: Rows::first(MOST_ROWS, &status.missed_without_name, |what| text::one_line(what, 600)),
             missed: Rows::first(MOST_ROWS, status.missed.iter().rev(), Name::of_key),
             no_room: Rows::first(MOST_ROWS, &status.no_room_for_views, Name::of_key),
-            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(root, &status.extensions, base)),
+            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(&Listed::new(root, &status.extensions), base)),
         }
     }
 
@@ -97,6 +100,10 @@ impl<'a> Page<'a> {
     fn disk_shares(&self) -> (f64, f64) {
         let store = &self.status.store;
         (percent(store.bytes, store.limit_bytes), percent(store.pinned_bytes, store.limit_bytes))
+    }
+
+    fn shows_retired(&self) -> bool {
+        self.objects.shown.iter().any(|object| object.pin == Some(Pin::Retired))
     }
 
     /// As one word of a shell command.
@@ -127,25 +134,44 @@ pub(in crate::server::routes) async fn get(request: RequestContext) -> Result<Re
     if request.query("missed").is_some() {
         let store = std::sync::Arc::clone(request.cache().store());
         let misses = crate::cache::blocking(move || store.misses()).await?;
-        let list = misses.names.iter().map(|key| key.to_string() + "\n").collect::<String>();
-        let list = crate::memory::hold(list.into_bytes()).map_err(crate::cache::CacheError::from)?;
+        let list = crate::memory::hold(misses.to_string().into_bytes()).map_err(crate::cache::CacheError::from)?;
         return Ok(response(StatusCode::OK, "text/plain; charset=utf-8", list));
     }
     // Without a usable host, the page gives paths.
     let base = content_url(&request).filter(|base| base.len() <= LONGEST_BASE).unwrap_or_default();
     let paused = request.query("paused").is_some();
+    let has_password = request.server().secrets.passwords.is_some();
     let rendering = with_status(request.server(), Filter::of(&request), move |status, filter| {
         let permit = IN_FLIGHT.try_acquire().ok()?;
-        let html = Page::new(&status, &filter, &base, paused).render().ok()?;
+        let html = Page::new(&status, &filter, &base, paused, has_password).render().ok()?;
         Some(Bytes::from_owner(Rendered { html, _permit: permit }))
     });
     let html = tokio::time::timeout(LONGEST_WAIT, rendering).await.unwrap_or(Ok(None))?;
 
-    let mut response = response(StatusCode::OK, "text/html; charset=utf-8", html.unwrap_or(BUSY.into()));
+    Ok(html_response(html.unwrap_or(BUSY.into())))
+}
+
+#[derive(Template)]
+#[template(path = "elsewhere.html")]
+struct Elsewhere {
+    port: u16,
+    /// `None` if the request has no usable host.
+    url: Option<String>,
+}
+
+/// For a browser that asks the main port, when the page is on `--ops-listen`.
+pub(in crate::server::routes) fn point_to_operations_port(port: u16, headers: &http::HeaderMap) -> Response {
+    let asked = headers.get(header::HOST).and_then(|host| http::uri::Authority::try_from(host.as_bytes()).ok());
+    let url = asked.map(|asked| format!("http://{}:{port}/", asked.host()));
+    html_response(Elsewhere { port, url }.render().unwrap_or_default().into())
+}
+
+fn html_response(html: Bytes) -> Response {
+    let mut response = response(StatusCode::OK, "text/html; charset=utf-8", html);
     let headers = response.headers_mut();
     set(headers, header::CONTENT_SECURITY_POLICY, POLICY.clone());
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
-    Ok(response)
+    response
 }
 
 /// Where this client can fetch objects, which the operations port does not serve.

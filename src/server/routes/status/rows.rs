@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use crate::admin::Extensions;
-use crate::model::text::short_hex;
-use crate::model::{Key, Kind, Platform, Target, View};
+use indexmap::{IndexMap, IndexSet};
+
+use super::name::Name;
+use crate::admin::{Listed, Pin};
+use crate::model::{Key, Platform};
 use crate::report::units;
-use crate::store::Root;
-use crate::telemetry::{Bottleneck, FillView, TransferView};
+use crate::telemetry::{Awaited, Bottleneck, Failure, FillView, TransferView, WaitingView};
+
+const MOST_CLIENTS_NAMED: usize = 3;
 
 /// The start of a list, and how long all of it is.
 pub(super) struct Rows<T> {
@@ -27,50 +30,6 @@ impl<T> Rows<T> {
     }
 }
 
-/// A path, split so that what tells it from others is not hidden behind 64 hex digits.
-pub(super) struct Name {
-    pub(super) path: String,
-    pub(super) title: String,
-    pub(super) detail: String,
-}
-
-impl Name {
-    pub(super) fn of_key(key: &Key) -> Self {
-        let last = &*key.last_segment();
-        let repository = || short_hex(&key.repository().map(std::string::ToString::to_string).unwrap_or_default());
-        let build = || {
-            let schematic = key.schematic_ids().next().unwrap_or_default();
-            format!("{} · {}", key.talos_version().unwrap_or_default(), short_hex(schematic))
-        };
-        let (title, detail) = match key.kind() {
-            Kind::Asset => (last.to_owned(), build()),
-            Kind::Pxe => (last.to_owned(), format!("PXE script · {}", build())),
-            Kind::Tag if key.is_signature() => (repository(), format!("signature · {}", short_hex(last))),
-            Kind::Tag => (format!("{}:{last}", repository()), "image".to_owned()),
-            Kind::Manifest => (repository(), format!("manifest · {}", short_hex(last))),
-            Kind::Blob => (repository(), format!("layer · {}", short_hex(last))),
-            Kind::Referrers => (repository(), format!("referrers · {}", short_hex(last))),
-            Kind::Tags => (repository(), "tags".to_owned()),
-            _ => (short_hex(&key.to_string()), String::new()),
-        };
-        Self { path: key.to_string(), title, detail }
-    }
-
-    /// For a path as a client spelled it.
-    pub(super) fn of_path(path: &str) -> Self {
-        let name = match Target::parse(path, None) {
-            Ok(Target::Asset(request)) if request.prefixed_view().is_some() => {
-                let name = Self::of_key(&request.key);
-                Self { detail: format!("as {} · {}", request.prefix.map_or("", View::as_str), name.detail), ..name }
-            }
-            Ok(Target::Asset(request)) => Self::of_key(&request.key),
-            Ok(Target::Object(key)) => Self::of_key(&key),
-            Err(_) => Self { path: String::new(), title: short_hex(path), detail: String::new() },
-        };
-        Self { path: path.to_owned(), ..name }
-    }
-}
-
 /// How far a fill or a transfer has come.
 pub(super) struct Bar {
     /// `None` while the length is unknown.
@@ -80,7 +39,8 @@ pub(super) struct Bar {
 }
 
 impl Bar {
-    fn new(done: u64, whole: Option<u64>, seconds: f64, silent_for: f64) -> Self {
+    /// The rate is that of `moved`, which leaves out what was done before the start.
+    fn new(done: u64, whole: Option<u64>, moved: u64, seconds: f64, silent_for: f64) -> Self {
         let time = duration(seconds);
         Self {
             percent: whole.map(|whole| percent(done, whole)),
@@ -89,10 +49,10 @@ impl Bar {
                 None if done == 0 => "no bytes yet".to_owned(),
                 _ => units::size(done),
             },
-            pace: match (done, time.as_millis()) {
+            pace: match (moved, time.as_millis()) {
+                _ if done > 0 && silent_for >= 3.0 => format!("no byte for {}", units::time(duration(silent_for))),
                 (0, _) | (_, 0) => units::time(time),
-                _ if silent_for >= 3.0 => format!("no byte for {}", units::time(duration(silent_for))),
-                _ => format!("{} · {}", units::show_rate(done, time), units::time(time)),
+                _ => format!("{} · {}", units::show_rate(moved, time), units::time(time)),
             },
         }
     }
@@ -103,12 +63,78 @@ pub(super) struct FillRow {
     pub(super) progress: Bar,
     pub(super) retries: u32,
     pub(super) failure: Option<String>,
+    /// How much an earlier fill left on the disk, if any.
+    pub(super) kept: Option<String>,
+    pub(super) is_from_peer: bool,
 }
 
 impl FillRow {
     pub(super) fn new(fill: &FillView) -> Self {
-        let progress = Bar::new(fill.received, fill.size, fill.duration, fill.silent_for);
-        Self { name: Name::of_key(&fill.path), progress, retries: fill.retries, failure: fill.last_failure.clone() }
+        Self {
+            name: Name::of_key(&fill.path),
+            progress: Bar::new(fill.received, fill.size, fill.counts.arrived, fill.duration, fill.silent_for),
+            retries: fill.retries,
+            failure: fill.last_failure.clone(),
+            kept: (fill.counts.kept > 0).then(|| units::size(fill.counts.kept)),
+            is_from_peer: fill.counts.peer > 0,
+        }
+    }
+}
+
+/// All the requests for one path, since a crowd that waits for one build is one fact.
+pub(super) struct WaitingRow {
+    pub(super) name: Name,
+    pub(super) clients: String,
+    pub(super) awaited: &'static str,
+    pub(super) longest: String,
+}
+
+impl WaitingRow {
+    /// `requests` and the rows are longest waiting first.
+    pub(super) fn grouped(requests: &[WaitingView]) -> Vec<Self> {
+        let mut by_path = IndexMap::<&str, Vec<&WaitingView>>::new();
+        for request in requests {
+            by_path.entry(&request.path).or_default().push(request);
+        }
+        by_path.values().map(|alike| Self::new(alike[0], alike)).collect()
+    }
+
+    fn new(first: &WaitingView, alike: &[&WaitingView]) -> Self {
+        let addresses: IndexSet<&str> = alike.iter().map(|request| request.client.as_str()).collect();
+        let mut clients = addresses.iter().take(MOST_CLIENTS_NAMED).copied().collect::<Vec<_>>().join(", ");
+        if addresses.len() > MOST_CLIENTS_NAMED {
+            clients = format!("{clients} and {} more", addresses.len() - MOST_CLIENTS_NAMED);
+        }
+        if alike.len() > addresses.len() {
+            clients = format!("{clients} ({} requests)", alike.len());
+        }
+        let awaited = match first.waiting_for {
+            Awaited::Build => "the factory to build it",
+            Awaited::Upstream => "upstream's first answer",
+            Awaited::Download => "more of its download",
+            Awaited::Retry => "the next attempt, after a failure",
+            Awaited::Turn => "other downloads to end, so that its own can start",
+            Awaited::View => "the stored disk to be converted to this format",
+            Awaited::Disk => "the cache's own disk",
+        };
+        Self { name: Name::of_path(&first.path), clients, awaited, longest: units::time(duration(first.duration)) }
+    }
+}
+
+pub(super) struct FailureRow<'a> {
+    pub(super) failure: &'a Failure,
+    pub(super) name: Name,
+    pub(super) age: String,
+}
+
+impl<'a> FailureRow<'a> {
+    pub(super) fn new(failure: &'a Failure) -> Self {
+        let age = match failure.noted.elapsed().as_secs() {
+            seconds @ ..60 => format!("{seconds} s"),
+            seconds @ ..3600 => format!("{} min", seconds / 60),
+            seconds => format!("{} h", seconds / 3600),
+        };
+        Self { failure, name: Name::of_path(&failure.path), age }
     }
 }
 
@@ -129,16 +155,18 @@ pub(super) struct Waits {
 impl<'a> TransferRow<'a> {
     pub(super) fn new(transfer: &'a TransferView) -> Self {
         let share = |seconds: f64| (100.0 * seconds / transfer.duration).min(100.0);
+        let TransferView { delivered, requested, duration, silent_for, .. } = *transfer;
         Self {
             transfer,
             name: Name::of_path(&transfer.path),
-            progress: Bar::new(transfer.delivered, transfer.requested, transfer.duration, transfer.silent_for),
+            progress: Bar::new(delivered, requested, delivered, duration, silent_for),
             waits: (transfer.bottleneck != Bottleneck::Unknown)
                 .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
         }
     }
 }
 
+/// One of the rows that `list` prints and `/status.json` has.
 pub(super) struct ObjectRow {
     pub(super) name: Name,
     pub(super) url: String,
@@ -147,7 +175,7 @@ pub(super) struct ObjectRow {
     /// Each view's label and URL.
     pub(super) views: Vec<(&'static str, String)>,
     pub(super) size: String,
-    pub(super) pinned: bool,
+    pub(super) pin: Option<Pin>,
     pub(super) stored: String,
     pub(super) complete: bool,
     pub(super) platforms: String,
@@ -155,12 +183,8 @@ pub(super) struct ObjectRow {
 }
 
 impl ObjectRow {
-    pub(super) fn new(
-        Root { entry, total_size, pinned, complete, platforms }: &Root,
-        extensions: &Extensions,
-        base: &str,
-    ) -> Self {
-        let key = &entry.name;
+    pub(super) fn new(listed: &Listed, base: &str) -> Self {
+        let key = &listed.name;
         let views = |raw| {
             [
                 ("zstd", format!("{base}/zstd{key}")),
@@ -168,23 +192,18 @@ impl ObjectRow {
                 (".raw", format!("{base}{raw}")),
             ]
         };
-        let stored = jiff::Timestamp::try_from(entry.stored_at()).unwrap_or_default();
+        let stored: jiff::Timestamp = listed.stored.parse().unwrap_or_default();
+        let extensions = listed.extensions.iter().flatten().map(|name| name.trim_start_matches("siderolabs/"));
         Self {
             name: Name::of_key(key),
             url: format!("{base}{key}"),
             pull: pull_reference(key, base),
             views: key.with_suffix(".raw.xz", ".raw").into_iter().flat_map(views).collect(),
-            size: units::size(*total_size),
-            pinned: *pinned,
-            complete: *complete,
-            platforms: Platform::join(platforms),
-            extensions: extensions
-                .of(key)
-                .unwrap_or_default()
-                .iter()
-                .map(|name| name.trim_start_matches("siderolabs/"))
-                .collect::<Vec<_>>()
-                .join(", "),
+            size: units::size(listed.total_size),
+            pin: listed.pin(),
+            complete: listed.complete,
+            platforms: Platform::join(&listed.platforms),
+            extensions: extensions.collect::<Vec<_>>().join(", "),
             stored: stored.strftime("%Y-%m-%d %H:%M").to_string(),
         }
     }
