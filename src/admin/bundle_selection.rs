@@ -100,7 +100,9 @@ impl BundleSelection<'_> {
         let fingerprint = schematic::fingerprint(body.as_bytes()).ok();
         let may_be_it = |name: &&&Key| match offer.records {
             None => true,
-            Some(records) => records.get(name).zip(fingerprint).is_some_and(|(own, given)| own.fingerprints.contains(&given)),
+            Some(records) => {
+                records.get(name).zip(fingerprint).is_some_and(|(own, given)| own.fingerprints.contains(&given))
+            }
         };
         let schematics = offer.digests.keys().filter(|name| name.kind() == Kind::Schematic);
         schematics.filter(may_be_it).map(|name| name.last_segment().into_owned()).collect()

@@ -85,7 +85,9 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
             let name = cache.upstreams().settings().canonical_reference(name);
             import::add(running, file()?, name, options).await?;
         }
-        Command::Import { options, selection, advice } => import::import(running, file()?, options, selection, advice).await?,
+        Command::Import { options, selection, advice } => {
+            import::import(running, file()?, options, selection, advice).await?
+        }
     }
     Ok(Output::Nothing)
 }

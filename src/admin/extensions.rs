@@ -16,7 +16,10 @@ impl Extensions {
         let mut found = HashMap::new();
         for id in roots.iter().filter_map(|root| root.entry.name.guarded_schematic_ids().next()) {
             if !found.contains_key(id) {
-                found.insert(id.into(), self.0.get(id).cloned().flatten().or_else(|| store.extensions_of(id).map(Arc::from)));
+                found.insert(
+                    id.into(),
+                    self.0.get(id).cloned().flatten().or_else(|| store.extensions_of(id).map(Arc::from)),
+                );
             }
         }
         Self(found)

@@ -98,7 +98,8 @@ pub(super) async fn import(
         let input = Input { file, reporter };
         let chosen = BundleSelection { selection: &selection, known_ids: &known_ids, cache, reporter };
         let chooser = (!selection.is_empty()).then_some::<&dyn Chooser>(&chosen);
-        bundle::import(cache, input, &options, chooser, hold, reporter).map_err(|error| error.advising(advice.as_deref()))
+        bundle::import(cache, input, &options, chooser, hold, reporter)
+            .map_err(|error| error.advising(advice.as_deref()))
     });
     let imported = imported.await.context(NOTHING_IMPORTED)?;
     let reporter = &running.reporter;

@@ -25,7 +25,8 @@ fn lines(running: &Running, named: &[Key], others: &[Key]) -> Result<Vec<String>
             return Some(format!("{name} {}", survey.shortfall(&Platforms::All)));
         }
         // An image's digest covers its layers, but a script's does not cover its kernel.
-        let own = survey.parts_for(&Platforms::All).filter(|part| part.name == *name || !part.name.kind().is_registry());
+        let own =
+            survey.parts_for(&Platforms::All).filter(|part| part.name == *name || !part.name.kind().is_registry());
         digests.extend(own.filter_map(|part| Some((part.name.clone(), part.content?.digest))));
         None
     };
@@ -38,7 +39,8 @@ fn lines(running: &Running, named: &[Key], others: &[Key]) -> Result<Vec<String>
         return refuse("there is nothing to lock; check --data-dir, or `seed` it first");
     }
     let tags = digests.iter().filter(|(name, _)| name.kind() == Kind::Tag);
-    let tagged: HashSet<Key> = tags.filter_map(|(tag, digest)| Some(Key::manifest(tag.repository()?, *digest))).collect();
+    let tagged: HashSet<Key> =
+        tags.filter_map(|(tag, digest)| Some(Key::manifest(tag.repository()?, *digest))).collect();
     let distinct = digests.iter().filter(|(name, _)| !tagged.contains(name));
     Ok(distinct.map(|(name, digest)| Reference::spell_locked(name, *digest)).collect())
 }

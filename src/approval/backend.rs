@@ -59,7 +59,13 @@ impl CryptoProvider for Backend {
     }
 
     /// ring takes no digest in place of a message. The keys that cosign makes for keyless signing are P-256.
-    fn verify_prehashed(&self, scheme: SigningScheme, key: &[u8], digest: &[u8], signature: &[u8]) -> Result<(), Error> {
+    fn verify_prehashed(
+        &self,
+        scheme: SigningScheme,
+        key: &[u8],
+        digest: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Error> {
         if scheme != SigningScheme::EcdsaP256Sha256 {
             return Err(unsupported(scheme));
         }

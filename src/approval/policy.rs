@@ -128,7 +128,12 @@ impl Policy {
 }
 
 /// One good signature is enough. If there is none, the cause is that of the first.
-fn verify(signer: &Signer, repository: &Repository, image: Digest, evidence: &dyn Evidence) -> Result<String, Rejection> {
+fn verify(
+    signer: &Signer,
+    repository: &Repository,
+    image: Digest,
+    evidence: &dyn Evidence,
+) -> Result<String, Rejection> {
     let mut first_rejection = None;
     for candidate in evidence::find(evidence, repository, image)? {
         match candidate.read(evidence).and_then(|signature| signer.check(&signature, image)) {

@@ -7,9 +7,13 @@ use crate::model::{Digest, Key, text};
 #[derive(Clone, Debug, derive_more::Display)]
 pub(crate) enum Verdict {
     #[display("signed by {signer}")]
-    Verified { signer: String },
+    Verified {
+        signer: String,
+    },
     #[display("skipped by the rule for {}", text::quoted(rule))]
-    Skipped { rule: String },
+    Skipped {
+        rule: String,
+    },
     /// Talos allows such an image.
     #[display("no rule matches it")]
     NoRule,

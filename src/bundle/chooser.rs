@@ -37,7 +37,11 @@ pub(super) fn candidates(chooser: &dyn Chooser, objects: &[Object]) -> Result<Ha
 }
 
 /// The chosen things, and every name that they list, whether `records` has it or not.
-pub(super) fn needed(chooser: &dyn Chooser, objects: &[Object], records: &Records) -> Result<HashSet<Key>, CommandError> {
+pub(super) fn needed(
+    chooser: &dyn Chooser,
+    objects: &[Object],
+    records: &Records,
+) -> Result<HashSet<Key>, CommandError> {
     let mut needed = HashSet::new();
     for thing in chooser.choose(&offer(objects, Some(records)))? {
         for part in records.survey(&thing).parts_for(&Platforms::All) {

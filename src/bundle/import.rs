@@ -154,7 +154,8 @@ impl Import<'_> {
     fn accept_catalog(&mut self, catalog: &Catalog) -> Result<(), CommandError> {
         self.lease = memory::take_blocking(catalog.objects.len() * NAME_COST)?;
         self.candidates = self.chooser.map(|chooser| chooser::candidates(chooser, &catalog.objects)).transpose()?;
-        let absent = catalog.objects.iter().filter(|object| self.is_candidate(object) && !self.stored.has(object.digest));
+        let absent =
+            catalog.objects.iter().filter(|object| self.is_candidate(object) && !self.stored.has(object.digest));
         let (lacking, mut carried): (Vec<_>, Vec<_>) =
             absent.partition(|object| catalog.omitted.contains(&object.digest));
         // With a chooser, what would stand in the way may belong to something that it does not take.
@@ -170,7 +171,12 @@ impl Import<'_> {
     }
 
     /// The store has neither the `lacking` objects, which a delta leaves out, nor the `carried` ones.
-    fn refuse_early(&mut self, catalog: &Catalog, lacking: &[&Object], carried: &mut Vec<&Object>) -> Result<(), CommandError> {
+    fn refuse_early(
+        &mut self,
+        catalog: &Catalog,
+        lacking: &[&Object],
+        carried: &mut Vec<&Object>,
+    ) -> Result<(), CommandError> {
         if !lacking.is_empty() && !self.options.partial {
             if lacking.iter().all(|object| !object.name.kind().is_registry()) {
                 self.check(CommandError::unless_empty(NO_BASE, lacking.iter().map(|object| &object.name)))?;

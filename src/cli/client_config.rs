@@ -110,7 +110,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let api = kubernetes.as_deref().map(ApiVersion::of_kubernetes).transpose().map_err(Failure::usage)?;
     let url = CacheUrl::parse(&url).map_err(Failure::usage)?;
     let site = read_lists(&file)?;
-    registry.extend(site.registries.iter().map(|spec| [spec.name.as_str(), &spec.prefix].join("/").trim_end_matches('/').to_owned()));
+    registry.extend(
+        site.registries
+            .iter()
+            .map(|spec| [spec.name.as_str(), &spec.prefix].join("/").trim_end_matches('/').to_owned()),
+    );
     registry.extend(site.factory_names.into_iter().map(|name| name.0));
     let config = MirrorConfig::new(url, &registry, fallback).map_err(Failure::usage)?;
     let values = || Values::of(&config, view.unwrap_or_default());

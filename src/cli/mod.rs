@@ -24,9 +24,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::console::say_to_people;
 use crate::admin::Command as StoreCommand;
 use crate::failure::{self, Failure};
-use self::console::say_to_people;
 
 const NAME: &str = "talos-image-cache";
 

@@ -26,7 +26,8 @@ impl PartDiagnosis {
     pub(super) fn advice(&self) -> Option<String> {
         let Self::WithoutSums(parts) = self else { return None };
         let sums = part_sums::path_for(&parts.whole);
-        let check = format!("check that no parts were swapped or are from another export, as {} would tell", sums.display());
+        let check =
+            format!("check that no parts were swapped or are from another export, as {} would tell", sums.display());
         if parts.seem_to_end() {
             return Some(check);
         }

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::error::ConfigError;
 use super::merge::{Setting, Value};
-use super::values::{
-    Address, Count, Format, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout,
-};
-use crate::model::{HostName, BaseUrl, Platform, RegistrySpec};
+use super::values::{Address, Count, Format, Interval, LogLevel, Rate, SchematicId, Size, Switch, Time, Timeout};
+use crate::model::{BaseUrl, HostName, Platform, RegistrySpec};
 use crate::seed::SeedEntry;
 use crate::upstream::SharedStoreUrl;
 

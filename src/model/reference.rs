@@ -153,7 +153,9 @@ fn image(host: &str, name: &str) -> Result<Reference, NameError> {
     };
     let tag = tag.as_deref();
     match digest {
-        Some(digest) => Ok(Reference { tag: tag.map(tagged).transpose()?, ..Key::manifest(&repository, digest).into() }),
+        Some(digest) => {
+            Ok(Reference { tag: tag.map(tagged).transpose()?, ..Key::manifest(&repository, digest).into() })
+        }
         None => tagged(tag.unwrap_or(ImageName::DEFAULT_TAG)).map(Reference::from),
     }
 }
@@ -196,7 +198,8 @@ mod tests {
     fn a_locked_name_reads_back_with_its_digest() {
         let digest = Digest::of(b"approved");
         let asset = format!("/image/{}/v1.13.6/kernel-amd64", "ab".repeat(32));
-        for name in [&asset, "/versions", "/talosctl/v1.13.6", "/v2/ghcr.io/a/tags/list", "/v2/ghcr.io/a/manifests/v1"] {
+        for name in [&asset, "/versions", "/talosctl/v1.13.6", "/v2/ghcr.io/a/tags/list", "/v2/ghcr.io/a/manifests/v1"]
+        {
             let key: Key = name.parse().expect("a name");
             let read = parse_reference(&Reference::spell_locked(&key, digest)).expect("a REF");
             assert_eq!((read.root(), read.locked_digest()), (&key, Some(digest)));

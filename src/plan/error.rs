@@ -8,9 +8,9 @@ use http::StatusCode;
 
 use crate::fetch::{DownloadError, FetchError};
 use crate::input::InputError;
-use crate::model::{FileKind, NameError};
 use crate::model::text::{self, NotText};
 use crate::model::yaml::FieldError;
+use crate::model::{FileKind, NameError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PlanError {

@@ -84,7 +84,8 @@ fn judge(key: &str, word: &str) -> Option<Guess> {
 
 /// `grafana/grafana:12.1` is likely an image, while `kube-system/dns:53` is a service and its port.
 fn is_dotted(image: &ImageName) -> bool {
-    let is_version = |tag: &str| tag.contains('.') && tag.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
+    let is_version =
+        |tag: &str| tag.contains('.') && tag.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
     image.digest.is_some() || image.tag.as_deref().is_some_and(|tag| is_version(tag) || tag == ImageName::DEFAULT_TAG)
 }
 

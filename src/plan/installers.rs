@@ -54,7 +54,9 @@ fn follow_flag(image: Image, place: &str, talos: &Version) -> Image {
         return image;
     }
     if image.installer() == Some(Installer::Stock) && talos.minor() >= Some(FIRST_WITHOUT_STOCK_INSTALLER) {
-        tracing::warn!("{place} is siderolabs/installer, which Talos {wanted} may not have; use the factory's installer");
+        tracing::warn!(
+            "{place} is siderolabs/installer, which Talos {wanted} may not have; use the factory's installer"
+        );
     }
     image.of_version(wanted)
 }

@@ -107,7 +107,11 @@ fn find_talosctl(
     }
 }
 
-fn entries_by_id(builds: &[Build], request: &Request, factory: &Factory) -> Result<BTreeMap<String, SiteEntry>, PlanError> {
+fn entries_by_id(
+    builds: &[Build],
+    request: &Request,
+    factory: &Factory,
+) -> Result<BTreeMap<String, SiteEntry>, PlanError> {
     let mut entries = BTreeMap::<String, SiteEntry>::new();
     for Build { schematic, installer } in builds {
         let entry = entries.entry(schematic.id(factory)?).or_default();

@@ -84,7 +84,8 @@ impl NodeConfig {
 
     /// A parent that has to be made is named after `origin`.
     fn edit_main(&mut self, pointer: &str, origin: &Field, edit: &Edit<'_>) -> Result<(), FieldError> {
-        let steps: Vec<String> = pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
+        let steps: Vec<String> =
+            pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
         if steps.is_empty() || steps.len() > LONGEST_POINTER {
             return Err(origin.error("expected a path such as /machine/install/image"));
         }
@@ -127,7 +128,8 @@ fn merge_items(mut items: Vec<Field>, patch: &Field) -> Result<Vec<Field>, Field
         }
         let mut selector = item.entries()?;
         selector.retain(|(key, _)| !key.ends_with("$patch"));
-        let is_selected = |own: &Field| selector.iter().all(|(key, value)| own.text_at(key).as_deref() == value.scalar());
+        let is_selected =
+            |own: &Field| selector.iter().all(|(key, value)| own.text_at(key).as_deref() == value.scalar());
         if !selector.is_empty() {
             items.retain(|own| !is_selected(own));
         }
@@ -146,7 +148,12 @@ fn take(entries: &mut Vec<(String, Field)>, key: &str) -> Option<Field> {
 }
 
 /// Makes any parent that is missing, since a patch is often read without the configuration that has it.
-fn edit_at(base: Option<&Field>, steps: &[String], origin: &Field, edit: &Edit<'_>) -> Result<Option<Field>, FieldError> {
+fn edit_at(
+    base: Option<&Field>,
+    steps: &[String],
+    origin: &Field,
+    edit: &Edit<'_>,
+) -> Result<Option<Field>, FieldError> {
     let base = base.filter(|base| base.exists());
     let Some((step, rest)) = steps.split_first() else {
         return Ok(match edit {

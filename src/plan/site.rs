@@ -41,9 +41,10 @@ impl Site {
         writeln!(f, "# All that a cluster of Talos {talos} and Kubernetes {kubernetes} pulls.")?;
         writeln!(f, "# Its machine configurations must name the same versions and installer. With talosctl {talos}:")?;
         let host = self.factory_names.first().map_or(FACTORY_HOST, String::as_str);
-        let built = self.builds.iter().flat_map(|(id, build)| {
-            build.installers.iter().map(move |name| format!("{host}/{name}/{id}:{talos}"))
-        });
+        let built = self
+            .builds
+            .iter()
+            .flat_map(|(id, build)| build.installers.iter().map(move |name| format!("{host}/{name}/{id}:{talos}")));
         for installer in built.chain(self.other_installers.iter().map(ToString::to_string)) {
             let version = kubernetes.trim_start_matches('v');
             let flags = format!("--kubernetes-version {version} --install-image {installer}");

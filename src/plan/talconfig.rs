@@ -157,7 +157,8 @@ fn names_file(field: &Field) -> bool {
 }
 
 fn exact_version(field: &Field) -> Result<String, FieldError> {
-    let given = field.word()?.ok_or_else(|| field.error("it is empty; write a version, or ${NAME} from talenv.yaml"))?;
+    let given =
+        field.word()?.ok_or_else(|| field.error("it is empty; write a version, or ${NAME} from talenv.yaml"))?;
     let version = asset::version(given).map_err(|_| field.error("expected an exact version, with three numbers"))?;
     Ok(version.into())
 }

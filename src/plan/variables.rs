@@ -24,7 +24,9 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(?:export +
 enum Variable {
     Set(String),
     /// The cause completes "it holds an unexpanded ${NAME}, which".
-    Unknown { cause: String },
+    Unknown {
+        cause: String,
+    },
 }
 
 pub(super) struct Variables(HashMap<String, Variable>);

@@ -26,7 +26,10 @@ impl Claims {
     pub(super) fn settle(&self, product: &'static str, flag: Option<&str>) -> Result<Option<Version>, PlanError> {
         if let Some(given) = flag {
             for (version, place) in self.0.iter().filter(|(version, _)| *version != given) {
-                tracing::info!("planning for {product} {given}, as --{} says; {place} has {version}", product.to_lowercase());
+                tracing::info!(
+                    "planning for {product} {given}, as --{} says; {place} has {version}",
+                    product.to_lowercase()
+                );
             }
             return Ok(Some(Version { name: given.to_owned(), is_from_flag: true }));
         }

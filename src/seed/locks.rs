@@ -14,7 +14,9 @@ pub(super) struct Locks(HashMap<Key, Digest>);
 impl Locks {
     pub(super) fn of(cache: &Cache, specs: &[SeedSpec]) -> Self {
         let locked = specs.iter().filter_map(|spec| match spec {
-            SeedSpec::Name(reference) => reference.lock.map(|digest| (stored_form(cache, reference.clone()).key, digest)),
+            SeedSpec::Name(reference) => {
+                reference.lock.map(|digest| (stored_form(cache, reference.clone()).key, digest))
+            }
             SeedSpec::Matrix { .. } => None,
         });
         Self(locked.collect())

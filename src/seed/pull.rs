@@ -133,8 +133,7 @@ impl Pull<'_> {
             }
             self.expect(&due);
             let this = &*self;
-            let fetches = stream::iter(due.clone())
-                .map(|part| async move { this.fetch_part(&part).await });
+            let fetches = stream::iter(due.clone()).map(|part| async move { this.fetch_part(&part).await });
             fetches.buffered(PARTS_AT_ONCE).try_collect::<()>().await?;
 
             for part in due.into_iter().filter(|part| part.name.kind() == Kind::Manifest) {

@@ -48,7 +48,12 @@ struct Reconciler {
     settled: Notify,
 }
 
-pub(crate) fn reconcile(cache: &Arc<Cache>, specs: Vec<SeedSpec>, platforms: Platforms, policy: Option<Policy>) -> Arc<PendingSeeds> {
+pub(crate) fn reconcile(
+    cache: &Arc<Cache>,
+    specs: Vec<SeedSpec>,
+    platforms: Platforms,
+    policy: Option<Policy>,
+) -> Arc<PendingSeeds> {
     let pending = Arc::new(PendingSeeds::new(&specs));
     let (reporter, mut events) = Reporter::new();
     tokio::spawn(async move {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Edit, Entry, PinOwner, Record, Store, StoreError};
-use crate::model::{Key, Platforms, Survey};
+use crate::model::{Digest, Key, Platforms, Survey};
 
 pub(crate) struct Removal {
     pub(crate) name: Key,

@@ -67,7 +67,10 @@ fn minor_version(given: &str) -> Option<u16> {
 }
 
 pub(super) fn write_policy(out: &mut impl Write, values: &Values, api: ApiVersion) -> io::Result<()> {
-    writeln!(out, "{RELEASES}\n# DO NOT APPLY THIS on 1.6 with no egress: it would replace every worker with such a one.")?;
+    writeln!(
+        out,
+        "{RELEASES}\n# DO NOT APPLY THIS on 1.6 with no egress: it would replace every worker with such a one."
+    )?;
     cozystack::write_golden_disk_note(out, values)?;
     write_head(out, api)?;
     // Each mutation sees the result of those before it, so these make the parents that the later ones write into.

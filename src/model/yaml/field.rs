@@ -21,7 +21,10 @@ enum Value {
     Absent,
     Written(Node),
     /// Text with a variable that has no value. That matters only if the field is used.
-    Unfilled { text: Rc<str>, cause: Rc<str> },
+    Unfilled {
+        text: Rc<str>,
+        cause: Rc<str>,
+    },
     /// These two are put together from fields that keep their own paths, as when a patch is merged.
     Entries(Rc<[(String, Field)]>),
     Items(Rc<[Field]>),
@@ -49,7 +52,8 @@ impl Value {
 }
 
 impl Field {
-    pub(crate) const UNEXPANDED: &str = "it holds an unexpanded ${variable}; give the file with its variables filled in";
+    pub(crate) const UNEXPANDED: &str =
+        "it holds an unexpanded ${variable}; give the file with its variables filled in";
 
     pub(super) fn root(node: Option<Node>) -> Self {
         Self { value: Value::of(node), path: String::new(), file: "".into() }

@@ -9,7 +9,8 @@ use crate::plan::request::Request;
 use crate::plan::schematic::Schematic;
 
 /// talhelper's own `installerURLTmpl`.
-const DEFAULT_TEMPLATE: &str = "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}";
+const DEFAULT_TEMPLATE: &str =
+    "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}";
 
 /// `is_patched` says that a patch names the installer, which then replaces any other.
 pub(super) fn add(

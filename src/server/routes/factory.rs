@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::asset;
 use crate::cache::{Cache, Complete, Served};
-use crate::model::{Key, Kind, links};
+use crate::model::{Kind, links};
 use crate::server::auth;
 use crate::server::context::RequestContext;
 use crate::server::error::HttpError;

@@ -33,6 +33,8 @@ impl Program {
         let folder = tempfile::tempdir().unwrap();
         let capture = |name| fs::File::create(folder.path().join(name)).unwrap();
         command.env_clear().env("HOME", folder.path()).current_dir(&folder);
+        // The machine may have a file of settings of its own.
+        command.env("TALOS_IMAGE_CACHE_CONFIG", "/dev/null");
         command.stdin(Stdio::piped()).stdout(capture("stdout")).stderr(capture("stderr"));
         Self { command, folder, input: Vec::new() }
     }

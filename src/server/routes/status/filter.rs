@@ -110,9 +110,8 @@ impl Filter {
 
     fn matches_with(&self, key: &Key, more: &str) -> bool {
         let source = key.disk_source();
-        let is_named = |named: &Key| {
-            named == key || named.disk_source().as_ref() == Some(key) || source.as_ref() == Some(named)
-        };
+        let is_named =
+            |named: &Key| named == key || named.disk_source().as_ref() == Some(key) || source.as_ref() == Some(named);
         if self.named.iter().any(is_named) || self.is_copied_name_of(key) {
             return true;
         }

@@ -92,7 +92,9 @@ impl<'a> Page<'a> {
             missed_without_name: Rows::first(MOST_ROWS, &status.missed_without_name, |what| text::one_line(what, 600)),
             missed: Rows::first(MOST_ROWS, status.missed.iter().rev(), Name::of_key),
             no_room: Rows::first(MOST_ROWS, &status.no_room_for_views, Name::of_key),
-            objects: Rows::first(MOST_OBJECTS, roots, |root| ObjectRow::new(&Listed::new(root, &status.extensions), base)),
+            objects: Rows::first(MOST_OBJECTS, roots, |root| {
+                ObjectRow::new(&Listed::new(root, &status.extensions), base)
+            }),
         }
     }
 
