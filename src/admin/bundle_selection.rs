@@ -7,7 +7,7 @@ use crate::bundle::{Chooser, Offer};
 use crate::cache::Cache;
 use crate::command::{CommandError, Reporter, refuse};
 use crate::model::{Key, Kind, Reference, schematic};
-use crate::seed::{Schematic, SeedSpec, among, companions, known_id, stored_form};
+use crate::seed::{Schematic, SeedSpec, among, companions, known_id};
 
 pub(super) struct BundleSelection<'a> {
     pub(super) selection: &'a Selection,
@@ -83,7 +83,7 @@ impl BundleSelection<'_> {
 
     fn resolve(&self, spec: &SeedSpec, offer: &Offer<'_>, offered: &HashSet<&Key>) -> Vec<Reference> {
         match spec {
-            SeedSpec::Name(reference) => vec![stored_form(self.cache, reference.clone())],
+            SeedSpec::Name(reference) => vec![self.cache.stored_form(reference.clone())],
             SeedSpec::Matrix { schematic, matrix } => {
                 let ids = self.possible_ids(schematic, offer);
                 ids.iter().flat_map(|id| among(self.cache, matrix, id, offered)).collect()

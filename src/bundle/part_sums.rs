@@ -24,6 +24,8 @@ pub(crate) enum PartFault {
     /// The last part may have any size.
     #[display("is damaged or cut short; copy it again")]
     DamagedOrCutShort,
+    #[display("has the bytes of the part .{_0:03}; they were swapped, so name them back")]
+    Swapped(usize),
     #[display("is left from another export; delete it")]
     Unlisted,
     #[display("cannot be read ({_0}); copy it again")]
@@ -71,13 +73,17 @@ impl PartSums {
         let mut hasher = Hasher::default();
         let read = std::fs::File::open(part(whole, number))
             .and_then(|file| io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut hasher));
+        let found = hasher.digest();
         match read {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(PartFault::Missing),
             Err(error) => Err(PartFault::Unreadable(error)),
-            Ok(_) if hasher.digest() == *expected => Ok(()),
-            Ok(_) if number + 1 == self.count() => Err(PartFault::DamagedOrCutShort),
-            Ok(size) if size < full_size => Err(PartFault::CutShort),
-            Ok(_) => Err(PartFault::Damaged),
+            Ok(_) if found == *expected => Ok(()),
+            Ok(size) => Err(match self.0.iter().find(|(_, sum)| **sum == found) {
+                Some((other, _)) => PartFault::Swapped(*other),
+                None if number + 1 == self.count() => PartFault::DamagedOrCutShort,
+                None if size < full_size => PartFault::CutShort,
+                None => PartFault::Damaged,
+            }),
         }
     }
 }

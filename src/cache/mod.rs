@@ -47,7 +47,7 @@ pub(crate) use settings::CacheSettings;
 pub(crate) use verify::Verifier;
 
 use crate::fetch::{Created, FetchError, MOST_WAITING, Retries, Scheduler, Throttle};
-use crate::model::{Algorithm, AssetRequest, Digest, Key, Kind, View};
+use crate::model::{Algorithm, AssetRequest, Digest, Key, Kind, Reference, View};
 use crate::store::{Entry, Store};
 use crate::telemetry::{Outcome, Telemetry};
 use crate::upstream::Upstreams;
@@ -143,6 +143,11 @@ impl Cache {
 
     pub(crate) fn upstreams(&self) -> &Upstreams {
         &self.upstreams
+    }
+
+    /// The same reference, to what is stored for it: a view's disk, and the factory under its usual name.
+    pub(crate) fn stored_form(&self, reference: Reference) -> Reference {
+        self.upstreams.settings().canonical_reference(Reference { key: self.source_of(reference.key), ..reference })
     }
 
     /// The factory's `Server` header: the latest that it sent, or else the one that is kept with its list of versions.

@@ -78,18 +78,25 @@ impl FileKind {
         }
     }
 
-    /// How to plan from such a file.
-    pub(crate) fn advice(self) -> &'static str {
+    /// How to get a seed list from such a file.
+    pub(crate) fn advice(self) -> String {
+        const FROM_NODE: &str = "talosctl get machineconfig v1alpha1 -o jsonpath='{.spec}' | ";
+        let (pipe, flag) = match self {
+            Self::Talconfig => ("", "--talconfig FILE"),
+            Self::MachineConfig => ("", "--machine-config FILE"),
+            Self::Schematic => ("", "--schematic FILE"),
+            Self::Manifests => ("", "--manifests FILE"),
+            Self::Kustomization => ("kubectl kustomize DIRECTORY | ", "--manifests -"),
+            Self::ClusterApi | Self::Omni | Self::TalosResource => (FROM_NODE, "--machine-config -"),
+        };
+        let command = format!("{pipe}talos-image-cache plan {flag} > site.yaml");
         match self {
-            Self::Talconfig => "talos-image-cache plan --talconfig FILE > site.yaml",
-            Self::MachineConfig => "talos-image-cache plan --machine-config FILE > site.yaml",
-            Self::Schematic => "talos-image-cache plan --schematic FILE > site.yaml",
-            Self::Manifests => "talos-image-cache plan --manifests FILE > site.yaml",
-            Self::Kustomization => "kubectl kustomize DIRECTORY | talos-image-cache plan --manifests - > site.yaml",
-            Self::ClusterApi | Self::Omni | Self::TalosResource => {
-                "talosctl read /system/state/config.yaml | talos-image-cache plan --machine-config - > site.yaml, \
-                 or with no node yet, plan's --talos, --kubernetes and --schematic"
-            }
+            Self::ClusterApi | Self::Omni => format!(
+                "give plan its versions and extensions with --talos, --kubernetes and --schematic, \
+                 or the configuration of a running node: {command}"
+            ),
+            Self::TalosResource => format!("give the spec alone: {command}"),
+            _ => format!("make a seed list from it with: {command}"),
         }
     }
 }

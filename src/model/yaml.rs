@@ -9,6 +9,6 @@ pub(crate) mod template;
 pub(super) mod tree;
 mod typed;
 
-pub(crate) use documents::{documents, unchecked_documents};
+pub(crate) use documents::{check_for_template_control, documents, unchecked_documents};
 pub(crate) use field::{Field, FieldError};
 pub(crate) use typed::{YamlError, one_or_many, outline, parse};

@@ -93,7 +93,7 @@ pub(crate) enum FileError {
     Encrypted,
     #[error("{place}: it is encrypted with sops; pipe `sops -d FILE` in, and give - as the file")]
     Sops { place: String },
-    #[error("it is {}; plan from it with: {}", .0, .0.advice())]
+    #[error("it is {}; {}", .0, .0.advice())]
     OtherKind(FileKind),
     #[error("it is not {}; {}", .0, where_to_get(*.0))]
     UnknownKind(FileKind),

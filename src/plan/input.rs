@@ -59,7 +59,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Field>, FileError> {
 fn parse(text: &str) -> Result<Vec<Field>, FileError> {
     let text = template::reveal_values(text);
     let documents: Vec<Field> = yaml::unchecked_documents(&text).collect::<Result<_, _>>()?;
-    template::check_for_control(&text, &documents)?;
+    yaml::check_for_template_control(&text, &documents)?;
     // A Secret may stay encrypted for the cluster, since no image is looked for in one.
     if documents.iter().any(|document| document.has("sops") && !document.says("kind", "Secret")) {
         let is_encrypted = |line: &str| line.contains(SOPS_VALUE) && !line.trim_start().starts_with('#');

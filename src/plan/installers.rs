@@ -65,6 +65,11 @@ fn follow_flag(image: Image, place: &str, talos: &Version) -> Image {
 pub(super) fn add_defaults(needs: &mut Needs, mut given: Vec<Schematic>, has_others: bool, request: &Request) {
     if needs.builds.is_empty() && given.is_empty() {
         if !has_others {
+            if !needs.machines.is_empty() {
+                tracing::warn!(
+                    "no file names an installer, so one with no extensions is planned; --schematic chooses another"
+                );
+            }
             given.push(Schematic::vanilla());
         } else if request.names_files() {
             needs.add_build(Schematic::vanilla(), None);

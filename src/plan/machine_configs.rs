@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::error::PlanError;
 use super::input;
-use super::machine::{self, Base};
+use super::machine::Base;
+use super::machine_reader;
 use super::needs::Needs;
 use super::patch::NodeConfig;
 use crate::model::FileKind;
@@ -32,14 +33,14 @@ pub(super) fn read(paths: &[PathBuf], needs: &mut Needs) -> Result<(), PlanError
         if nodes.is_empty() {
             let mut node = NodeConfig::default();
             apply(&mut node, &leading_patches)?;
-            return Ok(machine::read(&node, Base::Generated, needs).map(drop)?);
+            return Ok(machine_reader::read(&node, Base::Generated, needs).map(drop)?);
         }
         tracing::info!("{} is a patch with no configuration before it, so it is applied to all", patch.file());
     }
     for node in &nodes {
         // A patch may set the type too, but has no need to give the format's version.
         let is_whole = node.main.as_ref().is_some_and(|main| main.has("version"));
-        machine::read(node, if is_whole { Base::Whole } else { Base::Either }, needs)?;
+        machine_reader::read(node, if is_whole { Base::Whole } else { Base::Either }, needs)?;
     }
     Ok(())
 }

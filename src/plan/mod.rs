@@ -8,6 +8,7 @@ mod input;
 mod installers;
 mod machine;
 mod machine_configs;
+mod machine_reader;
 mod manifests;
 mod needs;
 mod patch;

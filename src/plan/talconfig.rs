@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::error::{FileError, PlanError};
 use super::input;
-use super::machine::{self, Base};
+use super::machine::Base;
+use super::machine_reader;
 use super::needs::Needs;
 use super::patch::NodeConfig;
 use super::request::Request;
@@ -50,7 +51,7 @@ impl Talconfig<'_> {
         for own in nodes {
             let node = Node::new(own, self.root, &self.variables)?;
             let config = self.configuration(&node, needs)?;
-            let machine = machine::read(&config, Base::Generated, needs)?;
+            let machine = machine_reader::read(&config, Base::Generated, needs)?;
             machine.is_worker = node.is_worker;
             machine.platform = node.platform()?;
             let is_patched = machine.installer.is_some();
@@ -85,10 +86,13 @@ impl Talconfig<'_> {
                 config.add("/cluster/inlineManifests/-", &manifest)?;
             }
         }
-        for file in node.written_setting("machineFiles")?.items()?.into_iter().filter(machine::is_cri_file) {
+        for file in node.written_setting("machineFiles")?.items()?.into_iter().filter(machine_reader::is_cri_file) {
             if let Some(file) = self.with_content(&file, "content", needs)? {
                 config.add("/machine/files/-", &file)?;
             }
+        }
+        for patch in node.older_patches()? {
+            config.apply(&patch, patch.path())?;
         }
         for patch in [node.list("patches", "overridePatches")?, self.root.at("patches")?.items()?].concat() {
             self.apply(&patch, self.text_or_file(&patch), &mut config, needs)?;
@@ -127,6 +131,9 @@ impl Talconfig<'_> {
         needs: &mut Needs,
     ) -> Result<(), FieldError> {
         match text.and_then(|text| input::documents(&text)) {
+            Ok(documents) if documents.iter().any(|document| document.scalar().is_some()) => {
+                needs.add_gap(field, "it is not a patch (to name a file, put @ before its path)");
+            }
             Ok(documents) => {
                 for document in documents {
                     let written = document.in_file(field.file()).named(format!("{} ", field.path()));

@@ -209,7 +209,14 @@ fn write_totals(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
         let reasons = in_brackets(totals.fill_retries.iter().map(|(reason, number)| format!("{number} {reason}")));
         writeln!(out, "Fills:     {fills}, {failed_fills} failed; upstream retries: {retries}{reasons}")?;
     }
-    writeln!(out, "Lines:     {lines}, {skipped_lines} passed over")
+    writeln!(out, "Lines:     {lines}, {skipped_lines} passed over")?;
+    if transfers == 0 && *unfinished == 0 {
+        writeln!(
+            out,
+            "No line tells of a download. If there were some, check that this is the cache's own log, and unchanged."
+        )?;
+    }
+    Ok(())
 }
 
 fn in_brackets(parts: impl Iterator<Item = String>) -> String {

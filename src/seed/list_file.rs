@@ -22,7 +22,7 @@ pub(crate) enum ListError {
     Spec(#[from] SpecError),
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n  "))]
     Lines(Vec<BadLine>),
-    #[error("it is {}; make a seed list from it with: {}", .0, .0.advice())]
+    #[error("it is {}; {}", .0, .0.advice())]
     ForPlan(FileKind),
 }
 

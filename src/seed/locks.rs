@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use super::resolve::stored_form;
 use super::spec::SeedSpec;
 use crate::cache::Cache;
 use crate::command::{CommandError, refuse};
@@ -15,7 +14,7 @@ impl Locks {
     pub(super) fn of(cache: &Cache, specs: &[SeedSpec]) -> Self {
         let locked = specs.iter().filter_map(|spec| match spec {
             SeedSpec::Name(reference) => {
-                reference.lock.map(|digest| (stored_form(cache, reference.clone()).key, digest))
+                reference.lock.map(|digest| (cache.stored_form(reference.clone()).key, digest))
             }
             SeedSpec::Matrix { .. } => None,
         });

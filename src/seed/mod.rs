@@ -21,6 +21,6 @@ pub(crate) use command::pinned_names;
 pub(crate) use list_file::{ListError, ListFile, SeedList, parse_list};
 pub(crate) use pending::PendingSeeds;
 pub(crate) use reconcile::reconcile;
-pub(crate) use resolve::{Newest, among, from_store, known_id, stored_form};
+pub(crate) use resolve::{Newest, among, from_store, known_id};
 pub(crate) use seeder::Seeder;
 pub(crate) use spec::{Schematic, SeedEntry, SeedSpec, SpecError, companions};

@@ -59,7 +59,7 @@ pub(crate) async fn from_store(
 ) -> Result<Option<Vec<Reference>>, CommandError> {
     let (schematic, matrix) = match spec {
         SeedSpec::Name(reference) => {
-            return Ok(Some(vec![stored_form(cache, reference.clone())]));
+            return Ok(Some(vec![cache.stored_form(reference.clone())]));
         }
         SeedSpec::Matrix { schematic, matrix } => (schematic, matrix),
     };
@@ -93,11 +93,7 @@ pub(crate) fn among(cache: &Cache, matrix: &Matrix, id: &str, offered: &HashSet<
 }
 
 fn names(cache: &Cache, matrix: &Matrix, id: &str, versions: &[Version]) -> Result<Vec<Reference>, NameError> {
-    Ok(matrix.keys(id, versions)?.into_iter().map(|reference| stored_form(cache, reference)).collect())
-}
-
-pub(crate) fn stored_form(cache: &Cache, reference: Reference) -> Reference {
-    cache.upstreams().settings().canonical_reference(Reference { key: cache.source_of(reference.key), ..reference })
+    Ok(matrix.keys(id, versions)?.into_iter().map(|reference| cache.stored_form(reference)).collect())
 }
 
 pub(crate) async fn known_id(cache: &Cache, schematic: &Schematic) -> Result<Option<String>, CommandError> {

@@ -61,6 +61,23 @@ fn every_format_is_read_behind_every_prefix() {
 }
 
 #[test]
+fn lines_may_end_in_a_bare_cr() {
+    let [text, ..] = formats();
+    for end in ["\r", "\r\r\n"] {
+        report(format!("{text}{end}{text}{end}"), &[])
+            .exits(0)
+            .prints("Transfers: 2 ")
+            .prints("Lines:     2, 0 passed");
+    }
+}
+
+#[test]
+fn another_servers_log_of_the_same_form_is_not_passed_off_as_a_quiet_cache() {
+    let log = "10.0.0.1 - - [31/Jul/2026 08:18:01] \"GET /index.html HTTP/1.1\" 200 -\n";
+    report(log, &[]).exits(0).prints("No line tells of a download");
+}
+
+#[test]
 fn a_copytruncate_hole_is_passed_over() {
     for line in formats() {
         assert_holds_the_transfer("\0".repeat(200_000) + &line);

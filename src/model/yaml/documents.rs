@@ -30,6 +30,22 @@ pub(crate) fn unchecked_documents(text: &str) -> impl Iterator<Item = Result<Fie
     })
 }
 
+/// Fails at a template's condition or loop that hides in a comment of `text`, since any field may depend on it. One
+/// within a value of `documents` is just text.
+pub(crate) fn check_for_template_control(text: &str, documents: &[Field]) -> Result<(), FieldError> {
+    let is_in_a_value = |line: &str| {
+        let mut fields = documents.iter().flat_map(Field::descendants);
+        fields.any(|field| field.scalar().is_some_and(|value| value.contains(line)))
+    };
+    let mut lines = (1..).zip(text.lines().map(str::trim));
+    match lines.find(|(_, line)| template::is_hidden_control(line)) {
+        Some((number, line)) if !is_in_a_value(line) => {
+            Err(FieldError::new(format!("line {number}"), template::UNRENDERED))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// YAML allows no value to hold a marker at the start of a line, so no parsing is needed.
 fn split(text: &str) -> Vec<Source<'_>> {
     let mut sources = Vec::new();

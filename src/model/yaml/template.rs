@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::field::{Field, FieldError};
 use super::tree::Node;
 use crate::model::text::pattern;
 
@@ -41,15 +40,6 @@ pub(crate) fn reveal_values(text: &str) -> Cow<'_, str> {
     HIDDEN_VALUE.replace_all(text, "${1}_{{}}_")
 }
 
-/// Fails at a condition or loop that hides in a comment, since any field may depend on it. One within a value is text.
-pub(crate) fn check_for_control(text: &str, documents: &[Field]) -> Result<(), FieldError> {
-    let is_in_a_value = |line: &str| {
-        let mut fields = documents.iter().flat_map(Field::descendants);
-        fields.any(|field| field.scalar().is_some_and(|value| value.contains(line)))
-    };
-    let mut lines = (1..).zip(text.lines().map(str::trim));
-    match lines.find(|(_, line)| line.starts_with('#') && HIDDEN_CONTROL.is_match(line)) {
-        Some((number, line)) if !is_in_a_value(line) => Err(FieldError::new(format!("line {number}"), UNRENDERED)),
-        _ => Ok(()),
-    }
+pub(super) fn is_hidden_control(line: &str) -> bool {
+    line.starts_with('#') && HIDDEN_CONTROL.is_match(line)
 }

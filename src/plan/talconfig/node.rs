@@ -39,6 +39,18 @@ impl<'a> Node<'a> {
         Ok([self.group.at(key)?.items()?, own.items()?].concat())
     }
 
+    /// The patches under the keys that talhelper had before `patches`, filled in.
+    pub(super) fn older_patches(&self) -> Result<Vec<Field>, FieldError> {
+        let mut patches = Vec::new();
+        for holder in [&self.group, &self.own] {
+            for key in ["inlinePatch", "configPatches"] {
+                patches.push(self.variables.fill(&holder.at(key)?));
+            }
+        }
+        patches.retain(Field::exists);
+        Ok(patches)
+    }
+
     pub(super) fn platform(&self) -> Result<Option<Stated<String>>, FieldError> {
         let arch = self.setting("machineSpec")?.at("arch")?;
         match arch.word()? {

@@ -312,6 +312,10 @@ fn an_image_archive_is_added_and_a_foreign_one_gets_the_next_step() {
     for (bad, next) in [
         (packed(&vec![("manifest.json".to_owned(), b"[]".to_vec())], None), "skopeo copy docker-archive"),
         (packed(&files.iter().filter(|(name, _)| *name != layer).cloned().collect(), None), "save the image again"),
+        (
+            packed(&vec![("manifest.json".to_owned(), b"[]".to_vec())], Some(("1/layer.tar", tar::EntryType::Symlink))),
+            "--format oci-archive",
+        ),
         (zstd::encode_all(&packed(&files, None)[..], 1).unwrap(), "decompress"),
     ] {
         edge.run(&["add", &edge.write("bad.tar", bad), "--as", NAME]).fails(1).says(next);

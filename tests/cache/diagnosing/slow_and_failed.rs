@@ -167,6 +167,7 @@ fn clients_are_named_from_files_as_people_keep_them() {
     for (file, name) in [
         ("old 0/1 Completed 10.0.0.7\nnew 1/1 Running 10.0.0.7\nnew 1/1 Running 10.0.0.7\n", "new"),
         ("a 1/1 Running 10.0.0.7\nb 1/1 Running 10.0.0.7\n", "a or others"),
+        ("\x1b[1mNAMESPACE NAME\x1b[0m\n\x1b[37mshop\x1b[0m \x1b[36mweb\x1b[0m \x1b[36m10.0.0.7\x1b[0m\n", "shop/web"),
         ("address,name\n10.0.0.7,\"Worker 1\"\n", "Worker 1"),
         ("| IP | Name |\n|---|---|\n| 10.0.0.7 | edge |\n", "edge"),
     ] {

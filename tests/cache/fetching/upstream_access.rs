@@ -120,3 +120,34 @@ fn a_password_in_the_upstreams_url_is_never_shown() {
     let outcome = site.run(&[&["seed", KERNEL, "--upstream", &url], IMPATIENT].concat());
     assert!(!outcome.is_refused().to_string().contains("-secret"), "{outcome}");
 }
+
+#[test]
+fn a_socks_proxy_is_used() {
+    let site = Site::offering(KERNEL, kernel(1));
+    let proxy = Tunnel::socks_to(site.factory.address());
+    site.program(&["seed", KERNEL]).env("ALL_PROXY", &proxy.url).run().succeeds();
+    assert!(proxy.connections() > 0);
+}
+
+#[test]
+fn a_proxy_variable_that_cannot_be_used_as_written_stops_the_start() {
+    let site = Site::new();
+    for (variable, value) in [
+        ("HTTP_PROXY", "http://ann:two secret@127.0.0.1:1"),
+        ("https_proxy", "http://ann:at@secret@127.0.0.1:1"),
+        ("HTTPS_PROXY", "http://ann:12/secret@127.0.0.1:1"),
+        ("HTTP_PROXY", "http://ann:1#secret@127.0.0.1:1"),
+        ("ALL_PROXY", "ftp://127.0.0.1:1"),
+        ("HTTP_PROXY", "http://127.0.0.1:99999"),
+    ] {
+        for command in [&["seed", KERNEL][..], &["serve"], &["plan"]] {
+            let refused = site.program(command).env(variable, value).run();
+            assert!(!refused.fails(2).says(variable).to_string().contains("secret"), "{refused}");
+        }
+    }
+    site.factory.assert_never_dialled();
+    site.program(&["list"]).env("HTTP_PROXY", "not a proxy").run().succeeds();
+    site.factory.offer(KERNEL, kernel(1));
+    let unused = site.program(&["seed", KERNEL]).env("HTTP_PROXY", "").env("HTTPS_PROXY", "a:b%40c@127.0.0.1:1/");
+    unused.run().succeeds();
+}

@@ -29,6 +29,7 @@ fn logins_are_read_as_docker_podman_and_kubernetes_write_them() {
         ("docker login", json!({"auths": {"https://registry.invalid/v1/": right}, "HttpHeaders": {}})),
         ("beside Docker Desktop's", json!({"auths": {"a.invalid": {}, "registry.invalid": right}, "credsStore": "x"})),
         ("a Kubernetes secret", json!({"auths": {"registry.invalid": spelt_out}})),
+        ("a wildcard within a label", json!({"auths": {"reg*.invalid": right, "app*.invalid": wrong}})),
         ("a Kubernetes wildcard", json!({"auths": {"*.invalid": right, "*.registry.invalid": wrong}})),
         (".dockercfg", json!({"registry.invalid": right})),
         (

@@ -4,5 +4,5 @@ mod long_lists;
 mod next_month;
 mod plan;
 mod seed;
-mod terminal;
+pub(crate) mod terminal;
 mod wholeness;

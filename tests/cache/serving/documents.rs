@@ -157,3 +157,20 @@ fn a_checksum_names_the_file_as_the_client_asks() {
     assert!(reply.text().ends_with("  vm_linuz\n"), "{reply:?}");
     assert_eq!(reply.header("Content-Disposition"), "attachment; filename=\"vm_linuz.sha256\"");
 }
+
+#[test]
+fn every_answer_of_the_factorys_has_its_server_header_once_that_is_known() {
+    let (site, cdn, edition) = (Site::new(), crate::support::Origin::new(), "Enterprise Image Factory v1.0.0");
+    let (first, second) = (crate::support::numbered(1), crate::support::numbered(2));
+    let kernel = crate::support::content::kernel(1);
+    cdn.on("/object", Answer::ok(&kernel).header("Server", "cdn"));
+    site.factory.on(&first, Answer::redirect(302, &cdn.at("/object")).header("Server", edition));
+    site.factory.on("/versions", Answer::json(&serde_json::json!(["v1.13.6"])).header("Server", edition));
+    let cache = site.serve(&[]);
+    for path in [&first, &first, &second, "/versions"] {
+        assert_eq!(cache.get(path).header("Server"), edition, "{path}");
+    }
+    assert_eq!(cache.get("/v2/ghcr.io/a/b/manifests/c").header("Server"), "");
+    cache.stop();
+    assert_eq!(site.serve(&["--offline"]).get(&first).header("Server"), edition);
+}

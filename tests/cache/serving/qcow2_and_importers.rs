@@ -56,6 +56,7 @@ fn a_qcow2_by_name_is_upstreams_own_and_offline_the_view() {
     site.serve(&[]).get(&named).assert_status(404);
     let cache = site.serve(&["--offline"]);
     let view = cache.get(&format!("/qcow2{DISK}"));
+    assert_eq!(view.header("Content-Disposition"), "attachment; filename=\"openstack-amd64.qcow2\"");
     assert_ne!(view.header("ETag"), cache.head(&format!("/zstd{DISK}")).header("ETag"));
     cache.get(&named).assert_whole(&view.body);
 }

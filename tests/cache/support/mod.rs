@@ -29,7 +29,7 @@ pub(crate) use gate::Gate;
 pub(crate) use oci::{INDEX_TYPE, Image, Tokens};
 pub(crate) use origin::{ClosedPort, Origin, Seen};
 pub(crate) use peers::Peers;
-pub(crate) use program::{Program, Running};
+pub(crate) use program::{Outcome, Program, Running};
 pub(crate) use registry::Registry;
 pub(crate) use server::Server;
 pub(crate) use site::Site;

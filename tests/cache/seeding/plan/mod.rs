@@ -1,5 +1,9 @@
 //! `plan`, with a script in place of talosctl.
 
+mod machine_configs;
+mod manifests;
+mod talconfig;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -124,102 +128,6 @@ fn seed_takes_a_plan_as_a_list_and_as_a_configuration() {
 }
 
 #[test]
-fn a_machine_configuration_gives_versions_and_images_however_it_was_saved() {
-    let site = site();
-    site.write("worker.yaml", "machine: {type: worker}\ncluster: {}\n");
-    let flags = ["--machine-config=-", "--machine-config=worker.yaml"];
-    let of = |text: &str| plan(&site, &flags).input(text.as_bytes()).run();
-    let clean = of(&control_plane());
-    assert_names(
-        &(clean.succeeds().text() + &clean.stderr),
-        &[
-            "registry: [docker.io/library, example.invalid, gcr.io/etcd-development, ghcr.io/siderolabs, quay.io/cilium,",
-            &format!("\"{SCHEMATIC}\"\n    versions: [v1.12.6]\n    installers: [nocloud-installer]\n"),
-            "kubelet:v1.34.1-slim\n",
-            "kubelet:v1.34.1\n",
-            "kube-apiserver:v1.34.1",
-            "docker.io/library/nginx:latest",
-            "cilium:v1.18.0@sha256:",
-            "example.invalid/tool:1",
-            "# Not included: any images in cluster.network.cni.urls",
-        ],
-        &["flannel", "kube-proxy", "coredns", "etcd:v3.6.8", "library/local", "cache.lan", VANILLA_ID],
-    );
-    let windows = format!("\u{feff}# site\n---\n{}---\n", control_plane()).replace('\n', "\r\n");
-    assert_eq!(of(&windows).succeeds().text(), clean.text());
-}
-
-#[test]
-fn the_documents_of_newer_talos_are_read() {
-    let site = site();
-    let documents = [
-        "kind: KubeNetworkConfig",
-        "kind: KubeAPIServerConfig\nimage: registry.k8s.io/kube-apiserver:v1.36.0",
-        "kind: KubeProxyConfig\nenabled: false",
-        "kind: UnattendedInstallConfig\ninstaller: {image: 'ghcr.io/siderolabs/installer:v1.12.6'}",
-        "kind: ImageVerificationConfig\nrules: [{image: 'ghcr.io/*'}]",
-    ];
-    let text = documents.map(|document| format!("apiVersion: v1alpha1\n{document}\n")).join("---\n");
-    let of = |text: &str| plan(&site, &["--machine-config=-"]).input(text.as_bytes()).run().succeeds().text();
-    assert_names(
-        &of(&text),
-        &["kubelet:v1.36.0", "- ghcr.io/siderolabs/installer:v1.12.6"],
-        &["flannel", "kube-proxy"],
-    );
-    assert_names(&of(&(text + "---\nkind: KubeFlannelCNIConfig\n")), &["flannel"], &[]);
-}
-
-#[test]
-fn a_talconfig_gives_each_nodes_schematic() {
-    let site = site();
-    site.factory.accept_schematic(GUEST_AGENT);
-    site.write("talos/proxy.yaml", "- {op: add, path: /cluster/proxy/disabled, value: true}\n");
-    let talconfig = format!(
-        "talosVersion: 1.12.6
-kubernetesVersion: v1.34.1
-endpoint: https://${{address}}:6443
-cniConfig: {{name: none}}
-patches: ['@./proxy.yaml', '@./absent.yaml']
-controlPlane:
-  machineSpec: {{mode: nocloud, arch: arm64, secureboot: true}}
-  schematic:
-    customization: {{extraKernelArgs: [1.10, 'key={SECRET}', 'mac=$${{mac}}'], meta: [{{key: 0xa, value: 'a: b'}}]}}
-nodes:
-  - &first {{hostname: a, controlPlane: true}}
-  - {{<<: *first, hostname: b}}
-  - {{hostname: c, machineSpec: {{arch: amd64}}}}
-"
-    );
-    site.write("talos/talconfig.yaml", &talconfig);
-    let planned = plan(&site, &["--talconfig=talos/talconfig.yaml"]).run();
-    assert_names(
-        &(planned.succeeds().text() + &planned.stderr),
-        &[
-            "platform: [linux/amd64, linux/arm64]",
-            &format!("nocloud-installer-secureboot/{SCHEMATIC}:v1.12.6"),
-            &format!("metal-installer/{VANILLA_ID}:v1.12.6"),
-            "kubelet:v1.34.1",
-            "any images in patches[1]",
-        ],
-        &["flannel", "kube-proxy"],
-    );
-    let [posted] = &site.factory.seen()[..] else { panic!("one schematic is posted once") };
-    assert_eq!(
-        String::from_utf8_lossy(&posted.body).split_whitespace().collect::<Vec<_>>().join(" "),
-        format!(
-            r#""customization": "extraKernelArgs": - 1.10 - "key={SECRET}" - "mac=${{mac}}" "meta": - "key": 0xa "value": "a: b""#
-        )
-    );
-
-    plan(&site, &["--talconfig=talos/talconfig.yaml", "--platform=linux/amd64"])
-        .run()
-        .fails(2)
-        .says("machineSpec.arch");
-    site.write("talos/talconfig.yaml", talconfig + "  - hostname: of-any-architecture\n");
-    plan(&site, &["--talconfig=talos/talconfig.yaml"]).run().succeeds().says("platform: []");
-}
-
-#[test]
 fn a_schematic_file_becomes_its_id() {
     let site = site();
     site.factory.accept_schematic(GUEST_AGENT);
@@ -264,7 +172,42 @@ fn bad_input_is_named_by_line_or_field_and_never_quoted() {
         ("--machine-config", config.replace("v1.12.6", "${TALOS}"), "machine.install.image: it holds an unexpanded"),
         ("--machine-config", config.replace("nginx", "'$IMAGE'"), "machine.pods[0].spec.containers[0].image"),
         ("--machine-config", config.replace("nginx", &format!("'me:{SECRET}@a.b/c'")), "expected an image"),
-        ("--machine-config", config.replace("v1.34.1", "v1.33.0"), "machine.kubelet.image in input says v1.33.0"),
+        (
+            "--machine-config",
+            config.replace("v1.12.6", "{{ ENV.TALOS }}"),
+            "machine.install.image: it is an unrendered",
+        ),
+        (
+            "--machine-config",
+            "machine:\n  install:\n    image: #@ data.values.installer\n".into(),
+            "image: it is an unrendered",
+        ),
+        ("--machine-config", "machine:\n  kubelet: {{ .kubelet }}\n".into(), "machine.kubelet: it is an unrendered"),
+        ("--machine-config", "machine:\n  {% if a %}\n  type: worker\n".into(), "line 2: it is an unrendered"),
+        (
+            "--machine-config",
+            "cluster:\n  #% if a %#\n  proxy: {disabled: true}\n".into(),
+            "line 2: it is an unrendered",
+        ),
+        (
+            "--machine-config",
+            "apiVersion: controlplane.cluster.x-k8s.io/v1alpha3\nkind: TalosControlPlane\n".into(),
+            "Cluster API",
+        ),
+        (
+            "--talconfig",
+            "kind: Cluster\nname: lab\ntalos: {version: v1.12.6}\n".into(),
+            "it is an Omni file; give plan",
+        ),
+        ("--machine-config", "apiVersion: apps/v1\nkind: Deployment\n".into(), "--manifests"),
+        ("--manifests", "resources: [a.yaml]\n".into(), "kubectl kustomize"),
+        ("--manifests", "cluster: {name: lab}\nimage: {repository: a}\n".into(), "helm template"),
+        ("--manifests", "kind: Pod\nmetadata: {name: a}\nspec: {{ toYaml .Values.spec }}\n".into(), "unrendered"),
+        ("--manifests", "# nothing\n".into(), "it is empty"),
+        ("--talconfig", nodes("{}").replace("v1.12.6", "''"), "talosVersion: it is empty"),
+        ("--schematic", "customization:\n  extraKernelArgs:\n    - a={{ ENV.A }}\n".into(), "unrendered"),
+        ("--schematic", "customization:\n  extraKernelArgs:\n    - a=1 #{ more }#\n".into(), "unrendered"),
+        ("--schematic", "customization:\n  bootloader: #@ data.values.loader\n".into(), "unrendered"),
         ("--machine-config", format!("{config}token: *{SECRET}\n"), "line 30"),
         ("--machine-config", config.replace("  kubelet:", "  install: {}\n  kubelet:"), "machine.install: the key is"),
         (
@@ -275,13 +218,14 @@ fn bad_input_is_named_by_line_or_field_and_never_quoted() {
         ("--machine-config", "machine: {type: worker}\n".into(), "--talos"),
         ("--machine-config", nodes("{}"), "--talconfig"),
         ("--machine-config", "machine:\n\ttype: worker\n".into(), "line 2: it is indented with a tab"),
-        ("--machine-config", String::new(), "not a machine configuration"),
+        ("--machine-config", String::new(), "it is empty"),
         ("--talconfig", config.clone(), "--machine-config"),
         ("--talconfig", nodes("{}").replace("v1.12.6", "${talosVersion}"), "talosVersion: it holds an unexpanded"),
         ("--talconfig", nodes("{}").replace("v1.12.6", "v1.12"), "talosVersion: expected an exact"),
         ("--talconfig", nodes("schematic: {overlay: {name: $BOARD}}"), "nodes[0].schematic.overlay.name"),
         ("--talconfig", nodes("{hostname: ${name}}"), "line 3: it holds an unexpanded"),
-        ("--schematic", config.split("---\napi").next().unwrap().into(), "a schematic has only"),
+        ("--schematic", config.split("---\napi").next().unwrap().into(), "it is a machine configuration"),
+        ("--schematic", "customization: {}\nextraKernelArgs: []\n".into(), "a schematic has only"),
         ("--schematic", "overlay:\n  name: ${BOARD}\n".into(), "overlay.name"),
     ] {
         site.write("input", text);
@@ -289,31 +233,76 @@ fn bad_input_is_named_by_line_or_field_and_never_quoted() {
         assert_names(&refused.fails(2).stderr, &[words], &[]);
         assert!(refused.stdout.is_empty());
     }
-    for flag in ["--talos=v1.12", "--kubernetes=latest", "--installer=metal", "--asset=a\nb: c", "--schematic=abc"] {
+    for flag in [
+        "--talos=v1.12",
+        "--kubernetes=latest",
+        "--installer=metal",
+        "--asset=a\nb: c",
+        "--schematic=abc",
+        "--with-talosctl=plan9-mips",
+    ] {
         plan(&site, &[flag]).run().fails(2);
     }
+    plan(&site, &["--machine-config=-", "--manifests=-"]).run().fails(2).says("only once");
     site.factory.assert_never_dialled();
 }
 
 #[test]
-fn nodes_that_share_a_file_keep_their_own_images() {
-    let worker = "machine:\n  type: worker\n  kubelet: {image: 'ghcr.io/siderolabs/kubelet:v1.34.1'}\n\
-        cluster: {inlineManifests: [{contents: '{kind: Prometheus, spec: {image: prometheus}}'}]}\n";
+fn boot_files_choose_the_installer_of_their_platform() {
     let site = site();
-    site.write("both.yaml", format!("{}---\n{worker}", control_plane()));
-    let printed = plan(&site, &["--machine-config", "both.yaml"]).run().succeeds().text();
-    assert_names(
-        &printed,
-        &["kubelet:v1.34.1-slim\n", "kubelet:v1.34.1\n", "any images in cluster.inlineManifests[0]"],
-        &[],
-    );
+    for (flags, installers) in [
+        (&["--asset=metal-amd64-secureboot.iso"][..], "[metal-installer-secureboot]"),
+        (&["--asset=digital-ocean-arm64.raw.gz", "--pxe=metal-amd64"], "[digital-ocean-installer, metal-installer]"),
+        (&["--asset=kernel-amd64,cmdline-nocloud-amd64"], "[nocloud-installer]"),
+        (&["--asset=initramfs-amd64.xz"], "[metal-installer]"),
+        (&["--asset=aws-amd64.raw.xz", "--installer=metal-installer"], "[metal-installer]"),
+    ] {
+        plan(&site, flags).run().succeeds().says(&format!("installers: {installers}\n"));
+    }
 }
 
 #[test]
-fn a_deeply_nested_manifest_is_read() {
-    let pod = "{containers: [{image: 'example.invalid/deep:1'}]}";
-    let manifest = ["{properties: ".repeat(100), pod.to_owned(), "}".repeat(100)].concat();
-    let config = format!("cluster:\n  inlineManifests:\n    - contents: |\n        {manifest}\n");
-    let planned = plan(&site(), &["--talos=v1.12.6", "--machine-config=-"]).input(config.as_bytes()).run();
-    assert_names(&planned.succeeds().text(), &["example.invalid/deep:1"], &["Not included"]);
+fn what_would_fail_at_the_site_gets_a_warning() {
+    let site = site();
+    let warnings = |flags: &[&str]| plan(&site, flags).run().succeeds().stderr.clone();
+    assert!(!warnings(&["--kubernetes=1.30.0", "--pxe=metal-arm64", "--platform=linux/arm64"]).contains("warning"));
+    assert_names(&warnings(&["--kubernetes=1.29.9"]), &["only 1.30 to 1.35"], &[]);
+    assert_names(&warnings(&["--kubernetes=1.36.0"]), &["only 1.30 to 1.35"], &[]);
+    assert_names(&warnings(&["--pxe=metal-arm64", "--platform=linux/amd64"]), &["add --platform linux/arm64"], &[]);
+
+    site.write("node.yaml", control_plane());
+    site.write("site.yaml", &plan(&site, &["--machine-config=node.yaml"]).run().succeeds().stdout);
+    assert_names(&warnings(&["--machine-config=node.yaml"]), &["no mirror for docker.io, example.invalid"], &[]);
+    for form in [&[][..], &["--legacy"]] {
+        let config = Program::new(&["client-config", "talos", "--url=http://c.lan", "-f", &site.path("site.yaml")]);
+        site.write("mirrors.yaml", &config.args(form).run().succeeds().says("cache.lan:8080").stdout);
+        assert_names(&warnings(&["--machine-config=node.yaml", "--machine-config=mirrors.yaml"]), &[], &["no mirror"]);
+    }
+    site.write(
+        "rules.yaml",
+        "apiVersion: v1alpha1\nkind: ImageVerificationConfig\nrules: [{image: '*', keyless: {issuer: a}}]\n",
+    );
+    assert_names(&warnings(&["--machine-config=node.yaml", "--machine-config=rules.yaml"]), &["is keyless"], &[]);
+}
+
+#[test]
+fn talosctl_can_be_seeded_for_the_site() {
+    let site = site();
+    let planned = plan(&site, &["--with-talosctl=linux/arm64,windows-amd64"]).run();
+    let file = site.write("site.yaml", &planned.succeeds().stdout);
+    let missing = site.run(&["seed", "-f", &file, "--dry-run", "--offline"]);
+    missing.fails(1).says("/talosctl/v1.12.6/talosctl-linux-arm64").says("talosctl-windows-amd64.exe");
+}
+
+#[test]
+fn a_site_answers_for_the_host_of_a_self_hosted_factory() {
+    let site = site();
+    let installer = format!("metal-installer/{SCHEMATIC}");
+    let node = format!("machine: {{type: worker, install: {{image: 'factory.corp.invalid/{installer}:v1.12.6'}}}}");
+    let planned = plan(&site, &["--machine-config=-"]).input(node.as_bytes()).run();
+    let file = site.write("site.yaml", &planned.succeeds().says("--upstream").stdout);
+    site.factory.publish(&installer, "v1.12.6", &crate::support::mirror::small_image(1));
+    site.run(&["seed", &format!("factory.talos.dev/{installer}:v1.12.6")]).succeeds();
+    let cache = site.serve(&["--offline", "--config", &file]);
+    cache.get(&format!("/v2/{installer}/manifests/v1.12.6?ns=factory.corp.invalid")).assert_status(200);
 }
