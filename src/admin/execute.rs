@@ -86,7 +86,7 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
             import::add(running, file()?, name, options).await?;
         }
         Command::Import { options, selection, advice } => {
-            import::import(running, file()?, options, selection, advice).await?
+            import::import(running, file()?, options, selection, advice).await?;
         }
     }
     Ok(Output::Nothing)

@@ -68,12 +68,12 @@ impl Selection {
     }
 
     /// Fails if the start of an ID fits more than one schematic among `names`.
-    pub(super) fn check_prefixes<'a>(&self, names: impl Iterator<Item = &'a Key> + Clone) -> Result<(), CommandError> {
+    pub(super) fn check_prefixes<'a>(&self, names: impl Iterator<Item = &'a Key>) -> Result<(), CommandError> {
+        let known: BTreeSet<&str> = names.flat_map(Key::guarded_schematic_ids).collect();
         for prefix in &self.schematics {
-            let ids: BTreeSet<&str> =
-                names.clone().flat_map(Key::guarded_schematic_ids).filter(|id| id.starts_with(prefix)).collect();
+            let ids: Vec<&&str> = known.iter().filter(|id| id.starts_with(prefix)).collect();
             if ids.len() > 1 {
-                let ids = text::listed(&Vec::from_iter(ids));
+                let ids = text::listed(&ids);
                 return Err(CommandError::Usage(format!(
                     "--schematic {prefix} is ambiguous; give more digits of one of these{ids}"
                 )));

@@ -84,10 +84,12 @@ impl Verdict {
 }
 
 impl Rejection {
+    #[expect(clippy::needless_pass_by_value, reason = "the form that `map_err` takes")]
     pub(super) fn malformed(cause: impl ToString) -> Self {
         Self::Uncheckable(Obstacle::Malformed(brief(&cause)))
     }
 
+    #[expect(clippy::needless_pass_by_value, reason = "the form that `map_err` takes")]
     pub(super) fn unsupported(form: impl ToString) -> Self {
         Self::Uncheckable(Obstacle::Unsupported(brief(&form)))
     }

@@ -88,7 +88,7 @@ fn check_verdicts(things: &[Summary]) -> Result<(), CommandError> {
         let name = image.clone().unwrap_or_else(|| name.to_string());
         match signature {
             Some(Verdict::NoRule) => {
-                say_to_people(format_args!("warning: no rule matches {name}, so it is not verified"))
+                say_to_people(format_args!("warning: no rule matches {name}, so it is not verified"));
             }
             Some(Verdict::Rejected(cause)) => rejections.push(format!("{name}: {cause}")),
             Some(Verdict::Verified { .. } | Verdict::Skipped { .. }) | None => {}

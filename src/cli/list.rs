@@ -20,6 +20,7 @@ Examples:
   talos-image-cache list --missed > wanted.txt    # for seed -f, where there is a network";
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct Args {
     /// Print an array of JSON objects
     #[arg(long)]

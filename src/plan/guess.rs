@@ -1,4 +1,4 @@
-//! Images in free text: a container's variables and arguments, a ConfigMap or a custom resource.
+//! Images in free text: a container's variables and arguments, a `ConfigMap` or a custom resource.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;

@@ -33,13 +33,12 @@ impl NodeConfig {
         if document.is_list() {
             return named("").items()?.iter().try_for_each(|operation| self.apply_operation(operation));
         }
-        match named("").at("kind")?.word()? {
-            Some(kind) => self.merge_document(kind, &named(kind)),
-            None => {
-                let patch = named("");
-                self.main = merge(self.main.as_ref(), &patch)?;
-                Ok(())
-            }
+        if let Some(kind) = named("").at("kind")?.word()? {
+            self.merge_document(kind, &named(kind))
+        } else {
+            let patch = named("");
+            self.main = merge(self.main.as_ref(), &patch)?;
+            Ok(())
         }
     }
 

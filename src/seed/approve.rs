@@ -34,7 +34,7 @@ impl Seeder {
             Some(Verdict::Rejected(rejection)) => return Err(rejection.into()),
             Some(Verdict::NoRule) => self.reporter.warn(format_args!("no rule matches {name}, so it is not verified")),
             Some(verdict @ Verdict::Skipped { .. }) => {
-                self.reporter.note(format_args!("not verified {name}: {verdict}"))
+                self.reporter.note(format_args!("not verified {name}: {verdict}"));
             }
             Some(verdict @ Verdict::Verified { .. }) => self.reporter.note(format_args!("verified {name}: {verdict}")),
         }

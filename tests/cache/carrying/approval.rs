@@ -66,7 +66,7 @@ fn an_import_changes_only_what_it_chooses() {
         edge.run(&["import", &bundle, "-f", &edge.write("list", numbered(2))]).succeeds();
         edge.assert_stores(&[&numbered(1), &numbered(2), &tag]);
         edge.run(&["import", &bundle, "--schematic", "abcdef"]).is_refused();
-        edge.run(&["import", &bundle, "-f", &edge.write("list", numbered(3))]).fails(1).says("v1.12.3");
+        edge.run(&["import", &bundle, "-f", &edge.write("list", numbered(3))]).fails(1).says("nothing in it matches");
         assert_eq!(edge.entries()[&tag]["digest"], Image::new(2).digest);
     });
 }

@@ -98,14 +98,15 @@ fn every_failure_that_is_not_routine_leaves_its_latest_cause() {
     let cut = Answer::ok(kernel(1)).cut_at(MIB / 2);
     site.factory.script(&numbered(1), [cut.clone(), Answer::status(404)]);
     site.factory.script(&numbered(2), [cut.clone(), Answer::ok(kernel(2))]);
-    site.factory.script(&numbered(3), [Answer::status(400), Answer::ok(kernel(1)).after(&gate)]);
+    site.factory.on(&numbered(3), Answer::status(503));
     let cache = site.serve(IMPATIENT);
     for (number, cause) in [(1, "404"), (2, "cut")] {
         cache.get(&numbered(number)).assert_failed();
         await_cause(&cache, &numbered(number), cause);
     }
     cache.get(&numbered(3));
-    await_cause(&cache, &numbered(3), "400");
+    await_cause(&cache, &numbered(3), "503");
+    site.factory.on(&numbered(3), Answer::ok(kernel(1)).after(&gate));
     let impatient = cache.start(&numbered(3));
     gate.await_arrivals(1);
     drop(impatient);

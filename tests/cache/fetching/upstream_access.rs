@@ -148,6 +148,7 @@ fn a_proxy_variable_that_cannot_be_used_as_written_stops_the_start() {
     site.factory.assert_never_dialled();
     site.program(&["list"]).env("HTTP_PROXY", "not a proxy").run().succeeds();
     site.factory.offer(KERNEL, kernel(1));
-    let unused = site.program(&["seed", KERNEL]).env("HTTP_PROXY", "").env("HTTPS_PROXY", "a:b%40c@127.0.0.1:1/");
+    let unused =
+        site.program(&["seed", KERNEL]).env("HTTP_PROXY", "").env("HTTPS_PROXY", "http://a:b%40c@127.0.0.1:1/");
     unused.run().succeeds();
 }

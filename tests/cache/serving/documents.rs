@@ -170,7 +170,7 @@ fn every_answer_of_the_factorys_has_its_server_header_once_that_is_known() {
     for path in [&first, &first, &second, "/versions"] {
         assert_eq!(cache.get(path).header("Server"), edition, "{path}");
     }
-    assert_eq!(cache.get("/v2/ghcr.io/a/b/manifests/c").header("Server"), "");
+    assert!(cache.get("/v2/ghcr.io/a/b/manifests/c").headers.get("Server").is_none());
     cache.stop();
     assert_eq!(site.serve(&["--offline"]).get(&first).header("Server"), edition);
 }
