@@ -18,13 +18,13 @@ new_image() {
     name=$1:case$((++count))
     echo $count >"$work/payload"
     tar --create --file "$work/layer.tar" --directory "$work" payload
-    image=$(crane append --oci-empty-base --new_layer "$work/layer.tar" --new_tag "$registry/$name")
+    image=$(crane append --oci-empty-base --new_layer "$work/layer.tar" --new_tag "$registry/$name" 2>"$work/crane.log")
 }
 
 # sign_with KEY FORM
 sign_with() {
     cosign sign --yes --key "$work/$1.key" --use-signing-config=false --tlog-upload=false \
-        "--new-bundle-format=$([[ $2 == bundle ]] && echo true || echo false)" "$image"
+        "--new-bundle-format=$([[ $2 == bundle ]] && echo true || echo false)" "$image" 2>"$work/sign.log"
 }
 
 cosign_accepts() {
@@ -99,14 +99,12 @@ jq --null-input --rawfile key "$work/signer.pub" --arg issuer $issuer --arg subj
     apiVersion: "v1alpha1", kind: "ImageVerificationConfig", rules: [
         {image: "ghcr.io/keyed", publicKey: {certificate: $key}},
         {image: "ghcr.io/keyless", keyless: {issuer: $issuer, subject: $subject}}]}' >"$work/rules.json"
-{
-    new_image keyed
-    verdict "no signature" unsigned 'no signature'
-    for form in bundle legacy; do
-        check_keyed $form
-        check_keyless $form
-    done
-    new_image keyed && sign_with signer legacy && sign_with stranger bundle
-    verdict "a good .sig behind a bad bundle" failed 'another key'
-} 2>"$work/signing.log"
+new_image keyed
+verdict "no signature" unsigned 'no signature'
+for form in bundle legacy; do
+    check_keyed $form
+    check_keyless $form
+done
+new_image keyed && sign_with signer legacy && sign_with stranger bundle
+verdict "a good .sig behind a bad bundle" failed 'another key'
 passed "cosign, seed and inspect agree on $count images"

@@ -26,6 +26,13 @@ FLAGS = [
     "--ignore-certificate-errors",
 ]
 
+FILTER_IS_UNCOVERED = """{
+    scrollTo(0, 0);
+    const field = document.querySelector('input');
+    const box = field?.getBoundingClientRect();
+    !field || [box.top + 2, box.bottom - 2].every(y => document.elementFromPoint(box.x + box.width / 2, y) === field)
+}"""
+
 
 class Tab:
     def __init__(self, commands: IO[bytes], answers: IO[bytes]) -> None:
@@ -134,12 +141,15 @@ class Tab:
         path.write_bytes(base64.b64decode(image["data"]))
 
     def check_looks(self, screenshots: Path, state: str) -> None:
-        """Light, dark and at a phone's width."""
+        """Light, dark and at the width of the narrowest phone."""
         grounds = set()
-        for name, width, scheme in (("dark", 1200, "dark"), ("phone", 360, "light"), ("light", 1200, "light")):
+        for name, width, scheme in (("dark", 1200, "dark"), ("phone", 320, "light"), ("light", 1200, "light")):
             self.emulate(width, 500, scheme)
             self.screenshot(screenshots / f"{state}-{name}.png")
             assert self.value("document.documentElement.scrollWidth") <= width, f"{state}-{name} scrolls sideways"
+            heights = [float(height) for height in self.each(".copies > *", "offsetHeight")]
+            assert all(height < 36 for height in heights), f"{state}-{name} breaks a button's word"
+            assert self.value(FILTER_IS_UNCOVERED), f"{state}-{name} covers the filter"
             grounds.add(self.value("getComputedStyle(document.body).backgroundColor"))
         assert len(grounds) == 2, grounds
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import changes
 import states
 from browser import Tab, chromium
 from site_under_test import (
@@ -205,6 +206,7 @@ def main() -> None:
         during_a_held_fill(tab, work, screenshots)
         offline_on_the_operations_port(tab, work, screenshots)
         states.check_all(tab, work, screenshots)
+        changes.check_all(tab, work, screenshots)
         under_a_crowd(tab, work)
 
 

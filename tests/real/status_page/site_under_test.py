@@ -22,6 +22,8 @@ class Answer:
     body: bytes
     status: int = 200
     content_type: str = "application/octet-stream"
+    # With one, the cache keeps what it has of a download that it could not finish.
+    etag: str = ""
     # The headers wait until `proceed` is released.
     is_building: bool = False
     # The connection ends at the first stop.
@@ -44,6 +46,9 @@ class Factory(BaseHTTPRequestHandler):
         self.send_response(answer.status)
         self.send_header("Content-Type", answer.content_type)
         self.send_header("Content-Length", str(len(answer.body)))
+        if answer.etag:
+            self.send_header("ETag", answer.etag)
+            self.send_header("Accept-Ranges", "bytes")
         self.end_headers()
         for start, end in zip([0, *answer.stops], [*answer.stops, len(answer.body)], strict=True):
             at = start

@@ -64,17 +64,25 @@ def waiting(tab: Tab, data: Path, screenshots: Path) -> None:
     answers[BUILT] = Answer(noise(MIB), is_building=True)
     answers[DISK] = Answer(lzma.compress(noise(2 * MIB), preset=0), stops=[MIB])
     answers[QUEUED] = Answer(noise(MIB))
-    with ThreadPoolExecutor() as clients, cache(data, "--max-fills", "2"):
+    with ThreadPoolExecutor(27) as clients, cache(data, "--max-fills", "2"):
         tab.open(BASE)
         requests = []
-        for path, client, awaited in ((BUILT, 31, "build"), (f"/qcow2{DISK}", 32, "download"), (QUEUED, 33, "turn")):
+        for path, client, awaited in (
+            (BUILT, 31, "the factory to build it"),
+            (f"/qcow2{DISK}", 32, "more of its download"),
+            (QUEUED, 33, "other downloads to end"),
+        ):
             requests.append(clients.submit(get, path, client))
-            tab.until_text("main", f"127.0.0.{client}\n{awaited}")
+            tab.until_text(row("waiting", path), awaited)
+        requests += [clients.submit(get, BUILT, client) for client in range(101, 125)]
+        tab.until_text(row("waiting", BUILT), "and 22 more")
+        top = "document.querySelector({!r}).offsetTop"
+        assert tab.value(top.format("#fills")) < tab.value(top.format("#waiting")), "the crowd hides the build"
         assert len(tab.each("#waiting li")) == 3 and "Nothing is being sent" not in tab.text("#transfers")
         tab.check_looks(screenshots, "waiting")
         answers[BUILT].proceed.release()
         answers[DISK].proceed.release()
-        assert [request.result()[0] for request in requests] == [200] * 3
+        assert [request.result()[0] for request in requests] == [200] * 27
         tab.until("!document.querySelector('#waiting')")
     print("ok: clients that wait for a build, a view's download or a turn are shown until they are answered")
 
@@ -91,8 +99,11 @@ def failing(tab: Tab, data: Path, screenshots: Path) -> None:
             answers[FLAKY] = Answer(b"down", 503)
             breaking.proceed.release()
             tab.until(f"document.querySelector({row('failures', FLAKY) + ' .cause'!r}).innerText")
+        mistyped = BROKEN.replace("v1.13.6", "v1.13")
+        assert get(mistyped)[0] == 400
+        tab.until_text(row("failures", mistyped), "s ago")
         tab.check_looks(screenshots, "failures")
-    print("ok: a 502 and a fill that gave up are shown with their causes")
+    print("ok: a 502, a fill that gave up and a mistyped URL are shown with their causes")
 
 
 def outage(tab: Tab, data: Path, screenshots: Path) -> None:

@@ -231,7 +231,9 @@ class Signing:
         encoded = b"DSSEv1 %d %s %d %s" % (len(STATEMENT_TYPE), STATEMENT_TYPE.encode(), len(payload), payload)
         signed = b64(signature(self.key, encoded))
         envelope = {"payload": b64(payload), "payloadType": STATEMENT_TYPE, "signatures": [{"sig": signed}]}
-        signatures = [{"signature": signed, "verifier": b64(self.certificate.public_bytes(Encoding.PEM))}]
+        # cosign compares only the signature with a DSSE entry.
+        in_log = b64(signature(self.key, self.logged(encoded))) if self.fault == "other-entry" else signed
+        signatures = [{"signature": in_log, "verifier": b64(self.certificate.public_bytes(Encoding.PEM))}]
         spec = {"envelopeHash": hashed(canonical(envelope)), "payloadHash": hashed(self.logged(payload)), "signatures": signatures}
         entry, promise = self.sigstore.record("dsse", spec, self.fault)
         logged = {
