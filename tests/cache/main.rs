@@ -1,4 +1,4 @@
-//! Black-box tests: the real binary, between a stand-in factory and raw clients. See `docs/testing.md`.
+//! Black-box tests: the real binary, between a stand-in factory and raw clients. See `docs/contributing/testing.md`.
 
 #![cfg(target_os = "linux")]
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]

@@ -1,12 +1,12 @@
 #!/bin/bash
-# Bundles for many sites, by the commands of docs/smaller-bundles.md and docs/approving-bundles.md, with the real signers.
+# Bundles for many sites, by the commands of docs/guides/smaller-bundles.md and docs/guides/approving-bundles.md, with the real signers.
 # shellcheck source=tests/real/support/images.sh
 source "$(dirname "$0")/support/images.sh"
 # shellcheck source=tests/real/support/page.sh
 source tests/real/support/page.sh
 
 sites=(late tidy rotten)
-approval=$PWD/docs/approving-bundles.md
+approval=$PWD/docs/guides/approving-bundles.md
 
 # on PLACE ARGUMENT...
 on() { "$CACHE_BIN" "${@:2}" --data-dir "$work/$1/store"; }
@@ -123,7 +123,7 @@ check_zstd() (
 
 prepare docker-registry skopeo crane jq cosign openssl oras zstd containerd ctr
 open_page
-page=$PWD/docs/smaller-bundles.md
+page=$PWD/docs/guides/smaller-bundles.md
 export TALOS_IMAGE_CACHE_UPSTREAM=$factory TALOS_IMAGE_CACHE_REGISTRY=ghcr.io=http://$registry
 open_registry
 push_image "$kubelet" 20 >"$work/push.log" 2>&1
@@ -146,4 +146,4 @@ check_zstd
 passed "a bundle goes through zstd --long, which drops a repeated kernel"
 unset TALOS_IMAGE_CACHE_UPSTREAM TALOS_IMAGE_CACHE_REGISTRY
 check_an_archive_is_pulled
-same "$(unused_blocks || true)$(page=$approval unused_blocks | grep -vP '^Inspect\t2' || true)" "" "blocks that did not run"
+same "$(unused_blocks || true)$(page=$approval unused_blocks || true)" "" "blocks that did not run"

@@ -6,7 +6,7 @@ source "$(dirname "$0")/support/load.sh"
 [[ -f ${BOOT_KERNEL:-} ]] || fail "set BOOT_KERNEL to the absolute path of Debian's cloud kernel"
 prepare openssl zstd qemu-system-x86_64 busybox mke2fs ldd /usr/bin/python3
 
-# As docs/memory.md has it.
+# As docs/reference/memory.md has it.
 most_socket_mib=32
 root=$work/root
 console=$work/console.log

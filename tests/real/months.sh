@@ -1,5 +1,5 @@
 #!/bin/bash
-# Three months by the checklist of docs/air-gap.md. The site has only loopback, and runs the cache with the unit's settings.
+# Three months by the checklist of docs/guides/air-gap.md. The site has only loopback, and runs the cache with the unit's settings.
 # shellcheck source=tests/real/support/images.sh
 source "$(dirname "$0")/support/images.sh"
 # shellcheck source=tests/real/support/boot.sh
@@ -107,7 +107,7 @@ install_the_program() {
     install -D "$CACHE_BIN" "$checkout/target/release/talos-image-cache"
     cp --recursive deploy "$checkout"
     run_block "$checkout" "$section" 1
-    page=$PWD/docs/approving-bundles.md run_block "$work/connected" Sign 1
+    page=$PWD/docs/guides/approving-bundles.md run_block "$work/connected" Sign 1
     cp "$checkout"/program.* "$work/site"
     carry approver.pub standard.yaml storage.yaml
     # shellcheck disable=SC2016 # For the stand-in.
@@ -147,6 +147,10 @@ deliver() {
     connected '2. Approve' 1
     carry "$MONTH".{yaml,lock,tar,tar.sig}
     at_site '3. Import and check' 1
+    at_site '3. Import and check' 2
+    identical /usr/local/bin/talosctl "$work/factory/talosctl/$TALOS/talosctl-linux-amd64" "the site's talosctl"
+    # It only stands in for the real one, which the later blocks need.
+    rm /usr/local/bin/talosctl
 } >"$work/deliver.log" 2>&1
 
 first_month() {
@@ -166,16 +170,16 @@ first_month() {
     pulls "$CACHE/$installer" "factory.talos.dev/$installer"
     close_containerd
     a_new_node_pulls "$MONTH" "${configured[@]}"
-    at_site '5. Upgrade Kubernetes, and only then prune' 2
+    at_site '5. Upgrade Kubernetes, and only then remove last month' 2
     identical "$work/site/shop-1.0.0.tgz" "$work/shop-1.0.0.tgz" "the chart that Helm pulled"
     same "$(at_site 'When something is missing' 1)" "" "what the site missed"
-    SCHEMATIC=$(digest "$work/site/standard.yaml") page=$PWD/docs/bundles.md at_site 'The bundle' 1
+    SCHEMATIC=$(digest "$work/site/standard.yaml") page=$PWD/docs/reference/bundles.md at_site 'The bundle' 1
     passed "in the first month, containerd and Helm pull all that the configurations, talosctl and the workloads name"
 }
 
 # later_month N
 later_month() {
-    local last=$MONTH prune=('5. Upgrade Kubernetes, and only then prune' 1)
+    local last=$MONTH prune=('5. Upgrade Kubernetes, and only then remove last month' 1)
     publishers offer_a_release "$1"
     month "$1"
     deliver
@@ -244,8 +248,8 @@ site() {
     check_the_gates
 
     (($(block_lines | grep -cP '^\d\. .*\ttalos-image-cache ') <= 8)) || fail "a month takes more than eight commands"
-    # pxe.sh runs the first, and the second is output.
-    same "$(unused_blocks | grep -vP '^(Boot a blank machine|1\. Download and pack\t2)')" "" "blocks of the page that did not run"
+    # pxe.sh runs those.
+    same "$(unused_blocks | grep -v '^Boot a blank machine')" "" "blocks of the page that did not run"
 }
 
 if (($#)); then

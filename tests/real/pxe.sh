@@ -1,5 +1,5 @@
 #!/bin/bash
-# iPXE under QEMU boots Linux from an offline cache: directly, and through the dnsmasq of docs/air-gap.md.
+# iPXE under QEMU boots Linux from an offline cache: directly, and through the dnsmasq of docs/guides/air-gap.md.
 # $BOOT_KERNEL is any x86-64 kernel image.
 # shellcheck source=tests/real/support/lib.sh
 source "$(dirname "$0")/support/lib.sh"

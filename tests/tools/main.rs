@@ -1,10 +1,11 @@
 //! The commands that need no store: `report`, `probe` and `client-config`, through the real binary.
-//! Also the rules for imports in `src/`.
+//! Also the rules for imports in `src/`, and the manual's links.
 
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod client_config;
 mod imports;
+mod manual;
 mod peer;
 mod probe;
 mod report;

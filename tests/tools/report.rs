@@ -39,8 +39,8 @@ fn retries(lines: &[String]) -> Value {
 fn a_boot_is_drawn_as_the_manual_shows_it() {
     let drawn = report(BOOT, &[]).exits(0).stdout;
     assert!(
-        include_str!("../../docs/report.md").contains(&format!("```\n{drawn}```")),
-        "docs/report.md lacks:\n{drawn}"
+        include_str!("../../docs/reference/report.md").contains(&format!("```\n{drawn}```")),
+        "docs/reference/report.md lacks:\n{drawn}"
     );
 }
 

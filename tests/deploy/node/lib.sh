@@ -100,14 +100,14 @@ is_settled() {
     [[ $(servers | wc -l) == "$wanted" && $(servers 'ready and (stopping | not)' | wc -l) == "$wanted" ]]
 }
 
-# guide_block SECTION WORDS: the first fenced block with those words, under that heading of the deployment guide.
-guide_block() {
-    awk -v "wanted=$1" -v "words=$2" '
+# page_block PAGE SECTION WORDS: the first fenced block with those words, under that heading.
+page_block() {
+    awk -v "wanted=$2" -v "words=$3" '
         /^```/ && inside && section == wanted && index(text, words) { printf "%s", text; found = 1; exit }
         /^```/ { inside = !inside; text = ""; next }
         inside { text = text $0 "\n"; next }
         sub(/^#+ /, "") { section = $0 }
-        END { exit !found }' docs/deployment.md || fail "docs/deployment.md has no block with \"$2\" under \"$1\""
+        END { exit !found }' "$1" || fail "$1 has no block with \"$3\" under \"$2\""
 }
 
 # Pods

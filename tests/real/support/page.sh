@@ -2,15 +2,16 @@
 # Runs the blocks of $page, so that the manual cannot drift from what works.
 # shellcheck disable=SC2154 # $script and $work come from lib.sh.
 
-page=$PWD/docs/air-gap.md
+page=$PWD/docs/guides/air-gap.md
 
 # The page writes to /etc and /srv, so the script starts again with mounts of its own.
 [[ ${OWN_MOUNTS:-} == "$$" ]] || OWN_MOUNTS=$$ exec unshare --mount "$script" "$@"
 
 # Each line of each fenced block, as SECTION, the block's number in it, and the line, with tabs between.
+# A `text` block is output, and does not count.
 block_lines() {
-    awk '/^```/ { inside = !inside; number += inside; next }
-        inside { print section "\t" number "\t" $0; next }
+    awk '/^```/ { inside = !inside; is_output = /text/; number += inside && !is_output; next }
+        inside { if (!is_output) print section "\t" number "\t" $0; next }
         sub(/^#+ /, "") { section = $0; number = 0 }' "$page"
 }
 
@@ -54,8 +55,8 @@ run_block() {
 # Nothing but the machine's own settings names the store there.
 at_site() { run_block "$work/site" "$1" "$2" env --unset TALOS_IMAGE_CACHE_DATA_DIR; }
 
-# become DIRECTORY SECTION N: for `background`, with a block of one command that keeps running.
-become() { exec env --chdir "$1" bash -uc "exec $(block "$2" "$3" | grep -v '^#')"; }
+# become DIRECTORY SECTION N [LAUNCHER...]: for `background`, with a block of one command that keeps running.
+become() { exec "${@:4}" env --chdir "$1" bash -uc "exec $(block "$2" "$3" | grep -v '^#')"; }
 
 # to_a_node SECTION N: there is no node, so talosctl only checks the command's name and flags. $FAILING_COMMAND fails.
 to_a_node() (

@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# The main job, by the commands of docs/deployment.md.
+# The main job, by the commands of the cluster guide.
 # shellcheck disable=SC2034,SC2154 # The variables are those of the libraries.
+
+guide=docs/guides/cluster.md
 
 # run_guide SECTION WORDS: runs that block where values.yaml is.
 run_guide() {
     local commands
-    commands=$(guide_block "$@")
+    commands=$(page_block $guide "$@")
     IMAGE=${default_image%:*} timeout 4m env --chdir "$work" bash -euo pipefail -c "$commands" >"$work/guide.log" 2>&1 ||
         fail "the guide's block with \"$2\" failed"
 }
@@ -52,15 +54,16 @@ scenario_guide() {
     factory_pid=$pid
 
     ln --symbolic "$PWD/deploy" "$work/deploy"
-    guide_block Kubernetes seed: >"$work/values.yaml"
+    page_block $guide '2. List what machines boot' seed: >"$work/values.yaml"
     cat >>"$work/values.yaml" <<END
 env:
   - {name: TALOS_IMAGE_CACHE_UPSTREAM, value: "$factory"}
   - {name: TALOS_IMAGE_CACHE_REGISTRY, value: "ghcr.io/siderolabs=http://$registry"}
 END
     use_namespace talos-image-cache
-    run_guide Kubernetes 'helm install'
-    run_guide Kubernetes 'talos-image-cache list'
+    run_guide '3. Install' 'helm install'
+    run_guide '4. Check it' 'helm test'
+    run_guide '4. Check it' 'talos-image-cache list'
     grep -qF "$kubelet" "$work/guide.log" || fail "list, run in the pod, does not show the seeds"
     passed "the guide's commands install the chart with seeds, test it and list them"
 

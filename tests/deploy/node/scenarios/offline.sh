@@ -23,7 +23,7 @@ scenario_offline() {
     chown -R 4321:4321 "$volume"
     before=$(owners "$volume")
 
-    guide_block Offline 'offline: true' >"$work/values.yaml"
+    page_block docs/reference/chart.md Offline 'offline: true' >"$work/values.yaml"
     release --values "$work/values.yaml" --set "seed={$asset,$next_asset}"
     settle
     serves_stored "$asset" "$cache$asset"
