@@ -69,8 +69,7 @@ publish_the_site() {
 start_the_centre() {
     local section='2. Start the centre'
     printf '%s\n' $password $password | run_block "$work/centre" "$section" 1 setsid --wait >"$work/htpasswd.log" 2>&1
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=central.example.com \
-        -addext subjectAltName=DNS:central.example.com -keyout "$work/centre/central.key" -out "$work/centre/central.crt" 2>/dev/null
+    make_certificate "$work/centre/central" DNS:central.example.com
     TALOS_IMAGE_CACHE_DATA_DIR=$work/centre/store TALOS_IMAGE_CACHE_UPSTREAM=$factory \
         TALOS_IMAGE_CACHE_REGISTRY="ghcr.io=http://$registry,registry.k8s.io=http://$registry,${till%%/*}=http://$registry" \
         background centre become "$work/centre" "$section" 2

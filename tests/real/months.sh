@@ -227,6 +227,8 @@ site() {
     mount --bind "$work/etc" /etc
     for directory in /usr/local/bin /var/lib; do mount --types tmpfs scratch $directory; done
     name_the_cache 127.0.0.1
+    # shellcheck disable=SC2317 # `finish` calls it, before it removes the file that is mounted on.
+    tidy() { umount /etc/hosts; }
     open_page
     describe_the_site "$work/connected"
     python3 tests/real/support/keyless.py root "$work/sigstore"

@@ -8,7 +8,19 @@ from pathlib import Path
 from unittest.mock import patch
 
 from browser import Tab
-from site_under_test import BASE, FACTORY_PORT, MIB, OPS_PORT, PORT, Answer, answers, ask_and_never_read, cache, eventually, get
+from site_under_test import (
+    BASE,
+    FACTORY_PORT,
+    MIB,
+    OPS_PORT,
+    PORT,
+    Answer,
+    answers,
+    ask_and_never_read,
+    cache,
+    eventually,
+    get,
+)
 from states import FLAKY, HASH, NEW, OLD, SCHEMATIC, check_found, noise, row
 
 SILENT_PEER = "127.0.0.2:8080"
