@@ -16,12 +16,12 @@ declare -A address=([a]=10.77.0.2 [b]=10.77.0.3)
 lay_the_network() {
     local name
     mount --types tmpfs scratch /run
-    ip link add link type bridge
-    ip address add $centre/24 dev link
-    ip link set link up
+    ip link add wan type bridge
+    ip address add $centre/24 dev wan
+    ip link set wan up
     for name in a b; do
         ip netns add $name
-        ip link add "to-$name" master link up type veth peer name eth0 netns $name
+        ip link add "to-$name" master wan up type veth peer name eth0 netns $name
         ip -netns $name address add "${address[$name]}/24" dev eth0
         ip -netns $name link set eth0 up
         ip -netns $name link set lo up
@@ -36,7 +36,7 @@ END
 }
 
 # The shop's caches still reach each other.
-cut_the_link() { ip address delete $centre/24 dev link; }
+cut_the_link() { ip address delete $centre/24 dev wan; }
 
 in_the_shop() { ip netns exec b "$@"; }
 

@@ -2,6 +2,7 @@
 # The status page in headless Chromium: in each state that an operator meets, and under a crowd with 10,000 objects.
 # With a directory as its argument, it leaves screenshots there.
 screenshots=${1:+$(realpath "$1")}
+[[ -z $screenshots ]] || mkdir -p "$screenshots"
 # shellcheck source=tests/deploy/lib.sh
 source "$(dirname "$0")/../deploy/lib.sh"
 
