@@ -80,7 +80,7 @@ pub(crate) fn without_secrets(text: &str) -> String {
             // An `@` may end a password that holds a `?`, or lie in a query. Neither side of it is safe to show then.
             kept = match rest.rsplit_once('@') {
                 Some((before, _)) if before.contains('?') => "...",
-                Some((_, host)) if !host.starts_with("sha256:") => host,
+                Some((before, host)) if !host.starts_with("sha256:") && !is_host_and_path(before) => host,
                 _ => rest,
             };
         }
@@ -92,6 +92,11 @@ pub(crate) fn without_secrets(text: &str) -> String {
         clean.push_str(&word[bare.len()..]);
     }
     clean
+}
+
+/// Such text is no login, although an `@` follows it in a signer's identity: `github.com/OWNER/…/release.yaml@REF`.
+fn is_host_and_path(text: &str) -> bool {
+    !text.contains([':', '@']) && text.split_once('/').is_some_and(|(host, _)| host.contains('.'))
 }
 
 #[cfg(test)]
@@ -110,6 +115,13 @@ mod tests {
     fn secrets_are_left_out() {
         assert_eq!(without_secrets("at https://me:p/w@host/a?sig=1 now"), "at https://host/a now");
         assert_eq!(without_secrets("http://host/a?sig=x@y"), "http://...");
+        assert_eq!(without_secrets("https://a.b/me:pw@host https://to/ken@host"), "https://host https://host");
         assert_eq!(without_secrets("bad Token=abc here"), "bad token=... here");
+    }
+
+    #[test]
+    fn a_workflows_identity_is_shown_whole() {
+        let identity = "https://github.com/acme/shop/.github/workflows/release.yaml@refs/heads/main";
+        assert_eq!(without_secrets(identity), identity);
     }
 }

@@ -318,6 +318,11 @@ fn describe(error: &object_store::Error) -> String {
     let message = error.to_string();
     let (plain, xml) = message.split_once('<').unwrap_or((&message, ""));
     let code = xml.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
-    let plain = text::short_hex(plain.trim_end_matches([':', ' ']));
+    let mut plain = text::short_hex(plain.trim_end_matches([':', ' ']));
+    // The library stops at "error sending request", and leaves out why.
+    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    if let Some(cause) = causes.last().map(ToString::to_string).filter(|cause| !message.contains(cause)) {
+        plain = format!("{plain}: {cause}");
+    }
     text::one_line(&code.map_or(plain.clone(), |code| format!("{code}: {plain}")), 400)
 }

@@ -109,7 +109,7 @@ install_the_program() {
     run_block "$checkout" "$section" 1
     page=$PWD/docs/guides/approving-bundles.md run_block "$work/connected" Sign 1
     cp "$checkout"/program.* "$work/site"
-    carry approver.pub standard.yaml storage.yaml
+    carry approver.pub standard.yaml storage.yaml workloads.yaml
     # shellcheck disable=SC2016 # For the stand-in.
     printf '#!/bin/sh\n[ "$*" = "enable --now talos-image-cache" ]\n' >"$work/bin/systemctl"
     chmod +x "$work/bin/systemctl"
@@ -157,6 +157,7 @@ first_month() {
     local configured installer
     deliver
     same "$(grep -c '^data directory /var/lib/talos-image-cache$' "$work/deliver.log")" 2 "commands that named the server's store"
+    grep -qF "$shop: signed by https://github.com/acme/shop/" "$work/deliver.log" || fail "inspect does not name the signer"
     at_site 'Make the cluster' 1
     to_a_node 'Make the cluster' 2
     talosctl validate --strict --mode metal --config "$work/site/controlplane.yaml"

@@ -91,7 +91,7 @@ fn write_wrapped(out: &mut impl Write, columns: &str, text: &str, width: usize) 
     writeln!(out, "{}", textwrap::fill(text, options))
 }
 
-fn remarks(Inspection { omitted, signature_verified, incomplete, unnamed, .. }: &Inspection) -> Vec<String> {
+fn remarks(Inspection { omitted, signature_verified, incomplete, unnamed, summary, .. }: &Inspection) -> Vec<String> {
     let mut remarks = Vec::new();
     for name in incomplete {
         remarks.push(format!("Incomplete: {} lists parts that the bundle does not name.", spelled(name)));
@@ -103,8 +103,13 @@ fn remarks(Inspection { omitted, signature_verified, incomplete, unnamed, .. }: 
     if !omitted.is_empty() {
         remarks.push(format!("It is a delta. Blobs that it expects the site to have: {}.", omitted.len()));
     }
-    let signature =
-        if *signature_verified { "Its signature matches." } else { "No signature was checked: give --bundle-key." };
+    let signature = if *signature_verified {
+        "Its signature matches."
+    } else if summary.iter().any(|thing| thing.signature.is_some()) {
+        "The bundle's own signature was not checked: give --bundle-key."
+    } else {
+        "No signature was checked: give --bundle-key."
+    };
     remarks.push(signature.to_owned());
     remarks
 }

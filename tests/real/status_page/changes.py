@@ -99,7 +99,7 @@ def beside_others(tab: Tab, data: Path, screenshots: Path) -> None:
     with patch.dict(os.environ, bucket), cache(data, *others, "--drain-timeout", "5m") as process:
         assert get(FLAKY)[0] == 200
         tab.open(BASE)
-        tab.until_text(row("sources", "bucket"), "failing")
+        tab.until_text(row("sources", "bucket"), "Connection refused")
         assert "failing" in tab.text(row("sources", SILENT_PEER)), tab.text("#sources")
         assert "this cache" in tab.text(row("sources", f"127.0.0.1:{PORT}")), tab.text("#sources")
         tab.check_looks(screenshots, "peers")
