@@ -69,7 +69,12 @@ impl BundleSelection<'_> {
                         differing.push(format!("{root}: the bundle has {found}, and the list gives {locked}"));
                     }
                     (Some(_), _) => chosen.push(root.clone()),
-                    (None, _) if offered.contains(&reference.key) => chosen.push(reference.key),
+                    (None, _) if offered.contains(&reference.key) => {
+                        if is_final {
+                            self.reporter.warn(format_args!("the bundle has the image of {root}, but not that tag"));
+                        }
+                        chosen.push(reference.key);
+                    }
                     (None, _) if is_final => {
                         self.reporter.warn(format_args!("the list names {root}, which the bundle does not have"));
                     }

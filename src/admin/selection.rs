@@ -50,6 +50,7 @@ impl Selection {
         if self.is_empty() {
             return Ok((Vec::new(), self.filter(cache).await?));
         }
+        self.check_tags(cache)?;
         let given: HashSet<Key> = stored_names(cache, self.references.clone()).into_iter().collect();
         Ok(self.require(cache).await?.into_iter().partition(|key| self.listed.is_some() || given.contains(key)))
     }
@@ -92,16 +93,33 @@ impl Selection {
 
     /// Fails if a file is stored with other bytes than its REF gives. An image's REF names its manifest instead.
     fn check_locks(&self, cache: &Cache) -> Result<(), CommandError> {
-        let listed = self.listed.iter().flatten().filter_map(|spec| match spec {
-            SeedSpec::Name(reference) if self.passes_filters(&reference.key) => Some(reference),
-            _ => None,
-        });
-        let differing = self.references.iter().chain(listed).filter_map(|reference| {
+        let differing = self.spelled_out().filter_map(|reference| {
             let locked = reference.lock?;
             let stored = cache.store().get(&cache.source_of(reference.key.clone()))?.digest;
             (stored != locked).then(|| format!("{reference}: the store has {stored}, and its REF gives {locked}"))
         });
         CommandError::unless_empty("these are stored with other bytes; `remove` them, and seed them again", differing)
+    }
+
+    /// Fails if a list's `NAME:TAG@DIGEST` would lose its tag, which has moved. One tag may be listed with several digests.
+    fn check_tags(&self, cache: &Cache) -> Result<(), CommandError> {
+        let references: Vec<Reference> = self.spelled_out().map(|given| cache.stored_form(given.clone())).collect();
+        let kept: HashSet<Key> = stored_names(cache, references.clone()).into_iter().collect();
+        let moved = references.iter().filter(|_| self.listed.is_some()).filter_map(|reference| {
+            let tag = reference.tag.as_ref().filter(|tag| !kept.contains(tag))?;
+            let stored = cache.store().get(tag)?.digest;
+            Some(format!("{tag}: the store has {stored}, and the list gives {}", reference.locked_digest()?))
+        });
+        CommandError::unless_empty("these tags have moved; seed the list again, or make a new lock", moved)
+    }
+
+    /// The given REFs, and the listed ones that pass the filters.
+    fn spelled_out(&self) -> impl Iterator<Item = &Reference> {
+        let listed = self.listed.iter().flatten().filter_map(|spec| match spec {
+            SeedSpec::Name(reference) if self.passes_filters(&reference.key) => Some(reference),
+            _ => None,
+        });
+        self.references.iter().chain(listed)
     }
 }
 

@@ -66,7 +66,8 @@ impl Parts {
                 format!("{} is a part of another bundle of that name; name the part, or delete it", first.display());
             return Err(io::Error::other(cause));
         }
-        let path = if !path.exists() && first.exists() { &first } else { path };
+        let has_parts = || numbers(path).is_ok_and(|numbers| numbers.first().is_some_and(|lowest| *lowest < 100));
+        let path = if !path.exists() && has_parts() { &first } else { path };
         let whole = path.with_extension("");
         let Some(given) = number_of(path) else { return Ok(None) };
         let numbers = numbers(&whole)?;

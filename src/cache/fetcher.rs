@@ -26,6 +26,8 @@ use crate::upstream::{Favour, Source, Upstreams};
 
 /// A refresh that hangs keeps the answer stale, since later requests join it.
 const LONGEST_REFRESH: Duration = Duration::from_secs(10);
+/// Enough to ride out a brief failure with one build. After it the peer asks its own upstream, which may be another.
+const PEER_PATIENCE: Duration = Duration::from_millis(1_500);
 /// A command outwaits its own patience by this much, so that a fill that serves only it gives up first and says why.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -204,8 +206,7 @@ impl Fetcher {
             _ => true,
         };
         let patience = match caller.requester {
-            // It will ask upstream itself, with its own client's patience.
-            Requester::Client(_) if caller.is_peer => Duration::ZERO,
+            Requester::Client(_) if caller.is_peer => PEER_PATIENCE,
             Requester::Client(_) => FAILURE_PATIENCE,
             Requester::Operator => self.retries_for(caller).limit().saturating_add(GRACE),
         };

@@ -124,7 +124,10 @@ impl Flights {
 
     pub(super) fn is_fetching_itself(&self, key: &Key) -> bool {
         let table = self.table.lock();
-        table.running.get(&Job::Object(key.clone())).is_some_and(|flight| flight.state.borrow().is_fetching_itself)
+        table.running.get(&Job::Object(key.clone())).is_some_and(|flight| {
+            let state = flight.state.borrow();
+            state.is_fetching_itself && state.retrying.as_ref().is_none_or(|retrying| !retrying.between_attempts)
+        })
     }
 
     /// Joins the download of the layer `key` under another repository's name, if there is one.

@@ -27,7 +27,7 @@ mod too_large;
 mod verify;
 mod views;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,6 +72,8 @@ pub(crate) struct Cache {
     views: Arc<Views>,
     checksums: Checksums,
     schematics: Schematics,
+    /// The names that an offline cache serves because a peer has pinned them.
+    vouched: parking_lot::Mutex<HashSet<Key>>,
     /// Also fires after each file that is adopted.
     adoption: watch::Sender<Adoption>,
 }
@@ -118,6 +120,7 @@ impl Cache {
             checksums: Checksums { verifier: verifier.clone(), flights: Arc::clone(&flights) },
             views: Arc::new(Views::new(Arc::clone(&ingester), verifier.clone(), flights)),
             schematics: Schematics(Arc::clone(&fetcher)),
+            vouched: parking_lot::Mutex::default(),
             adoption: watch::Sender::new(Adoption::Running),
             settings,
             store,
@@ -253,7 +256,7 @@ impl Cache {
         if upstreams.serves_only_pins() {
             // Pinning an image is how an offline site's operator opens the cache to it.
             if stored.as_ref().is_some_and(|entry| entry.is_covered_by_pin() || !caller.is_client())
-                || (upstreams.peers().is_some() && !caller.is_client())
+                || (upstreams.peers().is_some() && (!caller.is_client() || self.has_peers_word(key)))
             {
                 return Ok(());
             }
@@ -283,9 +286,10 @@ impl Cache {
     }
 
     pub(crate) async fn get(&self, key: &Key, caller: &Caller, need: Need) -> Result<Served, CacheError> {
-        if !self.awaits_peers_word(key, caller) || !self.is_pinned_by_peer(key).await {
-            self.admit(key, caller)?;
+        if self.awaits_peers_word(key, caller) {
+            self.get_peers_word(key).await;
         }
+        self.admit(key, caller)?;
         let arrived = Instant::now();
         if key.kind().is_linked() && self.store.get(key).is_none() {
             // The file may be under `image/` already, waiting to be adopted.

@@ -5,6 +5,9 @@ use crate::fetch::Via;
 use crate::model::Key;
 use crate::upstream::{Holding, Lookup};
 
+/// Past this many names, the peers are asked about each again.
+const MOST_VOUCHED: usize = 8_192;
+
 impl Cache {
     /// Answers a peer's lookup. It tells nothing that a request for `key` would not, and counts as no use and no miss.
     pub(crate) fn look_up(&self, key: &Key, via: &Via) -> Lookup {
@@ -29,9 +32,29 @@ impl Cache {
         }
     }
 
+    pub(crate) async fn peers_lists_of_versions(&self) -> Vec<Vec<u8>> {
+        let Some(peers) = self.upstreams.peers() else { return Vec::new() };
+        Box::pin(peers.lists_of_versions(&Via::default().through(self.fetcher.id).header())).await
+    }
+
     pub(crate) async fn is_pinned_by_peer(&self, key: &Key) -> bool {
         let Some(peers) = self.upstreams.peers() else { return false };
         Box::pin(peers.have_pinned(key, &Via::default().through(self.fetcher.id).header())).await
+    }
+
+    /// Asks the peers, and remembers a yes, so that no later hit waits for them.
+    pub(super) async fn get_peers_word(&self, key: &Key) {
+        if self.is_pinned_by_peer(key).await {
+            let mut vouched = self.vouched.lock();
+            if vouched.len() == MOST_VOUCHED {
+                vouched.clear();
+            }
+            vouched.insert(key.clone());
+        }
+    }
+
+    pub(super) fn has_peers_word(&self, key: &Key) -> bool {
+        self.vouched.lock().contains(key)
     }
 
     /// An offline cache is opened to an image by a pin. One that has no such pin itself goes by its peers'.
@@ -43,5 +66,6 @@ impl Cache {
             && !self.upstreams.covers(key)
             && self.settings.allows(key)
             && self.store.get(key).is_none_or(|entry| !entry.is_covered_by_pin())
+            && !self.has_peers_word(key)
     }
 }

@@ -34,7 +34,7 @@ impl Schematics {
             Ok(created) => return Ok((self.remember(created, &body, fingerprint).await?, Outcome::Miss)),
             Err(refusal @ FetchError::Refused { .. }) => return Err(refusal.into()),
             Err(FetchError::NoSource) => {
-                if known.is_none() {
+                if known.is_none() && !caller.is_peer {
                     self.note_offline_miss(fingerprint, &body, caller);
                 }
                 CacheError::UnknownSchematic
@@ -90,7 +90,11 @@ impl Schematics {
     async fn forward(&self, body: &Bytes, caller: &Caller, is_known: bool) -> Result<Created, FetchError> {
         let (purpose, patience) =
             if is_known { (Purpose::Refresh, REFRESH_PATIENCE) } else { (Purpose::Fill, FAILURE_PATIENCE) };
-        let policy = self.0.wish(self.0.upstreams_for(caller).factories(), caller, purpose)?;
+        // A peer asks only what this cache knows, after its own upstream has failed.
+        if caller.is_peer {
+            return Err(FetchError::NoSource);
+        }
+        let policy = self.0.wish(self.0.upstreams_for(caller).schematic_sources(), caller, purpose)?;
         fetch::post_schematic(policy, body, patience).await
     }
 

@@ -56,6 +56,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let list = selection::read_lists(&args.file)?;
     let platforms = list.platforms_unless_given(&settings.platform);
     specs.extend(list.specs);
+    settings.factory_name.extend(list.factory_names);
     if args.references.is_empty() && args.file.is_empty() {
         specs = settings.take_seeds().map_err(Failure::usage)?;
         if specs.is_empty() {

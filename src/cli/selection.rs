@@ -10,7 +10,8 @@ use crate::failure::Failure;
 use crate::input::{self, InputError};
 use crate::model::VersionRange;
 use crate::model::text::{self, NotText};
-use crate::seed::{ListError, ListFile, SeedList, parse_list};
+use crate::seed::{ListError, ListFile, SeedList, SeedSpec, parse_list};
+use crate::upstream::UpstreamSettings;
 
 const LARGEST_LIST: u64 = 8 * input::MIB;
 
@@ -95,6 +96,14 @@ fn join(paths: &[PathBuf], read: fn(&Path) -> Result<SeedList, UnusableList>) ->
     for path in paths {
         let unusable = |cause| Failure::usage(format_args!("cannot use the list {}:\n  {cause}", path.display()));
         all.join(read(path).map_err(unusable)?);
+    }
+    // The store may not know these names, and a running server keeps its own settings.
+    let factory_names = all.factory_names.iter().map(|name| name.0.clone()).collect();
+    let listed = UpstreamSettings { factory_names, registries: all.registries.clone(), ..UpstreamSettings::default() };
+    for spec in &mut all.specs {
+        if let SeedSpec::Name(reference) = spec {
+            *reference = listed.canonical_reference(reference.clone());
+        }
     }
     Ok(all)
 }

@@ -104,6 +104,11 @@ impl Opening {
         let place = if has_readers { Place::Front } else { Place::Back };
         // A long line is a reason to try the next source, unless that would build the object a second time.
         tokio::select! {
+            biased;
+            // The line may be full of downloads that wait for the very peer that waits for this one.
+            () = errand.until_awaited_by(source), if errand.would_wait_at(source) || !errand.only_looks_at_peers() => {
+                Err(AttemptError::Absent.into())
+            }
             turn = errand.take_turn(source, place) => Ok(turn?),
             never = meter.report_silence(errand.policy().stall_timeout), if !errand.is_built_at(source) => never,
         }

@@ -78,13 +78,19 @@ impl Body {
         traffic: Traffic,
     ) -> Result<(Answer, Self), AttemptError> {
         let policy = errand.policy();
-        let via = policy.via.header();
+        // A peer that is filling waits for no other, so this makes no loop, even if that peer has asked this cache before.
+        let only_looks = source.is_peers() && errand.only_looks_at_peers();
+        let (source, via) = if only_looks {
+            (&source.only_sharing(), policy.via.last_hop().header())
+        } else {
+            (source, policy.via.header())
+        };
         let request = Request { key: &errand.key, part, page: errand.page.as_deref(), via: &via, headers_only: false };
         let may_be_building = errand.is_built_at(source);
         let patience = if may_be_building { policy.build_timeout } else { policy.header_timeout() };
         let mut answer = tokio::select! {
             biased;
-            () = errand.until(|policy| policy.serves_peer), if source.is_peers() => Err(AttemptError::Absent),
+            () = errand.until_awaited_by(source), if !only_looks => Err(AttemptError::Absent),
             answer = source.fetch(&request) => answer,
             never = meter.report_silence(policy.stall_timeout), if !may_be_building || part.is_some() => never,
             () = find_loop(errand, source, policy.via.clone()) => Err(AttemptError::Loop),

@@ -261,6 +261,14 @@ impl Download {
         if !proven && so_far.doubtful_end.replace(so_far.received) != Some(so_far.received) {
             return cut(RetryReason::Resume, "the body has no length, so a second read must confirm its end");
         }
+        // The commit checks a disk too, but by then no other source could be asked.
+        if key.is_disk()
+            && self.retry.current().is_some_and(|current| !current.source.is_upstream())
+            && let Err(cause) = so_far.check_xz_footer()
+        {
+            so_far.size = Some(so_far.received);
+            return Err(FetchError::Unusable(cause.to_string()).into());
+        }
         let Some(promised) = so_far.promised.filter(|promised| *promised != found) else { return Ok(None) };
         // This tells the caller that the whole has failed, so that it keeps none of it.
         so_far.size = Some(so_far.received);
@@ -296,18 +304,26 @@ impl Download {
                 if has_readers && self.shortages < MOST_SHORTAGES { Ok(()) } else { Err(shortage.into()) }
             }
             Fault::Content(FetchError::Rebuilt) => Err(FetchError::Rebuilt.into()),
-            Fault::Content(error) => {
-                let whose = match self.source().filter(|_| policy.candidates.len() > 1) {
-                    Some(Source::Shared(_)) => "the shared store's",
-                    Some(Source::Peers(..)) => "a peer's",
-                    Some(Source::Origin(_)) | None => return Err(error.into()),
-                };
-                tracing::warn!("passing over {whose} copy of {}: {error}", self.errand.key);
-                self.errand.end_turns();
-                self.retry.rule_out_source();
-                Err(FetchError::Rebuilt.into())
-            }
+            Fault::Content(error) => self.recover_from_bad_content(error, &policy),
         }
+    }
+
+    /// An upstream's bad answer is final for its sponsor. A bad copy elsewhere is passed over.
+    fn recover_from_bad_content(&mut self, error: FetchError, policy: &Policy) -> Result<(), DownloadError> {
+        let whose = match self.source().filter(|_| policy.candidates.len() > 1) {
+            Some(Source::Shared(_)) => Some("the shared store's"),
+            Some(Source::Peers(..)) => Some("a peer's"),
+            Some(Source::Origin(_)) => None,
+            None => return Err(error.into()),
+        };
+        self.errand.end_turns();
+        if let Some(whose) = whose {
+            tracing::warn!("passing over {whose} copy of {}: {error}", self.errand.key);
+            self.retry.rule_out_source();
+            return Err(FetchError::Rebuilt.into());
+        }
+        self.retry.rule_out_sponsor(error, policy)?;
+        if self.so_far.received == 0 { Ok(()) } else { Err(FetchError::Rebuilt.into()) }
     }
 
     async fn recover_from_attempt(&mut self, mut error: AttemptError, policy: &Policy) -> Result<(), DownloadError> {
@@ -332,9 +348,22 @@ impl Download {
         if self.so_far.unconfirmed && self.source().is_some_and(sent_kept_bytes) {
             self.retry.favour_source();
         }
+        let broke = match &error {
+            AttemptError::Transient { reason, .. } => Some(*reason),
+            _ => None,
+        };
+        let at_peers = self.source().is_some_and(Source::is_peers);
+        if broke.is_some() && at_peers {
+            // The peer may have cut its readers to start on another build, and upstream would give yet another.
+            self.retry.favour_source();
+        } else if broke.is_some() && self.source().is_some_and(Source::is_upstream) {
+            self.errand.note_upstream_failure();
+        }
         let offset = self.so_far.received;
         let at = Break { offset, kept: if self.so_far.build.is_some() { offset } else { 0 } };
         match self.retry.after(error, at, policy, &*self.errand.observer)? {
+            // A silent peer has cost its time already.
+            Some(_) if at_peers && broke == Some(RetryReason::Stall) => self.pause(Duration::ZERO, policy).await,
             Some(pause) => self.pause(pause, policy).await,
             None => Ok(()),
         }

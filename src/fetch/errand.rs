@@ -25,6 +25,8 @@ pub(super) struct Errand {
     /// At most one at each source.
     turns: Mutex<Vec<Turn>>,
     is_unstored: AtomicBool,
+    /// An upstream has failed it.
+    has_failed: AtomicBool,
     /// Taken with its first turn as an unstored download.
     stalling: Mutex<Option<Stalling>>,
     /// Those of its open connections.
@@ -39,6 +41,7 @@ impl Errand {
             context,
             turns: Mutex::default(),
             is_unstored: false.into(),
+            has_failed: false.into(),
             stalling: Mutex::default(),
             receive_buffers: Mutex::default(),
             at_throttle: tokio::sync::Mutex::default(),
@@ -68,6 +71,20 @@ impl Errand {
         self.is_unstored.load(Ordering::Relaxed)
     }
 
+    pub(super) fn note_upstream_failure(&self) {
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
+
+    /// The peer that it serves has just asked all the others. After a failure, one of them may have got through since.
+    pub(super) fn only_looks_at_peers(&self) -> bool {
+        self.policy().serves_peer && self.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Returns once a peer waits for this download, which then must not wait for `source`.
+    pub(super) async fn until_awaited_by(&self, source: &Source) {
+        if source.is_peers() { self.until(|policy| policy.serves_peer).await } else { std::future::pending().await }
+    }
+
     /// Whether `source` may send no headers for minutes, while it builds the object.
     pub(super) fn is_built_at(&self, source: &Source) -> bool {
         self.key.is_built_on_request() && (source.is_upstream() || source.is_peers())
@@ -84,10 +101,9 @@ impl Errand {
         LaneId { source: self.lane_name(source), class }
     }
 
-    /// A peer may be waiting for a registry, whose trouble must not hold up what peers have of another.
+    /// A peer or a parent may be waiting for a registry, whose trouble must not hold up what it has of another.
     fn lane_name(&self, source: &Source) -> String {
-        let registry = self.key.repository().and_then(|repository| repository.registry.as_deref());
-        match registry.filter(|_| source.is_peers()) {
+        match source.registry_behind(&self.key) {
             Some(registry) => format!("{} for {registry}", source.id()),
             None => source.id().to_owned(),
         }

@@ -27,7 +27,7 @@ pub(crate) struct Policy {
     pub(crate) server_throttle: Option<Arc<Throttle>>,
     /// Applies on top of the server's.
     pub(crate) command_throttle: Option<Arc<Throttle>>,
-    /// A peer is waiting for it, so it must not wait for a peer: the two could be waiting for each other.
+    /// A peer is waiting for it, so it must not ask a peer to fetch it: the two could wait for each other.
     pub(crate) serves_peer: bool,
 }
 

@@ -1,8 +1,10 @@
 //! The attempt at the front of a download, and the one that joins it when it is silent or slow.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::{Instant, sleep_until};
 
 use super::attempt::{Attempt, Fault, Step};
 use super::body::Meter;
@@ -13,6 +15,9 @@ use crate::memory::{self, Lease, Optional};
 use crate::model::to_usize;
 use crate::telemetry::Traffic;
 use crate::upstream::AttemptError;
+
+/// How long a lead with no byte yet has before its standby is asked.
+const STANDBY_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Race {
     errand: Arc<Errand>,
@@ -26,6 +31,8 @@ pub(super) struct Race {
     /// Handed out before the lead's next step.
     pending: Option<Step>,
     last_hedged: Candidate,
+    /// When to ask the standby.
+    standby_due: Option<Instant>,
     /// The policy as it was last looked at.
     policy: Arc<Policy>,
 }
@@ -59,6 +66,7 @@ impl Race {
             until,
             pending: None,
             last_hedged: candidate,
+            standby_due: Some(Instant::now() + STANDBY_DELAY),
             policy: errand.policy(),
         }
     }
@@ -88,6 +96,12 @@ impl Race {
             self.follow_policy(so_far)?;
             let meter = Arc::clone(&self.lead.meter);
             let known = Arc::clone(&self.policy);
+            let standby = self.standby_due.zip(self.standby(so_far));
+            let standby_is_due = async move {
+                let (due, candidate) = standby?;
+                sleep_until(due).await;
+                Some(candidate)
+            };
             let hedge = self.hedge.as_mut();
             let hedge_step = async move { Some(hedge?.next().await) };
             tokio::select! {
@@ -95,10 +109,28 @@ impl Race {
                 Some(step) = hedge_step => if let Some(won) = self.follow_hedge(step, so_far)? {
                     return Ok(Step::Opened(Box::new(won)));
                 },
+                Some(candidate) = standby_is_due => {
+                    self.standby_due = None;
+                    self.start_hedge(candidate, so_far.clone());
+                }
                 () = meter.lagging.notified() => self.on_alarm(so_far),
                 () = self.errand.until(|policy| !std::ptr::eq(policy, &raw const *known)) => {}
             }
         }
+    }
+
+    /// The source that must not have to wait out a lead that is silent, even one that may be building: the server's own
+    /// behind a command's, or the peers behind an upstream that is asked before them.
+    fn standby(&self, so_far: &Checkpoint) -> Option<Candidate> {
+        if self.hedge.is_some() || self.lead.meter.bytes() > 0 || (so_far.received > 0 && !so_far.unconfirmed) {
+            return None;
+        }
+        let lead = &self.lead.candidate;
+        let mut others = self.policy.candidates.iter().filter(|other| other.id() != lead.id());
+        let is_the_servers = |other: &&Candidate| other.sponsor == Sponsor::Server && other.source.is_upstream();
+        let servers = others.clone().find(is_the_servers).filter(|_| matches!(lead.sponsor, Sponsor::Command(_)));
+        let peers = || others.find(|other| other.source.is_peers() && self.errand.key.kind().is_changeable());
+        servers.or_else(peers).filter(|_| lead.source.is_upstream()).cloned()
     }
 
     /// Lets go of the sources of followers that have left, and tries those of a new one if they may be quicker.
@@ -215,13 +247,28 @@ impl Race {
         match fault {
             // Its source has another build, which wins only by getting further from its own start.
             Fault::Content(FetchError::Rebuilt) => self.start_hedge(candidate, Checkpoint::default()),
+            // Peers were a standby here, and the lead has yet to earn a second request upstream.
+            Fault::Attempt(AttemptError::Absent)
+                if self.errand.key.kind().is_changeable() && !self.umpire.has_heard_alarm() =>
+            {
+                self.end_hedge();
+            }
             Fault::Attempt(AttemptError::Absent) if candidate != self.lead.candidate => {
                 self.hedge_at_next_source(so_far);
             }
             Fault::Attempt(AttemptError::Refused { .. }) if self.speaks_for_lead(&candidate, so_far) => {
                 return Err(fault);
             }
-            _ => self.end_hedge(),
+            Fault::Attempt(AttemptError::Transient { retry_after, .. }) => {
+                let pause =
+                    retry_after.unwrap_or_default().clamp(STANDBY_DELAY, self.policy.build_timeout.max(STANDBY_DELAY));
+                self.standby_due = Some(Instant::now() + pause);
+                self.end_hedge();
+            }
+            _ => {
+                self.standby_due = self.standby_due.filter(|_| candidate.sponsor == self.lead.candidate.sponsor);
+                self.end_hedge();
+            }
         }
         Ok(())
     }

@@ -102,6 +102,15 @@ impl Retry {
         self.current = None;
     }
 
+    /// Takes `refusal` as the final answer of the current source's sponsor. Fails with it if no other is left.
+    pub(super) fn rule_out_sponsor(&mut self, refusal: FetchError, policy: &Policy) -> Result<(), FetchError> {
+        let Some(current) = self.current.clone() else { return Err(refusal) };
+        self.refusals.push((current.sponsor, refusal.clone()));
+        let next = self.eligible(policy).find(|candidate| candidate.sponsor != Sponsor::Alias).ok_or(refusal)?;
+        self.move_to(next);
+        Ok(())
+    }
+
     fn defer_source(&mut self, duration: Duration) {
         if let Some(current) = &self.current {
             self.not_before.retain(|(id, _)| id != current.id());
@@ -255,7 +264,7 @@ mod tests {
         let factories = ["http://127.0.0.1:1", "http://127.0.0.1:2"].map(|url| url.parse().expect(url)).into();
         let upstreams =
             Upstreams::new(UpstreamSettings { factories, ..UpstreamSettings::default() }).expect("upstreams");
-        let sources = upstreams.factories().into_iter().zip(sponsors);
+        let sources = upstreams.schematic_sources().into_iter().zip(sponsors);
         Policy {
             candidates: sources.map(|(source, sponsor)| Candidate { source, sponsor }).collect(),
             requesters: Vec::new(),

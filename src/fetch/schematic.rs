@@ -20,7 +20,7 @@ pub(crate) struct Created {
     pub(crate) schematic: String,
 }
 
-/// Posts to the first of the policy's factories that is up, and takes no longer than `patience`. The ID is checked.
+/// Posts to the first of the policy's sources that answers, and takes no longer than `patience`. The ID is checked.
 pub(crate) async fn post_schematic(
     mut policy: Policy,
     body: &Bytes,

@@ -37,6 +37,11 @@ impl Via {
         Self([&[id], &self.0[..]].concat())
     }
 
+    /// The chain as if the request had begun at the cache that sends it on.
+    pub(super) fn last_hop(&self) -> Self {
+        Self(self.0.iter().take(1).copied().collect())
+    }
+
     pub(crate) fn header(&self) -> String {
         self.0.iter().map(|id| format!("{PREFIX}{id:016x}")).collect::<Vec<_>>().join(", ")
     }

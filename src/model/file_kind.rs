@@ -3,6 +3,12 @@
 use super::yaml::Field;
 
 const MACHINE_CONFIG_KEYS: [&str; 5] = ["version", "debug", "persist", "machine", "cluster"];
+const CLUSTER_API_GROUPS: [&str; 4] = [
+    "cluster.x-k8s.io",
+    "controlplane.cluster.x-k8s.io",
+    "bootstrap.cluster.x-k8s.io",
+    "infrastructure.cluster.x-k8s.io",
+];
 const OMNI_TEMPLATE_KINDS: [&str; 4] = ["Cluster", "ControlPlane", "Workers", "Machine"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
@@ -50,7 +56,7 @@ impl FileKind {
             "" if OMNI_TEMPLATE_KINDS.contains(&kind) => Self::Omni,
             "" if kind == "Kustomization" => Self::Kustomization,
             "" if kind.ends_with("Config") => Self::MachineConfig,
-            _ if api_version.contains("cluster.x-k8s.io/") => Self::ClusterApi,
+            _ if CLUSTER_API_GROUPS.contains(&api_version.split('/').next().unwrap_or_default()) => Self::ClusterApi,
             _ if api_version.starts_with("kustomize.config.k8s.io/") => Self::Kustomization,
             _ => Self::Manifests,
         }

@@ -5,7 +5,7 @@
 
 use super::text::{self, NotText};
 use super::yaml::tree::{Node, TreeError, first_document};
-use super::yaml::{self, Field};
+use super::yaml::{self, Field, FieldError};
 use super::{Digest, Hasher};
 
 /// Any client can post a schematic, and its [`extensions`] stay in memory.
@@ -70,6 +70,14 @@ pub(crate) fn fingerprint(body: &[u8]) -> Result<Digest, SchematicError> {
         Some(_) => return Err(SchematicError::NotAMapping),
     }
     Ok(hasher.digest())
+}
+
+/// Fails at a template that was not rendered, which would get an ID that no node has.
+pub(crate) fn check_rendered(schematic: &Field) -> Result<(), FieldError> {
+    // The manifests in a machine configuration may rightly hold templates.
+    let is_embedded =
+        |field: &Field| field.scalar().is_some() && field.path().ends_with("embeddedMachineConfiguration");
+    schematic.descendants().filter(|field| !is_embedded(field)).try_for_each(|field| field.check_filled())
 }
 
 /// The official extensions that a schematic lists. `None` if it cannot be read, or is too large to keep them of.

@@ -50,7 +50,7 @@ impl Factory {
             upstream::Upstreams::new(upstream::UpstreamSettings { shared_store: None, peers: Vec::new(), ..upstream })?;
         drop(entered);
         let policy = Policy {
-            candidates: Candidate::all(upstreams.factories(), Sponsor::Server),
+            candidates: Candidate::all(upstreams.schematic_sources(), Sponsor::Server),
             requesters: vec![Requester::Operator],
             via: Via::default().through(fastrand::u64(..)),
             retries: Retries::For(limits.give_up_after),

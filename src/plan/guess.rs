@@ -16,6 +16,9 @@ const SCHEMES: [&str; 2] = ["oci://", "docker://"];
 const REGISTRIES: [&str; 7] =
     ["docker.io", "ghcr.io", "quay.io", "gcr.io", "registry.k8s.io", "public.ecr.aws", "mcr.microsoft.com"];
 const MOVING_TAGS: [&str; 5] = ["latest", "main", "master", "stable", "edge"];
+/// A key for what lies under one that is about images. Not all of that is an image.
+pub(super) const SOME_IMAGES: &str = "images";
+const VARIABLE_STARTS: [char; 2] = ['$', '{'];
 const NOT_NAMES: [&str; 5] = ["true", "false", "null", "none", "auto"];
 
 pub(super) enum Guess {
@@ -26,22 +29,53 @@ pub(super) enum Guess {
 }
 
 pub(super) fn is_about_images(key: &str) -> bool {
-    key.to_ascii_lowercase().contains("image")
+    let key = key.to_ascii_lowercase();
+    key.contains("image") || key.split(['_', '-', '.']).any(|word| word == "img")
+}
+
+pub(super) fn has_image_scheme(text: &str) -> bool {
+    SCHEMES.iter().any(|scheme| text.starts_with(scheme))
 }
 
 /// `key` is the name that the whole of `text` was given under.
 pub(super) fn images_in(key: &str, text: &str) -> Vec<Guess> {
     let mut guesses = Vec::new();
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
-        for word in WORD.find_iter(line) {
-            let is_whole_text = word.start() == 0 && line.len() == text.trim().len();
-            let key = if is_whole_text { key } else { key_before(&line[..word.start()]) };
-            guesses.extend(judge(key, word.as_str()));
-        }
-        // An image whose name is a variable or a template has no word to judge.
-        if line.len() == text.trim().len() && names_one_image(key) && line.starts_with(['$', '{']) {
+    // The indent of a line such as `images:`, while the lines are those under it.
+    let mut list_indent = None;
+    for indented in text.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#')) {
+        let line = indented.trim();
+        let indent = indented.len() - indented.trim_start().len();
+        list_indent = list_indent.filter(|list| indent > *list || (indent == *list && line.starts_with('-')));
+        let outer_key = match list_indent {
+            Some(_) => SOME_IMAGES,
+            None if line.len() == text.trim().len() => key,
+            None => "",
+        };
+        guesses.extend(images_in_line(outer_key, line));
+        let opened = key_before(line);
+        if names_one_image(opened) {
+            // Its parts are on the lines below.
             guesses.push(Guess::Unsure);
+        } else if is_about_images(opened) {
+            list_indent = Some(indent);
         }
+    }
+    guesses
+}
+
+fn images_in_line(outer_key: &str, line: &str) -> Vec<Guess> {
+    let key_at = |start: usize| {
+        if start == 0 || outer_key == SOME_IMAGES { outer_key } else { key_before(&line[..start]) }
+    };
+    let mut guesses = Vec::new();
+    for word in WORD.find_iter(line) {
+        let is_unfinished = line[word.end()..].starts_with(VARIABLE_STARTS);
+        let guess = judge(key_at(word.start()), word.as_str().trim_end_matches('-'));
+        guesses.extend(guess.map(|guess| if is_unfinished { Guess::Unsure } else { guess }));
+    }
+    // An image whose name begins with a variable or a template has no word to judge.
+    if line.match_indices(VARIABLE_STARTS).any(|(start, _)| names_one_image(key_at(start))) {
+        guesses.push(Guess::Unsure);
     }
     guesses
 }
@@ -69,23 +103,28 @@ fn judge(key: &str, word: &str) -> Option<Guess> {
     let is_versioned = written.digest.is_some() || written.tag.as_deref().is_some_and(is_version);
     if !ImageName::has_host(name) {
         let has_owner = name.contains('/');
-        let is_likely = if is_about_images(key) { has_owner || is_versioned } else { has_owner && is_dotted(&written) };
+        let is_likely = if is_about_images(key) { has_owner || is_versioned } else { has_release_tag(&written) };
         let is_named = names_one_image(key) && !NOT_NAMES.contains(&name);
         return (is_likely || is_named).then_some(Guess::Unsure);
     }
     if !is_about_images(key) && !is_public_name(written.host()) {
-        return None;
+        return has_release_tag(&written).then_some(Guess::Unsure);
     }
     if is_versioned || (is_about_images(key) && !written.is_bare()) {
         return Image::parse(name).ok().map(Guess::Image);
     }
-    (is_about_images(key) || REGISTRIES.contains(&written.host())).then_some(Guess::Unsure)
+    let has_lowercase_tag = written.tag.as_deref().is_some_and(|tag| !tag.contains(char::is_uppercase));
+    (is_about_images(key) || has_lowercase_tag || REGISTRIES.contains(&written.host())).then_some(Guess::Unsure)
 }
 
 /// `grafana/grafana:12.1` is likely an image, while `kube-system/dns:53` is a service and its port.
-fn is_dotted(image: &ImageName) -> bool {
-    let is_version =
-        |tag: &str| tag.contains('.') && tag.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
+fn has_release_tag(image: &ImageName) -> bool {
+    let is_version = |tag: &str| {
+        let number = tag.trim_start_matches('v');
+        number.starts_with(|c: char| c.is_ascii_digit())
+            && (tag.contains('.') || tag != number)
+            && tag.parse::<IpAddr>().is_err()
+    };
     image.digest.is_some() || image.tag.as_deref().is_some_and(|tag| is_version(tag) || tag == ImageName::DEFAULT_TAG)
 }
 

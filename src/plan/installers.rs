@@ -50,6 +50,8 @@ fn follow_flag(image: Image, place: &str, talos: &Version) -> Image {
     if image.installer().is_none() || !talos.overrides(&image) {
         if let Some(own) = image.version().filter(|own| own != wanted) {
             tracing::warn!("{place} is planned as it is, though its tag is {own} and Talos is {wanted}; check it");
+        } else if talos.is_from_flag && image.version().is_none() {
+            tracing::warn!("{place} is planned as it is, and does not show that it is Talos {wanted}; check it");
         }
         return image;
     }

@@ -11,6 +11,8 @@ use crate::model::yaml::{self, Field, FieldError};
 use crate::model::{FileKind, text};
 
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+/// A definition's schema may show an image under these, which nothing pulls.
+const PROSE_KEYS: [&str; 3] = ["description", "example", "pattern"];
 
 pub(super) fn read(path: &Path, needs: &mut Needs) -> Result<(), PlanError> {
     for document in input::read_documents(path, FileKind::Manifests)? {
@@ -51,8 +53,9 @@ fn scan_object(object: &Field, within: &str, needs: &mut Needs) -> Result<(), Fi
 pub(super) fn scan(object: &Field, needs: &mut Needs) -> Result<(), FieldError> {
     let kind = object.text_at("kind").unwrap_or_default();
     let api_version = object.text_at("apiVersion").unwrap_or_default();
-    let mut scanner = Scanner { needs };
-    match (kind.as_str(), api_version.split('/').next().unwrap_or_default()) {
+    let group = api_version.split('/').next().unwrap_or_default();
+    let mut scanner = Scanner { needs, is_custom: group.contains('.') && kind != "OCIRepository" };
+    match (kind.as_str(), group) {
         ("Secret" | "SealedSecret", _) => Ok(()),
         ("ConfigMap", _) => scanner.config_map(object),
         ("OCIRepository", _) => scanner.oci_repository(object),
@@ -73,13 +76,15 @@ pub(super) fn scan(object: &Field, needs: &mut Needs) -> Result<(), FieldError> 
 
 struct Scanner<'a> {
     needs: &'a mut Needs,
+    /// A custom resource may have a pattern or a template of its own where a pod has an image.
+    is_custom: bool,
 }
 
 impl Scanner<'_> {
     /// Finds pod specs at any depth, since each kind of workload keeps its own somewhere else.
     fn walk(&mut self, key: &str, field: &Field) -> Result<(), FieldError> {
-        if field.scalar().is_some() {
-            if guess::is_about_images(key) {
+        if let Some(text) = field.scalar() {
+            if guess::is_about_images(key) || guess::has_image_scheme(text) {
                 self.guess(key, field);
             }
             return Ok(());
@@ -87,14 +92,22 @@ impl Scanner<'_> {
         if field.is_list() {
             return field.children().iter().try_for_each(|item| self.walk(key, item));
         }
-        if guess::is_about_images(key) && field.text_at("repository").is_some() {
+        let holds_images = guess::is_about_images(key);
+        if holds_images && ["repository", "tag"].iter().any(|part| field.text_at(part).is_some()) {
             self.needs.add_gap(field, "it names an image in parts, which only its operator can join");
+        }
+        // Argo's `container` and Tekton's `steps` are containers under other keys.
+        if field.text_at("image").is_some() {
+            self.guess_in_arguments(field)?;
         }
         for (key, value) in field.entries()? {
             match key.as_str() {
                 "metadata" | "status" => {}
                 list if CONTAINER_LISTS.contains(&list) && !value.is_mapping() => self.containers(&value)?,
                 "image" if value.text_at("reference").is_some() => self.pulled(&value.at("reference")?)?,
+                other if holds_images && value.scalar().is_some() && !PROSE_KEYS.contains(&other) => {
+                    self.guess(if guess::is_about_images(other) { other } else { guess::SOME_IMAGES }, &value);
+                }
                 _ => self.walk(&key, &value)?,
             }
         }
@@ -111,17 +124,22 @@ impl Scanner<'_> {
             } else if !container.says("imagePullPolicy", "Never") {
                 self.pulled(&image)?;
             }
-            for variable in container.at("env")?.children() {
-                if let Ok(value) = variable.at("value") {
-                    self.guess(&variable.text_at("name").unwrap_or_default(), &value);
-                }
+            self.guess_in_arguments(container)?;
+        }
+        Ok(())
+    }
+
+    fn guess_in_arguments(&mut self, container: &Field) -> Result<(), FieldError> {
+        for variable in container.at("env")?.children() {
+            if let Ok(value) = variable.at("value") {
+                self.guess(&variable.text_at("name").unwrap_or_default(), &value);
             }
-            let words = [container.at("command")?.children(), container.at("args")?.children()].concat();
-            let mut flag = "";
-            for word in &words {
-                self.guess(flag, word);
-                flag = word.scalar().filter(|text| text.starts_with('-') && !text.contains('=')).unwrap_or_default();
-            }
+        }
+        let words = [container.at("command")?.children(), container.at("args")?.children()].concat();
+        let mut flag = "";
+        for word in &words {
+            self.guess(flag, word);
+            flag = word.scalar().filter(|text| text.starts_with('-') && !text.contains('=')).unwrap_or_default();
         }
         Ok(())
     }
@@ -130,7 +148,12 @@ impl Scanner<'_> {
         if field.scalar() == Some("auto") {
             self.needs.add_gap(field, "a webhook chooses it, as Istio's does");
         } else {
-            self.needs.workloads.extend(Image::read(field)?);
+            match Image::read(field) {
+                Err(_) if self.is_custom && field.scalar().is_some() => {
+                    self.needs.add_gap(field, "it is a pattern or a template, not one image")
+                }
+                image => self.needs.workloads.extend(image?),
+            }
         }
         Ok(())
     }

@@ -54,6 +54,7 @@ pub(super) fn unmirrored_registries(site: &Site, needs: &Needs) {
     if site.factory_names.is_empty() && site.builds.values().any(|build| !build.installers.is_empty()) {
         hosts.insert(FACTORY_HOST);
     }
+    hosts.extend(site.factory_names.iter().map(String::as_str));
     hosts.retain(|host| needs.machines.iter().any(|node| !node.mirrors.contains(*host) && !node.mirrors.contains("*")));
     if !hosts.is_empty() {
         tracing::warn!(

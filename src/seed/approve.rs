@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::seeder::Seeder;
-use crate::approval::Verdict;
+use crate::approval::{Rejection, Verdict};
 use crate::cache::{CacheError, blocking};
 use crate::command::CommandError;
 use crate::model::{Key, Kind};
@@ -12,7 +12,9 @@ impl Seeder {
     /// So that nothing of a denied image is fetched.
     pub(super) fn check_not_denied(&self, name: &Key) -> Result<(), CommandError> {
         match self.policy.as_ref().zip(name.repository()) {
-            Some((policy, repository)) => Ok(policy.check_not_denied(repository)?),
+            Some((policy, repository)) => {
+                Ok(policy.check_not_denied(repository).map_err(|denial| self.reject(name, denial))?)
+            }
             None => Ok(()),
         }
     }
@@ -31,7 +33,7 @@ impl Seeder {
     pub(super) fn accept(&self, name: &Key, verdict: Option<Verdict>) -> Result<(), CommandError> {
         match verdict {
             None => {}
-            Some(Verdict::Rejected(rejection)) => return Err(rejection.into()),
+            Some(Verdict::Rejected(rejection)) => return Err(self.reject(name, rejection)),
             Some(Verdict::NoRule) => self.reporter.warn(format_args!("no rule matches {name}, so it is not verified")),
             Some(verdict @ Verdict::Skipped { .. }) => {
                 self.reporter.note(format_args!("not verified {name}: {verdict}"));
@@ -39,5 +41,13 @@ impl Seeder {
             Some(verdict @ Verdict::Verified { .. }) => self.reporter.note(format_args!("verified {name}: {verdict}")),
         }
         Ok(())
+    }
+
+    /// An earlier pin stays, since machines may be running that image and the signature may only be out of reach.
+    fn reject(&self, name: &Key, rejection: Rejection) -> CommandError {
+        if self.cache.store().get(name).is_some_and(|entry| entry.pinned) {
+            self.reporter.warn(format_args!("{name} keeps the pin that it had; `remove` it if it must not be served"));
+        }
+        rejection.into()
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::check::stated_sizes;
+use super::room::Claim;
 use super::seeder::Seeder;
 use crate::approval::{LARGEST_EVIDENCE, Verdict};
 use crate::cache::{CacheError, Caller, Need, blocking};
@@ -19,6 +20,8 @@ use crate::store::{Entry, Hold, Reclaimable, Store};
 const PARTS_AT_ONCE: usize = 4;
 /// A registry that fails only on signatures is reported after this, not after `--give-up-after`.
 const SIGNATURE_PATIENCE: Duration = Duration::from_secs(5);
+/// Time for a silent upstream to be passed over, and for a peer to answer.
+const AT_PEER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What is looked for beside a manifest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +29,8 @@ enum Signatures {
     /// Not being able to look is a failure.
     Required,
     Wanted,
+    /// A peer's seed has looked for them, so an upstream that fails or is silent is not waited for.
+    AtPeer,
     /// They were looked for a moment ago.
     Known,
 }
@@ -67,7 +72,7 @@ impl Seeder {
             survey = pull.approve(&target, survey).await?;
         }
         pull.note_intent(&survey).await?;
-        pull.fetch_files(&survey).await?;
+        let _claim = pull.fetch_files(&survey).await?;
         let size = pull.pin(target).await?;
         hold.take_over(&pull.hold);
         Ok(size)
@@ -104,8 +109,7 @@ impl Pull<'_> {
         let held = target.clone();
         self.with_store(move |_, hold| hold.add(&held)).await?;
         let signatures = match pinned.filter(|pinned| Some(pinned.digest) == target.digest()) {
-            // A peer's seed has looked for them, so an outage of upstream is no reason to refuse its image.
-            None if target.kind() == Kind::Manifest && cache.is_pinned_by_peer(&target).await => Signatures::Wanted,
+            None if target.kind() == Kind::Manifest && cache.is_pinned_by_peer(&target).await => Signatures::AtPeer,
             None => Signatures::Required,
             Some(_) if was_just_seeded => Signatures::Known,
             Some(_) => Signatures::Wanted,
@@ -214,7 +218,7 @@ impl Pull<'_> {
             fetched => within(part, fetched)?,
         };
         if let Err(mismatch) = locks.check(name, fetched.digest, "find out why, and approve it anew") {
-            if stored.is_none() {
+            if stored.is_none_or(|earlier| earlier.digest != fetched.digest) {
                 let name = name.clone();
                 self.with_store(move |store, _| store.remove(&[name], false)).await??;
             }
@@ -225,10 +229,13 @@ impl Pull<'_> {
 
     async fn fetch_attachments(&self, manifest: &Key, signatures: Signatures) -> Result<(), CommandError> {
         let Some((repository, digest)) = manifest.repository().zip(manifest.digest()) else { return Ok(()) };
-        for key in Key::attachments(repository, digest) {
-            if !self.fetch_signature(&key, signatures).await? {
-                continue;
-            }
+        let at_once = if signatures == Signatures::AtPeer { usize::MAX } else { 1 };
+        let look = |key: Key| async move {
+            Ok::<_, CommandError>(self.fetch_signature(&key, signatures).await?.then_some(key))
+        };
+        let mut places = stream::iter(Key::attachments(repository, digest)).map(look).buffered(at_once).boxed();
+        while let Some(found) = places.try_next().await? {
+            let Some(key) = found else { continue };
             // The first release listed no attestation or SBOM under a manifest, so its pin would not cover them.
             if let Some(entry) = self.seeder.cache.store().get(manifest).filter(|entry| !entry.children.contains(&key))
             {
@@ -242,7 +249,14 @@ impl Pull<'_> {
     async fn fetch_signature(&self, key: &Key, signatures: Signatures) -> Result<bool, CommandError> {
         let most = if signatures == Signatures::Required { Retries::For(SIGNATURE_PATIENCE) } else { Retries::None };
         let retries = self.seeder.cache.retries_for(&self.caller).min(most);
-        match self.fetch(key, &self.caller.with_retries(retries)).await {
+        let caller = self.caller.with_retries(retries);
+        let fetched = tokio::select! {
+            fetched = self.fetch(key, &caller) => fetched,
+            () = tokio::time::sleep(AT_PEER_PATIENCE), if signatures == Signatures::AtPeer => {
+                Err(FetchError::Unavailable(format!("no answer within {}s", AT_PEER_PATIENCE.as_secs())).into())
+            }
+        };
+        match fetched {
             Ok(_) => Ok(true),
             Err(cause) if cause.is_not_found() => Ok(false),
             // A registry without referrers may answer them with any kind of refusal, but an outage could hide one.
@@ -267,18 +281,18 @@ impl Pull<'_> {
         Ok(self.with_store(move |store, _| store.update(&index, |record| record.platforms = meant)).await??)
     }
 
-    async fn fetch_files(&self, survey: &Survey) -> Result<(), CommandError> {
+    /// The claim is to be kept until the pin takes its place.
+    async fn fetch_files(&self, survey: &Survey) -> Result<Claim<'_>, CommandError> {
         let files = survey.parts_for(&self.seeder.platforms).filter(|part| !part.name.kind().is_document());
         let files: Vec<Part> = files.cloned().collect();
         self.expect(&files);
         self.seeder.progress.expect_no_more(self.root);
         let missing = files.iter().filter(|part| part.is_missing());
         let needed = missing.map(|part| self.stated_size(part)).fold(0, u64::saturating_add);
-        if needed > 0 {
-            self.seeder.making_room(Reclaimable::RetiredAndDerived, || self.seeder.check_room(needed)).await?;
-        }
+        let claim = self.seeder.claim_room(needed).await?;
         let fetches = stream::iter(files).map(|part| async move { self.fetch_part(&part).await });
-        fetches.buffer_unordered(PARTS_AT_ONCE).try_collect().await
+        fetches.buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await?;
+        Ok(claim)
     }
 
     async fn decode_disk(&self, key: &Key, fetched: Arc<Entry>) -> Result<(), CacheError> {

@@ -262,6 +262,13 @@ impl Reconciler {
         let description = format!("A seed for which nothing is stored: {spec}");
         store.note_nameless_miss(Digest::of(description.as_bytes()), names.is_none().then_some(&description));
         for name in names.unwrap_or_default() {
+            // A stored name cannot be a miss, and a tag's would not say which digest is wanted.
+            if let Some(locked) = name.locked_digest() {
+                let description =
+                    format!("A seed that is stored with other bytes: {}", Reference::spell_locked(name.root(), locked));
+                let differs = store.get(name.root()).is_some_and(|entry| entry.digest != locked);
+                store.note_nameless_miss(Digest::of(description.as_bytes()), differs.then_some(&description));
+            }
             for lack in self.seeder.lacks(name, Judged::AsBrought).await.unwrap_or_default() {
                 store.note_miss(&lack.name);
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use futures_util::stream::{self, StreamExt};
 use semver::Version;
 
 use super::seeder::Seeder;
@@ -12,7 +13,7 @@ use crate::command::{CommandError, Context, refuse};
 use crate::model::{Key, NameError, Reference, VersionRange, parse_version};
 
 impl Seeder {
-    /// Asks upstream, or offline the store.
+    /// Asks upstream, or offline the store and the peers.
     pub(super) async fn resolve(&self, spec: &SeedSpec) -> Result<Vec<Reference>, CommandError> {
         let Self { cache, caller, .. } = self;
         let upstreams = cache.upstreams_for(caller);
@@ -24,8 +25,10 @@ impl Seeder {
             Schematic::Id(id) => id.clone(),
             Schematic::File { body, .. } => cache.post_schematic(body.clone().into(), caller).await?.0.id,
         };
-        let versions = if upstreams.is_offline() || !spec.follows_releases() {
+        let versions = if !spec.follows_releases() || (upstreams.is_offline() && upstreams.peers().is_none()) {
             stored_versions(cache, matrix, &id, Newest::Whole)
+        } else if upstreams.is_offline() {
+            versions_here_or_at_peers(cache, matrix, &id).await
         } else {
             let name = "/versions".parse()?;
             let list = cache.get(&name, caller, Need::Stored).await.context("cannot get the list of versions")?;
@@ -113,9 +116,28 @@ fn listed_versions(matrix: &Matrix, list: &[u8]) -> Result<Versions, CommandErro
         return refuse("upstream's /versions is not a list of versions; check --upstream");
     };
     let listed = names.iter().filter_map(|name| parse_version(name)).collect();
-    Ok(pick(matrix, &listed, |newest_first| {
+    Ok(newest_of(matrix, &listed))
+}
+
+fn newest_of(matrix: &Matrix, known: &BTreeSet<Version>) -> Versions {
+    pick(matrix, known, |newest_first| {
         Some(newest_first.into_iter().take(matrix.keep()).collect::<Vec<_>>()).filter(|chosen| !chosen.is_empty())
-    }))
+    })
+}
+
+/// So that a new offline pod settles on the releases of the one that it replaces.
+async fn versions_here_or_at_peers(cache: &Cache, matrix: &Matrix, id: &str) -> Versions {
+    let mut known = BTreeSet::from_iter(stored_versions(cache, matrix, id, Newest::Whole).unwrap_or_default());
+    let lists = cache.peers_lists_of_versions().await;
+    let listed = lists.iter().flat_map(|list| serde_json::from_slice::<Vec<String>>(list).unwrap_or_default());
+    let listed: BTreeSet<Version> = listed.filter_map(|name| parse_version(&name)).collect();
+    for version in listed.into_iter().filter(|version| matrix.ranges().any(|range| range.contains(version))) {
+        let references = names(cache, matrix, id, std::slice::from_ref(&version)).unwrap_or_default();
+        if stream::iter(references).all(|name| async move { cache.is_pinned_by_peer(&name.key).await }).await {
+            known.insert(version);
+        }
+    }
+    newest_of(matrix, &known)
 }
 
 fn stored_versions(cache: &Cache, matrix: &Matrix, id: &str, newest: Newest) -> Versions {

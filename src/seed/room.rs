@@ -3,11 +3,51 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use super::seeder::Seeder;
 use crate::cache::{CacheError, blocking};
 use crate::store::{Reclaimable, StoreError};
 
+/// Room for the layers of an image that is on its way in. Dropping it lets those that wait for room look again.
+pub(super) struct Claim<'a> {
+    all: &'a watch::Sender<u64>,
+    bytes: u64,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.all.send_modify(|all| *all -= self.bytes);
+    }
+}
+
 impl Seeder {
+    /// Images that fit only one at a time take turns. Together they would evict for layers of which some then fail.
+    pub(super) async fn claim_room(&self, needed: u64) -> Result<Claim<'_>, CacheError> {
+        let mut claimed = self.claimed.subscribe();
+        if needed == 0 {
+            return Ok(Claim { all: &self.claimed, bytes: 0 });
+        }
+        loop {
+            let others = {
+                let _only_claimant = self.claiming.lock().await;
+                let others = *claimed.borrow_and_update();
+                let fits = if others == 0 {
+                    self.making_room(Reclaimable::RetiredAndDerived, || self.check_room(needed)).await?;
+                    true
+                } else {
+                    self.check_room(needed.saturating_add(others)).await.is_ok()
+                };
+                if fits {
+                    self.claimed.send_modify(|all| *all += needed);
+                    return Ok(Claim { all: &self.claimed, bytes: needed });
+                }
+                others
+            };
+            let _ = claimed.wait_for(|now| *now != others).await;
+        }
+    }
+
     pub(super) async fn check_room(&self, needed: u64) -> Result<(), CacheError> {
         let store = Arc::clone(self.cache.store());
         Ok(blocking(move || store.check_room(needed)).await??)

@@ -20,6 +20,9 @@ pub(crate) struct Seeder {
     pub(super) policy: Option<Arc<Policy>>,
     pub(super) owner: PinOwner,
     pub(super) progress: SeedProgress,
+    /// The bytes of every running `Claim`.
+    pub(super) claimed: tokio::sync::watch::Sender<u64>,
+    pub(super) claiming: tokio::sync::Mutex<()>,
 }
 
 impl Seeder {
@@ -44,6 +47,8 @@ impl Seeder {
             policy: policy.map(Arc::new),
             owner: PinOwner::Operator,
             progress: SeedProgress::default(),
+            claimed: tokio::sync::watch::Sender::new(0),
+            claiming: tokio::sync::Mutex::default(),
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::input::{self, InputError};
 use crate::model::schematic::{self, SchematicError};
-use crate::model::yaml::one_or_many;
+use crate::model::yaml::{self, one_or_many};
 use crate::model::{FACTORY_HOST, Key, NameError, Reference, VersionRange, parse_reference};
 
 const LARGEST_SCHEMATIC: u64 = input::MIB;
@@ -33,6 +33,8 @@ pub(crate) enum SchematicFileError {
     Input(#[from] InputError),
     #[error(transparent)]
     Malformed(#[from] SchematicError),
+    #[error(transparent)]
+    Template(#[from] yaml::FieldError),
 }
 
 #[derive(Clone, Serialize, Deserialize, derive_more::Display)]
@@ -181,6 +183,10 @@ fn as_id(given: &str) -> Option<&str> {
 fn read_schematic(path: &Path) -> Result<String, SchematicFileError> {
     let body = input::read_text(path, LARGEST_SCHEMATIC)?;
     schematic::fingerprint(body.as_bytes())?;
+    let revealed = yaml::template::reveal_values(&body);
+    let documents: Vec<_> = yaml::unchecked_documents(&revealed).take(1).flatten().collect();
+    yaml::check_for_template_control(&revealed, &documents)?;
+    documents.iter().try_for_each(schematic::check_rendered)?;
     Ok(body)
 }
 

@@ -14,6 +14,8 @@ pub(super) struct HttpError {
     pub(super) message: String,
     /// Upstream refused, is failing, or sent something damaged.
     pub(super) is_upstreams: bool,
+    /// The client gave a password, so this 401 is more than a challenge.
+    pub(super) is_wrong_password: bool,
     /// The OCI error code, where the status alone does not decide it.
     code: Option<&'static str>,
     header: Option<(HeaderName, HeaderValue)>,
@@ -29,7 +31,14 @@ pub(super) enum ErrorFormat {
 
 impl HttpError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), is_upstreams: false, code: None, header: None }
+        Self {
+            status,
+            message: message.into(),
+            is_upstreams: false,
+            is_wrong_password: false,
+            code: None,
+            header: None,
+        }
     }
 
     pub(super) fn with_header(self, name: HeaderName, value: &str) -> Self {

@@ -54,8 +54,11 @@ pub(super) async fn check(exchange: &Exchange, headers: &http::HeaderMap, guards
                 if let Some(passwords) = &server.secrets.passwords
                     && !Box::pin(passwords.verify(headers)).await
                 {
-                    return Err(HttpError::new(StatusCode::UNAUTHORIZED, "this cache needs a user name and password")
-                        .with_header(header::WWW_AUTHENTICATE, "Basic realm=\"talos-image-cache\""));
+                    let mut challenge =
+                        HttpError::new(StatusCode::UNAUTHORIZED, "this cache needs a user name and password")
+                            .with_header(header::WWW_AUTHENTICATE, "Basic realm=\"talos-image-cache\"");
+                    challenge.is_wrong_password = headers.contains_key(header::AUTHORIZATION);
+                    return Err(challenge);
                 }
             }
             Guard::GetOrHead => {

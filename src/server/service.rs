@@ -169,6 +169,8 @@ fn note_failure(exchange: &Exchange, error: &HttpError) {
     let telemetry = exchange.cache().telemetry();
     match exchange.label() {
         None => {}
+        // As a stray request, so that guessing pushes no other failure out.
+        Some(_) if error.is_wrong_password => telemetry.note_stray_request(path, "the user name or password is wrong"),
         Some(_) if is_routine => {}
         Some("other") => telemetry.note_stray_request(path, &error.message),
         Some(_) => telemetry.note_failure(path, &error.message),

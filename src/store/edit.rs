@@ -268,6 +268,7 @@ impl Edit<'_> {
 
     fn publish(&mut self) {
         let store = self.store;
+        store.revision.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if !self.skips_links {
             for entry in self.changed_assets().filter_map(|(_, now)| now) {
                 store.link(entry);

@@ -73,6 +73,8 @@ pub(crate) struct Store {
     missed: Mutex<missed::Missed>,
     gauges: gauges::Gauges,
     partials: Mutex<interrupted::Partials>,
+    /// Counts the changes to the names.
+    revision: AtomicU64,
     evictions: AtomicU64,
     damaged: AtomicU64,
     lost_at_start: Mutex<Vec<(Key, &'static str)>>,
@@ -99,6 +101,11 @@ impl Store {
 
     pub(crate) fn limit(&self) -> u64 {
         self.limit
+    }
+
+    /// It differs once any name has changed.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Relaxed)
     }
 
     /// Never waits for the disk.

@@ -67,20 +67,24 @@ impl Store {
     /// Fails if the download of `name`, whose length was not known, would have to evict in order to grow by `more` to
     /// `length`, and is already large. It may never fit, and would empty the store to find that out.
     ///
-    /// The bound is on its length, so that asking again evicts no more. A seed holds its names, and has no bound.
-    pub(super) fn check_growth(&self, name: &Key, length: u64, more: u64) -> Result<(), StoreError> {
+    /// The bound is on its length, so that asking again evicts no more. A seed holds its names, and has no bound, so
+    /// it evicts only once it is whole.
+    pub(super) fn check_growth(&self, name: &Key, length: u64, more: u64) -> Result<Eviction, StoreError> {
         let graph = self.lock_graph();
+        if graph.is_held(name) {
+            return Ok(Eviction::Deferred);
+        }
         let stored = graph.bytes() + self.partials.lock().bytes();
         let running = *self.reservations.lock();
         let volume = Volume::of(&self.layout)?;
         let capacity = self.limit.min(volume.free.saturating_add(stored + running.written));
         let most = capacity / UNKNOWN_LENGTH_SHARE;
-        if length <= most || graph.is_held(name) {
-            return Ok(());
+        if length <= most {
+            return Ok(Eviction::Now);
         }
         let fits_quota = self.fits(more, stored + running.promised).is_ok();
         let fits_volume = volume.shortfall(more + running.unwritten()) == 0;
-        if fits_quota && fits_volume { Ok(()) } else { Err(StoreError::Outgrown { most }) }
+        if fits_quota && fits_volume { Ok(Eviction::Now) } else { Err(StoreError::Outgrown { most }) }
     }
 
     /// Frees `bytes` of what was promised, beside what others have taken and not yet written.

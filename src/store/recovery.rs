@@ -102,6 +102,7 @@ impl Store {
             missed: Mutex::new(Missed::load(&layout)),
             partials: Mutex::new(Partials::load(&layout)),
             gauges: Gauges::default(),
+            revision: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
             damaged: AtomicU64::new(0),
             lost_at_start: Mutex::default(),

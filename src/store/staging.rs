@@ -128,7 +128,7 @@ impl Staged {
         let Reservation { store, room, .. } = &mut self.reservation;
         if end > room.promised {
             if let Some(name) = &self.download {
-                store.check_growth(name, end, end - room.promised)?;
+                self.eviction = store.check_growth(name, end, end - room.promised)?;
             }
             store.promise(end - room.promised)?;
             room.promised = end;
@@ -162,6 +162,10 @@ impl Staged {
 
     /// `digest` is that of all that was appended. If the stored blob with that digest is damaged, these bytes mend it.
     pub(crate) fn seal(self, digest: Digest) -> Result<Sealed, StoreError> {
+        if self.download.is_some() && self.eviction == Eviction::Deferred {
+            // Now that it is known to fit.
+            self.reservation.store.take(0, Eviction::Now)?;
+        }
         // A dry run's files are never stored, and it must mend nothing.
         if self.eviction != Eviction::Never {
             let write = self.reservation.store.gauges.time_write();

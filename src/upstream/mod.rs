@@ -241,8 +241,9 @@ impl Upstreams {
     }
 
     /// Where to post a schematic, in order.
-    pub(crate) fn factories(&self) -> Vec<Source> {
-        self.factories.iter().filter_map(|factory| self.source(factory)).collect()
+    pub(crate) fn schematic_sources(&self) -> Vec<Source> {
+        let peers = self.peers.clone().map(|peers| Source::Peers(peers, Favour::Share));
+        self.factories.iter().filter_map(|factory| self.source(factory)).chain(peers).collect()
     }
 
     fn source(&self, origin: &Arc<Origin>) -> Option<Source> {

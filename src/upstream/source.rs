@@ -44,6 +44,23 @@ impl Source {
         matches!(self, Self::Peers(..))
     }
 
+    /// The registry that it would get `key` from, unless that is the factory.
+    pub(crate) fn registry_behind<'a>(&'a self, key: &'a Key) -> Option<&'a str> {
+        match self {
+            Self::Origin(server) => server.origin.registry.as_deref(),
+            Self::Shared(_) => None,
+            Self::Peers(..) => key.repository()?.registry.as_deref(),
+        }
+    }
+
+    /// The same source, which asks no peer to fetch anything.
+    pub(crate) fn only_sharing(&self) -> Self {
+        match self {
+            Self::Peers(peers, _) => Self::Peers(Arc::clone(peers), Favour::Share),
+            other => other.clone(),
+        }
+    }
+
     /// The same source, for a download of these bytes under another name.
     pub(crate) fn asked_for(self, key: &Key) -> Self {
         match self {
@@ -73,7 +90,8 @@ impl Source {
     pub(crate) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
         match self {
             Self::Origin(Server { origin, client, .. }) => client.post(origin, body, via).await,
-            Self::Shared(_) | Self::Peers(..) => Err(AttemptError::Absent),
+            Self::Peers(peers, _) => Box::pin(peers.post_schematic(body, via)).await,
+            Self::Shared(_) => Err(AttemptError::Absent),
         }
     }
 }

@@ -84,7 +84,7 @@ impl Source<'_> {
         let index = self.text.lines().take(broken).position(template::starts_with_marker).unwrap_or(broken);
         let cause = match self.text.lines().nth(index).unwrap_or_default() {
             line if line.trim_start_matches(' ').starts_with('\t') => "it is indented with a tab; use spaces",
-            line if template::has_marker(line) => template::UNRENDERED,
+            line if template::has_marker(line) || template::starts_with_marker(line) => template::UNRENDERED,
             line if line.contains("${") => Field::UNEXPANDED,
             _ => "it is not valid YAML; check the indent, quotes and anchors there",
         };

@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -27,8 +28,8 @@ use crate::model::{BaseUrl, Digest, Key};
 
 /// The most that resolving and asking may add to a miss.
 const LONGEST_SEARCH: Duration = Duration::from_millis(1_800);
-/// After this many peers have died over one object, the cache fetches it itself.
-const MOST_GONE: usize = 2;
+/// After this many peers have failed over one object, the next failure has the cache fetch it itself.
+const MOST_FAILED: usize = 2;
 
 pub(crate) struct Peers(Vec<Arc<Members>>);
 
@@ -71,23 +72,53 @@ impl Peers {
         self.search(&request, Favour::Vouch, &[]).await.is_some()
     }
 
-    pub(super) async fn fetch(&self, request: &Request<'_>, favour: Favour) -> Result<Answer, AttemptError> {
+    pub(super) async fn fetch(&self, request: &Request<'_>, mut favour: Favour) -> Result<Answer, AttemptError> {
         let mut failed = Vec::new();
-        while let Some(peer) = self.search(request, favour, &failed).await {
-            match peer.fetch(request).await {
+        while let Some((peer, holding)) = self.search(request, favour, &failed).await {
+            match peer.fetch(request, holding).await {
                 Ok(answer) => return Ok(answer),
+                Err(_) if failed.len() == MOST_FAILED => break,
                 // The next in rank takes its place, so that the survivors still fetch once.
-                Err(Miss::Gone) if failed.len() < MOST_GONE => failed.push(peer.address),
-                Err(Miss::Gone | Miss::Refused) => break,
+                Err(Miss::Gone) => {}
+                // Another may have given up on it sooner, and be filling by now.
+                Err(Miss::Refused) => favour = Favour::Share,
+            }
+            failed.push(peer.address);
+        }
+        Err(AttemptError::Absent)
+    }
+
+    /// The answer of the first peer that knows this schematic.
+    pub(super) async fn post_schematic(&self, body: &Bytes, via: &str) -> Result<Answer, AttemptError> {
+        let peers = self.current().await;
+        let mut answers: FuturesUnordered<_> = peers.iter().map(|peer| peer.post_schematic(body, via)).collect();
+        while let Some(answer) = answers.next().await {
+            if let Some(answer) = answer {
+                return Ok(answer);
             }
         }
         Err(AttemptError::Absent)
     }
 
-    /// Returns the peer to ask. `None` means that this cache is to fetch it.
-    async fn search(&self, request: &Request<'_>, favour: Favour, passed_over: &[SocketAddr]) -> Option<Arc<Peer>> {
+    /// Each peer's list of versions. An offline one makes its own, which no lookup shows.
+    pub(crate) async fn lists_of_versions(&self, via: &str) -> Vec<Vec<u8>> {
+        let peers = self.current().await;
+        join_all(peers.iter().map(|peer| peer.list_of_versions(via))).await.into_iter().flatten().collect()
+    }
+
+    async fn current(&self) -> Vec<Arc<Peer>> {
+        join_all(self.0.iter().map(Members::current)).await.concat()
+    }
+
+    /// Returns the peer to ask, and what it has. `None` means that this cache is to fetch it.
+    async fn search(
+        &self,
+        request: &Request<'_>,
+        favour: Favour,
+        passed_over: &[SocketAddr],
+    ) -> Option<(Arc<Peer>, Holding)> {
         let deadline = Instant::now() + LONGEST_SEARCH;
-        let all = join_all(self.0.iter().map(Members::current)).await.into_iter().flatten();
+        let all = self.current().await.into_iter();
         let mut replies: FuturesUnordered<_> = all
             .filter(|peer| !passed_over.contains(&peer.address))
             .map(|peer| async move { (peer.look_up(request, deadline).await, peer) })
@@ -98,7 +129,7 @@ impl Peers {
                 Some(Reply::OldRelease) => found.old_releases.push(peer),
                 Some(Reply::Lookup(Lookup { is_pinned: false, .. })) if favour == Favour::Vouch => {}
                 Some(Reply::Lookup(Lookup { is_you: true, .. })) => found.willing.push((peer.address, None)),
-                Some(Reply::Lookup(Lookup { holding: Holding::Stored, .. })) => return Some(peer),
+                Some(Reply::Lookup(Lookup { holding: Holding::Stored, .. })) => return Some((peer, Holding::Stored)),
                 Some(Reply::Lookup(Lookup { holding: Holding::Filling, .. })) => found.filling.push(peer),
                 Some(Reply::Lookup(Lookup { would_fetch: true, .. })) => found.willing.push((peer.address, Some(peer))),
                 Some(Reply::Lookup(_)) | None => {}
@@ -106,18 +137,21 @@ impl Peers {
         }
         let key = request.key;
         if let Some(peer) = found.filling.into_iter().max_by_key(|peer| rank(key, peer.address)) {
-            return Some(peer);
+            return Some((peer, Holding::Filling));
         }
         let ask_old = |peer: Arc<Peer>| async move { peer.answers_head(request, deadline).await.then_some(peer) };
         let mut heads: FuturesUnordered<_> = found.old_releases.into_iter().map(ask_old).collect();
         while let Some(holder) = heads.next().await {
-            if holder.is_some() {
-                return holder;
+            if let Some(holder) = holder {
+                return Some((holder, Holding::Stored));
             }
         }
         match favour {
             Favour::Vouch | Favour::Share => None,
-            Favour::ShareOrFetch => found.willing.into_iter().max_by_key(|(address, _)| rank(key, *address))?.1,
+            Favour::ShareOrFetch => {
+                let (_, fetcher) = found.willing.into_iter().max_by_key(|(address, _)| rank(key, *address))?;
+                Some((fetcher?, Holding::Nothing))
+            }
         }
     }
 }

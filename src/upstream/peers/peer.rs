@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
-use super::lookup::{LOOKUP_PATH, Lookup};
+use super::lookup::{Holding, LOOKUP_PATH, Lookup};
+use crate::model::{LARGEST_DOCUMENT, to_usize};
 use crate::telemetry::{Health, HealthView, RetryReason};
 use crate::upstream::client::Client;
 use crate::upstream::origin::Origin;
@@ -24,6 +26,10 @@ const QUIET: Duration = Duration::from_millis(400);
 const PING_TIMEOUT: Duration = Duration::from_millis(1_500);
 /// A release that has no lookups starts a fill at a `HEAD`, so it is not waited for as long.
 const OLD_RELEASE_PATIENCE: Duration = Duration::from_secs(1);
+/// A release that has no peers first gives its own upstream 2 s.
+const QUESTION_PATIENCE: Duration = Duration::from_secs(3);
+/// A peer that has the whole object has nothing to wait for.
+const LONGEST_STALL_OF_A_HOLDER: Duration = Duration::from_secs(2);
 const LARGEST_LOOKUP: usize = 4 << 10;
 
 pub(super) struct Peer {
@@ -142,20 +148,44 @@ impl Peer {
         matches!(timeout_at(deadline.into(), self.client.get(&self.origin, &head)).await, Ok(Ok(_)))
     }
 
+    pub(super) async fn post_schematic(&self, body: &Bytes, via: &str) -> Option<Answer> {
+        self.ask(self.client.post(&self.origin, body, via)).await
+    }
+
+    pub(super) async fn list_of_versions(&self, via: &str) -> Option<Vec<u8>> {
+        let list = async {
+            let answer = self.client.get_path(&self.origin, "/versions", None, via).await?;
+            answer.collect(to_usize(LARGEST_DOCUMENT)).await
+        };
+        self.ask(list).await
+    }
+
+    async fn ask<T>(&self, question: impl Future<Output = Result<T, AttemptError>>) -> Option<T> {
+        if self.is_skipped() {
+            return None;
+        }
+        tokio::select! {
+            answer = timeout(QUESTION_PATIENCE, question) => answer.ok()?.ok(),
+            () = self.until_silent() => None,
+        }
+    }
+
     /// Waits for as long as the peer is alive, since it may itself be waiting for a build.
-    pub(super) async fn fetch(self: &Arc<Self>, request: &Request<'_>) -> Result<Answer, Miss> {
+    pub(super) async fn fetch(self: &Arc<Self>, request: &Request<'_>, holding: Holding) -> Result<Answer, Miss> {
         let mut answer = tokio::select! {
             answer = self.client.get(&self.origin, request) => answer.map_err(|error| Miss::of(&error))?,
             () = self.until_silent() => return Err(Miss::Gone),
         };
         let body = std::mem::replace(&mut answer.body, stream::empty().boxed());
-        let watched = stream::unfold((Arc::clone(self), body), |(peer, mut body)| async move {
+        let watched = stream::unfold((Arc::clone(self), body), move |(peer, mut body)| async move {
+            let stalled = || {
+                Err(AttemptError::transient(RetryReason::Stall, format!("the peer {} has gone silent", peer.address)))
+            };
             let next = tokio::select! {
                 biased;
                 next = body.next() => next?,
-                () = peer.until_silent() => {
-                    Err(AttemptError::transient(RetryReason::Stall, format!("the peer {} has gone silent", peer.address)))
-                }
+                () = peer.until_silent() => stalled(),
+                () = tokio::time::sleep(LONGEST_STALL_OF_A_HOLDER), if holding == Holding::Stored => stalled(),
             };
             Some((next, (peer, body)))
         });
@@ -174,7 +204,7 @@ impl Peer {
             }
             // Even a refused connection shows that its machine is there, and so will end our own.
             let ping = self.client.get_path(&self.origin, "/healthz", None, "");
-            if tokio::time::timeout(PING_TIMEOUT, ping).await.is_err() {
+            if timeout(PING_TIMEOUT, ping).await.is_err() {
                 self.note_silence();
                 return;
             }

@@ -87,6 +87,28 @@ fn the_part_that_is_damaged_or_cut_short_is_named() {
             assert!(!refused.fails(1).says("site.tar.001").says(cause).to_string().contains(".004"), "{refused}");
         }
     }
+    fs::remove_file(first).unwrap();
+    site.run(&["import", &site.path("site.tar")]).fails(1).says("site.tar.000 is missing");
+}
+
+#[test]
+fn a_locked_list_that_upstream_has_changed_is_not_left_in_the_store() {
+    let (site, list) = (Site::new(), "/version/v1.13.6/extensions/official");
+    site.seed(list, b"[1]");
+    site.factory.offer(list, "[3]");
+    site.run(&["seed", &format!("{list}@{}", digest("[2]")), "--tag-ttl", "0s"]).fails(1);
+    assert!(site.entries().get(list).is_none_or(|entry| entry["digest"] != digest("[3]")));
+}
+
+#[test]
+fn a_lock_whose_tag_has_moved_is_not_exported_without_the_tag() {
+    let site = Site::new();
+    seed_installer(&site, "v1.13.6", &Image::new(1));
+    let lock = site.write("site.lock", site.run(&["list", "--lock"]).text());
+    site.run(&["pin", &format!("factory.talos.dev/{INSTALLER}@{}", Image::new(1).digest)]).succeeds();
+    site.factory.publish(INSTALLER, "v1.13.6", &Image::new(2));
+    site.run(&["seed", &installer("v1.13.6"), "--tag-ttl", "0s"]).succeeds();
+    site.run(&["export", "-f", &lock, "-o", &site.path("site.tar")]).fails(1).says("have moved");
 }
 
 #[test]

@@ -169,3 +169,18 @@ fn a_bad_rule_or_root_is_named_before_anything_is_fetched() {
     }
     site.factory.assert_never_dialled();
 }
+
+#[test]
+fn a_rule_for_a_site_files_factory_name_holds_and_an_earlier_pin_is_told_of() {
+    let site = Site::new();
+    site.factory.publish(INSTALLER, "v1.13.6", &small_image(1));
+    let rules =
+        rules(&site, &json!([{"image": "own.invalid/*", "publicKey": {"certificate": new_key().public_key_pem()}}]));
+    let list =
+        site.write("site.yaml", format!("factory_name: [own.invalid]\nseed: ['own.invalid/{INSTALLER}:v1.13.6']"));
+    let seed = || site.run(&["seed", "-f", &list, "--verify-images", &rules]);
+    seed().fails(1).says("no signature");
+    site.run(&["seed", "-f", &list]).succeeds();
+    site.run(&["export", "-f", &list, "-o", &site.path("site.tar")]).succeeds();
+    seed().fails(1).says("keeps the pin");
+}

@@ -2,7 +2,7 @@
 
 use crate::support::content::{digest, kernel};
 use crate::support::{
-    Answer, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, SCHEMATIC, Server, Site, eventually, numbered,
+    Answer, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, SCHEMATIC, Server, Site, basic, eventually, numbered,
     wait_for,
 };
 
@@ -141,6 +141,37 @@ fn the_missed_names_are_those_that_the_command_prints() {
 }
 
 #[test]
+fn a_locked_seed_that_is_stored_with_other_bytes_is_missed() {
+    let site = Site::new();
+    site.seed(KERNEL, &kernel(1));
+    let locked = format!("{KERNEL}@{}", digest(kernel(2)));
+    let cache = site.serve(&["--offline", "--seed", &locked]);
+    eventually("the miss", || cache.get("/status?missed=1").text().contains(&locked));
+}
+
+#[test]
+fn a_change_that_moves_no_total_is_shown_at_once() {
+    let site = Site::new();
+    site.seed(&numbered(1), &kernel(1));
+    site.seed(&numbered(2), &kernel(1));
+    let cache = site.serve(&[]);
+    assert_eq!(found(&cache, "pinned", "objects", "name").len(), 2);
+    site.run(&["unpin", &numbered(1)]).succeeds();
+    assert_eq!(found(&cache, "pinned", "objects", "name"), [numbered(2)]);
+}
+
+#[test]
+fn a_wrong_password_is_a_failure_and_a_challenge_is_not() {
+    let site = Site::new();
+    let cache = site.serve(&["--auth-file", &site.write("users", format!("me:{}", bcrypt::hash("right", 4).unwrap()))]);
+    cache.get(&numbered(1)).assert_status(401);
+    cache.get_with(&numbered(2), &[("Authorization", &basic("me:wrong"))]).assert_status(401);
+    let status = cache.get_with("/status.json", &[("Authorization", &basic("me:right"))]).json();
+    let paths: Vec<_> = status["failures"].as_array().unwrap().iter().map(|failure| &failure["path"]).collect();
+    assert_eq!(paths, [&numbered(2)]);
+}
+
+#[test]
 fn a_reference_or_a_digest_finds_all_that_belongs_to_it() {
     let (site, image) = (Site::new(), Image::new(1));
     let (beta, release) = (KERNEL.replace("v1.13.6", "v1.13.1-beta.0"), KERNEL.replace("v1.13.6", "v1.13.1"));
@@ -163,6 +194,10 @@ fn a_reference_or_a_digest_finds_all_that_belongs_to_it() {
         assert_eq!(found(&cache, part, "objects", "image"), ["ghcr.io/acme/app:v1"], "{part}");
     }
     eventually("the file", || found(&cache, &digest(kernel(2)), "recent", "path") == [release.clone()]);
+    let image_id = format!("ghcr.io/acme/app@{}", image.digest);
+    assert_eq!(found(&cache, &image_id, "objects", "image"), ["ghcr.io/acme/app:v1"]);
+    cache.get("/v2/acme/app/manifests/v10?ns=ghcr.io").assert_status(404);
+    assert_eq!(found(&cache, "app:v1", "failures", "path"), [""; 0]);
     assert_eq!(found(&cache, "v1.13.1", "objects", "name"), [release]);
     assert_eq!(found(&cache, "linux/amd64", "objects", "image"), ["ghcr.io/acme/app:v1"]);
 }

@@ -10,6 +10,7 @@ mod overload;
 mod parent;
 mod passwords;
 mod peers;
+mod peers_in_trouble;
 mod rollouts;
 mod settings;
 mod tiers;

@@ -4,7 +4,9 @@ use serde_json::json;
 
 use crate::support::content::kernel;
 use crate::support::mirror::{KUBELET, MIRRORED, manifest, small_image};
-use crate::support::{Answer, ClosedPort, Gate, KERNEL, Origin, Peers, Site, eventually, numbered, side_by_side};
+use crate::support::{
+    Answer, ClosedPort, Gate, KERNEL, KIB, Origin, Peers, Registry, Site, eventually, numbered, side_by_side,
+};
 
 #[test]
 fn a_parent_covers_the_factory_and_registries_without_a_url() {
@@ -88,4 +90,17 @@ fn a_tag_list_that_was_never_fetched_is_the_stored_tags_while_upstream_fails() {
     registry.on(&format!("/v2/{KUBELET}/tags/list"), Answer::json(&json!({"name": KUBELET, "tags": all})));
     registry.come_back();
     eventually("upstream's list", || tags() == all);
+}
+
+#[test]
+fn one_registrys_trouble_behind_a_parent_holds_up_no_other() {
+    let (hub, site, troubled, healthy) =
+        (Site::new(), Site::new(), Registry::new("troubled"), Registry::new("healthy"));
+    let parent = hub.serve(&["--registry", &troubled.setting, "--registry", &healthy.setting]);
+    let registries = "troubled.invalid,healthy.invalid";
+    let edge = site.serve(&["--parent", &parent.url(), "--registry", registries, "--max-fills", "2"]);
+    let stalling = Answer::ok(kernel(1)).stalled_at(64 * KIB);
+    let _stuck = [0, 1].map(|number| edge.start(&troubled.endless_layer(number, &stalling)));
+    eventually("the fills to be stuck", || troubled.origin.seen().len() == 2);
+    edge.get_soon(&healthy.offer_layer(&kernel(2))).assert_whole(kernel(2));
 }

@@ -8,35 +8,12 @@ use crate::support::content::{digest, flipped, kernel, noise, sha256};
 use crate::support::lines::count;
 use crate::support::mirror::{KUBELET, MIRRORED, manifest, small_image};
 use crate::support::{
-    Answer, Download, Gate, IMPATIENT, INSTALLER, KERNEL, KIB, MIB, Origin, Peers, Registry, Server, Site, VANILLA_ID,
-    basic, eventually, numbered, side_by_side,
+    Answer, Gate, IMPATIENT, INSTALLER, KERNEL, KIB, MIB, Origin, Peers, Registry, Server, Site, Trio, VANILLA_ID,
+    basic, eventually, numbered,
 };
 
 const LOOKUP: &str = "/peers/lookup";
 const CLAIM: (&str, &str) = ("x-talos-image-cache-peer", "1");
-
-/// Three peers with one factory.
-struct Trio {
-    caches: Vec<Server>,
-    _sites: [Site; 3],
-}
-
-impl Trio {
-    fn behind(factory: &Origin) -> Self {
-        let (peers, sites) = (Peers::new(3), [Site::new(), Site::new(), Site::new()]);
-        let serve = |number: usize| peers.serve(number, &sites[number], &["--upstream", &factory.url]);
-        Self { caches: (0..3).map(serve).collect(), _sites: sites }
-    }
-
-    /// Asks all of them at once, and waits until each has sent the start of `body`.
-    fn stream(&self, body: &[u8]) -> Vec<Download> {
-        let mut downloads: Vec<_> = self.caches.iter().map(|cache| cache.start(KERNEL)).collect();
-        for download in &mut downloads {
-            download.receive(body, MIB / 4);
-        }
-        downloads
-    }
-}
 
 /// A cache that has fetched `kernel(1)` as [`KERNEL`].
 fn holder(site: &Site, flags: &[&str]) -> Server {
@@ -56,7 +33,7 @@ fn password_file(site: &Site) -> String {
 fn three_peers_asked_at_once_fetch_one_build() {
     let (factory, gate) = (Origin::new(), Gate::new());
     factory.script(KERNEL, [Answer::ok(kernel(1)).held_at(MIB / 2, &gate), Answer::ok(kernel(2))]);
-    let trio = Trio::behind(&factory);
+    let trio = Trio::behind(&factory, &[]);
     let downloads = trio.stream(&kernel(1));
     gate.open();
     for download in downloads {
@@ -100,35 +77,6 @@ fn a_new_cache_seeds_from_its_predecessor_while_upstream_is_down() {
     cache.get(KERNEL).assert_whole(kernel(1));
     image.pull(&cache, MIRRORED, "v1");
     assert!(new.is_pinned(KERNEL));
-}
-
-#[test]
-fn losing_the_fetcher_in_mid_fill_joins_no_two_builds() {
-    let cases = [
-        ("killed, same build", (false, 1)),
-        ("killed, new build", (false, 2)),
-        ("frozen, same build", (true, 1)),
-        ("frozen, new build", (true, 2)),
-    ];
-    side_by_side(cases, |(is_frozen, next_build)| {
-        let (factory, first, next) = (Origin::new(), kernel(1), kernel(next_build));
-        factory.script(KERNEL, [Answer::ok(&first).stalled_at(MIB / 2), Answer::ok(&next)]);
-        let mut trio = Trio::behind(&factory);
-        let mut downloads = trio.stream(&first);
-        let fetcher = trio.caches.iter().position(|cache| cache.metric("peer_bytes_total", &[]) == 0).unwrap();
-        let (mut lost, _its_client) = (trio.caches.remove(fetcher), downloads.remove(fetcher));
-        if is_frozen {
-            lost.process.freeze();
-        } else {
-            lost.process.kill();
-        }
-        for (cache, download) in trio.caches.iter().zip(downloads) {
-            let reply = download.finish_soon();
-            assert!(first.starts_with(&reply.body), "bytes of two builds: {reply:?}");
-            assert_eq!(reply.complete, first == next, "{reply:?}");
-            cache.await_whole(KERNEL, &next);
-        }
-    });
 }
 
 #[test]
@@ -266,6 +214,8 @@ fn an_offline_cache_takes_a_file_and_a_pinned_image_from_a_peer() {
     cache.get(KERNEL).assert_whole(kernel(1));
     image.pull(&cache, MIRRORED, "v1");
     cache.get_soon(&numbered(1)).assert_error(404, "offline");
+    drop(peer);
+    image.pull(&cache, MIRRORED, "v1");
     site.factory.assert_never_dialled();
 }
 

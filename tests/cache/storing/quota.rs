@@ -4,7 +4,8 @@ use rustix::process::Resource;
 
 use crate::support::content::{LOGIN_PAGE, disk_xz, kernel, large, repr_digest};
 use crate::support::{
-    Answer, DISK, Gate, IMPATIENT, KERNEL, KIB, MIB, Program, Server, Site, asset, eventually, numbered,
+    Answer, DISK, Gate, IMPATIENT, INSTALLER, Image, KERNEL, KIB, MIB, Program, Server, Site, asset, eventually,
+    numbered,
 };
 
 const ROOM_FOR_THREE: &[&str] = &["--max-size", "3500KiB"];
@@ -185,4 +186,29 @@ fn a_large_object_of_unknown_length_is_stored_if_room_is_free_or_it_is_seeded() 
     warm_numbered(&site, &cache, 0..3);
     site.run(&["seed", KERNEL]).succeeds();
     site.assert_stores(&[KERNEL, &numbered(1), &numbered(2)]);
+}
+
+#[test]
+fn a_seed_of_unknown_length_that_does_not_fit_evicts_nothing() {
+    let site = Site::new();
+    let cache = site.serve(&["--max-size", "8MiB"]);
+    warm_numbered(&site, &cache, 0..7);
+    site.factory.on(KERNEL, Answer::ok(large()).chunked());
+    site.run(&["seed", KERNEL]).fails(1);
+    assert_eq!(site.entries().len(), 7);
+}
+
+#[test]
+fn of_two_images_that_do_not_fit_together_only_one_evicts() {
+    let site = Site::new();
+    let cache = site.serve(&["--max-size", "8MiB"]);
+    warm_numbered(&site, &cache, 0..7);
+    let names = [(1, 1_200), (2, 1_201)].map(|(patch, kibibytes)| {
+        let tag = format!("v1.13.{patch}");
+        let image = Image::index_of(patch, &["amd64", "arm64", "riscv64"], kibibytes * KIB);
+        site.factory.publish(INSTALLER, &tag, &image);
+        format!("factory.talos.dev/{INSTALLER}:{tag}")
+    });
+    site.run(&["seed", &names[0], &names[1]]).fails(1).says("quota");
+    assert_eq!(site.entries().keys().filter(|name| name.starts_with("/image/")).count(), 3);
 }

@@ -28,7 +28,7 @@ pub(crate) use factory::{GUEST_AGENT, VANILLA, VANILLA_ID, pxe_script};
 pub(crate) use gate::Gate;
 pub(crate) use oci::{INDEX_TYPE, Image, Tokens};
 pub(crate) use origin::{ClosedPort, Origin, Seen};
-pub(crate) use peers::Peers;
+pub(crate) use peers::{Peers, Trio};
 pub(crate) use program::{Outcome, Program, Running};
 pub(crate) use registry::Registry;
 pub(crate) use server::Server;

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::{Server, Site};
+use super::{Download, KERNEL, MIB, Origin, Server, Site};
 
 /// Each is a random one of loopback's millions, so that it stays free for its cache, also across a restart.
 pub(crate) struct Peers(Vec<SocketAddr>);
@@ -34,5 +34,29 @@ impl Peers {
     pub(crate) fn serve(&self, number: usize, site: &Site, flags: &[&str]) -> Server {
         let own = self.flags(number);
         site.serve(&own.iter().map(String::as_str).chain(flags.iter().copied()).collect::<Vec<_>>())
+    }
+}
+
+/// Three peers with one factory.
+pub(crate) struct Trio {
+    pub(crate) caches: Vec<Server>,
+    _sites: [Site; 3],
+}
+
+impl Trio {
+    pub(crate) fn behind(factory: &Origin, flags: &[&str]) -> Self {
+        let (peers, sites) = (Peers::new(3), [Site::new(), Site::new(), Site::new()]);
+        let serve =
+            |number: usize| peers.serve(number, &sites[number], &[&["--upstream", &factory.url], flags].concat());
+        Self { caches: (0..3).map(serve).collect(), _sites: sites }
+    }
+
+    /// Asks all of them at once, and waits until each has sent the start of `body`.
+    pub(crate) fn stream(&self, body: &[u8]) -> Vec<Download> {
+        let mut downloads: Vec<_> = self.caches.iter().map(|cache| cache.start(KERNEL)).collect();
+        for download in &mut downloads {
+            download.receive(body, MIB / 4);
+        }
+        downloads
     }
 }

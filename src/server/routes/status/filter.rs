@@ -44,7 +44,8 @@ impl Filter {
 
     /// Learns from the store what a digest stands for, and what an image is made of. Blocks.
     pub(super) fn look_up(&mut self, store: &Store, roots: &[Root]) {
-        let hex = self.given.trim_start_matches("sha256:").to_ascii_lowercase();
+        // A pod's `imageID` is a name with a digest.
+        let hex = self.given.rsplit("sha256:").next().unwrap_or_default().to_ascii_lowercase();
         if hex.len() >= SHORTEST_DIGEST && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             let with_digest = roots.iter().filter(|root| root.entry.digest.hex().starts_with(&hex));
             self.named.extend(with_digest.map(|root| root.entry.name.clone()).take(MOST_NAMED));
@@ -143,9 +144,10 @@ fn images_with<'a>(part: Digest, store: &'a Store, roots: &'a [Root]) -> impl It
     roots.iter().filter(is_beside_it).filter(has_it).map(|root| root.entry.name.clone())
 }
 
-/// v1.13.1 is neither v1.13.10 nor v1.13.1-beta.0, and one address is not the start of another.
+/// v1.13.1 is neither v1.13.10 nor v1.13.1-beta.0, app:v1 is not app:v10, and one address is not the start of another.
 fn is_whole(word: &str, following: &str) -> bool {
-    let ends_in_number = word.rsplit_once('.').is_some_and(|(_, last)| last.parse::<u32>().is_ok());
+    let ends_in_number =
+        word.rsplit_once(['.', ':']).is_some_and(|(_, last)| last.trim_start_matches('v').parse::<u16>().is_ok());
     let goes_on = following.starts_with(|next: char| next.is_ascii_digit())
         || PRERELEASES.iter().any(|suffix| following.starts_with(suffix));
     !(ends_in_number && goes_on)

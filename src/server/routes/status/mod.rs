@@ -26,7 +26,7 @@ use crate::telemetry::{Awaited, Failure, FillView, HealthView, Snapshot, Transfe
 use crate::upstream::PeerView;
 use filter::Filter;
 
-/// How long a change that leaves the store's totals as they were, such as a moved tag, can go unseen.
+/// How old the times of last use can be, which change with no revision of the store.
 const INVENTORY_LIFETIME: Duration = Duration::from_secs(5);
 
 /// Its lock also lets only one request at a time gather the status.
@@ -37,15 +37,15 @@ struct Inventory {
     /// Newest first.
     roots: Arc<[Root]>,
     extensions: Arc<Extensions>,
-    totals: [u64; 4],
+    revision: u64,
     taken: Instant,
 }
 
 impl Inventory {
     fn current(kept: &mut Option<Self>, cache: &Cache, usage: &Usage) -> (Arc<[Root]>, Arc<Extensions>) {
-        let totals = [usage.objects, usage.pinned_bytes, usage.evictions, usage.damaged];
+        let revision = cache.store().revision();
         // While the disk hangs, the last list stands.
-        if kept.as_ref().is_none_or(|kept| kept.totals != totals || kept.taken.elapsed() > INVENTORY_LIFETIME)
+        if kept.as_ref().is_none_or(|kept| kept.revision != revision || kept.taken.elapsed() > INVENTORY_LIFETIME)
             && let Some(mut roots) = cache.store().roots_within(Duration::from_secs(1))
         {
             roots.retain(|root| cache.settings().allows(&root.entry.name));
@@ -53,7 +53,7 @@ impl Inventory {
             let known = kept.take().map(|kept| kept.extensions).unwrap_or_default();
             let extensions =
                 if usage.disk_stalled_seconds > 0 { known } else { known.renewed(cache.store(), &roots).into() };
-            *kept = Some(Self { extensions, roots: roots.into(), totals, taken: Instant::now() });
+            *kept = Some(Self { extensions, roots: roots.into(), revision, taken: Instant::now() });
         }
         kept.as_ref().map(|kept| (Arc::clone(&kept.roots), Arc::clone(&kept.extensions))).unwrap_or_default()
     }

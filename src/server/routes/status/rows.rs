@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::name::Name;
 use crate::admin::{Listed, Pin};
-use crate::model::{Key, Platform};
+use crate::model::{Key, Platform, Target};
 use crate::report::units;
 use crate::telemetry::{Awaited, Bottleneck, Failure, FillView, TransferView, WaitingView};
 
@@ -153,17 +153,27 @@ pub(super) struct Waits {
 }
 
 impl<'a> TransferRow<'a> {
-    pub(super) fn new(transfer: &'a TransferView) -> Self {
+    /// `fills` are those that the transfer may be reading.
+    pub(super) fn new(transfer: &'a TransferView, fills: &[FillView]) -> Self {
+        // Kept bytes go out in a burst, which would make a slow source look fast.
+        let is_resumed = |fill: &FillView| fill.counts.kept > 0 && is_request_for(&transfer.path, &fill.path);
+        let moved = if fills.iter().any(is_resumed) { 0 } else { transfer.delivered };
         let share = |seconds: f64| (100.0 * seconds / transfer.duration).min(100.0);
         let TransferView { delivered, requested, duration, silent_for, .. } = *transfer;
         Self {
             transfer,
             name: Name::of_path(&transfer.path),
-            progress: Bar::new(delivered, requested, delivered, duration, silent_for),
+            progress: Bar::new(delivered, requested, moved, duration, silent_for),
             waits: (transfer.bottleneck != Bottleneck::Unknown)
                 .then(|| Waits { upstream: share(transfer.upstream_wait), client: share(transfer.client_wait) }),
         }
     }
+}
+
+/// containerd names the registry outside the path, so a layer is known by its digest.
+fn is_request_for(path: &str, key: &Key) -> bool {
+    Target::parse(path, None)
+        .is_ok_and(|target| target.key() == key || key.digest().is_some_and(|own| target.key().digest() == Some(own)))
 }
 
 /// One of the rows that `list` prints and `/status.json` has.

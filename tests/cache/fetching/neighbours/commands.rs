@@ -1,6 +1,6 @@
 //! A fill that a `seed` shares with clients: the command's settings last as long as it does, and bind only itself.
 
-use crate::support::content::{kernel, starting_with};
+use crate::support::content::{LOGIN_PAGE, kernel, starting_with};
 use crate::support::{
     Answer, Gate, IMPATIENT, KERNEL, KIB, MIB, Origin, Running, Site, eventually, side_by_side, soon,
 };
@@ -62,6 +62,31 @@ fn a_running_seed_does_not_keep_a_client_from_the_servers_upstream() {
         let _seed = start_seed_from(&site, &own);
         cache.get_soon(KERNEL).assert_whole(kernel(1));
     });
+}
+
+#[test]
+fn the_servers_upstream_is_retried_while_a_seeds_is_silent() {
+    let (site, own) = (Site::new(), Origin::new());
+    site.factory.script(KERNEL, [Answer::status(503), Answer::ok(kernel(1))]);
+    own.on(KERNEL, Answer::ok(kernel(2)).after(&Gate::new()));
+    let cache = site.serve(NEVER_STALLS);
+    let _seed = start_seed_from(&site, &own);
+    cache.get_soon(KERNEL).assert_whole(kernel(1));
+}
+
+#[test]
+fn a_login_page_from_the_seeds_upstream_is_not_the_clients_answer() {
+    let (site, own, page, build) = (Site::new(), Origin::new(), Gate::new(), Gate::new());
+    own.on(KERNEL, Answer::ok(LOGIN_PAGE).after(&page));
+    site.factory.on(KERNEL, Answer::ok(kernel(1)).after(&build));
+    let cache = site.serve(NEVER_STALLS);
+    let _seed = start_seed_from(&site, &own);
+    let download = cache.start(KERNEL);
+    build.await_arrivals(1);
+    page.open();
+    soon("the factory to be asked again", || site.factory.fetches(KERNEL) == 2);
+    build.open();
+    download.finish_soon().assert_whole(kernel(1));
 }
 
 #[test]

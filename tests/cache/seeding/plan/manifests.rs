@@ -58,12 +58,16 @@ fn what_looks_like_an_image_is_planned_or_listed() {
         planned(&format!("kind: Pod\nspec: {{containers: [{{image: a.invalid/op:1, {container}}}]}}"))
     };
     let config_map = |text: &str| planned(&format!("kind: ConfigMap\ndata: {{settings: {text:?}}}"));
+    let custom = |spec: &str| planned(&format!("kind: App\napiVersion: a.invalid/v1\nspec: {{{spec}}}"));
     for site in [
         pod("args: ['--helper=a.invalid/found:v1']"),
         pod("command: [run, --image, 'a.invalid/found:v1']"),
         pod("env: [{name: RELATED, value: 'a.invalid/other:2,a.invalid/found:v1'}]"),
         config_map("{\"images\": {\"worker\": \"a.invalid/found:v1\"}}"),
         planned("kind: Cluster\napiVersion: postgresql.cnpg.io/v1\nspec: {imageName: 'a.invalid/found:v1'}"),
+        custom("images: {worker: 'a.invalid/found:v1'}"),
+        custom("source: {url: 'docker://a.invalid/found:v1'}"),
+        custom("steps: [{image: 'a.invalid/op:1', args: ['--helper=a.invalid/found:v1']}]"),
     ] {
         assert_names(&site, &["- a.invalid/found:v1"], &["Not included"]);
     }
@@ -73,6 +77,17 @@ fn what_looks_like_an_image_is_planned_or_listed() {
         pod("args: ['--sidecar=grafana/grafana:12.1.0']"),
         config_map("containers:\n- image: busybox\n"),
         planned("kind: App\napiVersion: a.invalid/v1\nspec: {image: {repository: a.invalid/found, tag: v1}}"),
+        pod("args: ['--helper-image=a.invalid/found:v1.2-$(ARCH)']"),
+        pod("args: ['--helper-image=$(REGISTRY)/found']"),
+        pod("args: ['--helper=acme/found:v1']"),
+        pod("args: ['--sidecar=nginx:1.27.3-alpine']"),
+        pod("args: ['--helper=10.0.0.5:5000/found:v1.2']"),
+        pod("args: ['--helper=a.invalid/found:alpine']"),
+        config_map("a: b\nimage:\n  repository: found\n"),
+        config_map("images:\n- acme/found\nb: c\n"),
+        config_map("a: b\nimage: '{{ .Hub }}/found'\n"),
+        custom("image: {name: a.invalid/found, tag: v1}"),
+        custom("pattern: {containers: [{image: '!*:latest'}]}"),
     ] {
         assert_names(&site, &["Not included"], &["- a.invalid/found"]);
     }
@@ -80,6 +95,8 @@ fn what_looks_like_an_image_is_planned_or_listed() {
         pod("args: ['--taint=nvidia.com/gpu:NoSchedule', '--listen=0.0.0.0:8080', '--url=https://a.invalid/v1:2']"),
         pod("env: [{name: IMAGE_PULL_POLICY, value: Always}, {name: DB, value: 'db.default.svc/shop:5432'}]"),
         config_map("# image: a.invalid/old:1\nexpr: sum(up{image!=\"\"}) by (image)\n"),
+        custom("image: {type: string, description: 'such as a.invalid/old:1'}"),
+        planned("kind: ServiceExport\napiVersion: multicluster.x-k8s.io/v1alpha1"),
     ] {
         assert_names(&site, &[], &["Not included", "nvidia", "svc", "old:1"]);
     }

@@ -306,3 +306,16 @@ fn a_site_answers_for_the_host_of_a_self_hosted_factory() {
     let cache = site.serve(&["--offline", "--config", &file]);
     cache.get(&format!("/v2/{installer}/manifests/v1.12.6?ns=factory.corp.invalid")).assert_status(200);
 }
+
+#[test]
+fn neither_plan_nor_seed_posts_a_schematic_that_is_a_template() {
+    let site = site();
+    let list = site.write("site.yaml", "seed: [{schematic: template.yaml}]");
+    let argument = |text: &str| format!("customization:\n  extraKernelArgs:\n    - {text}\n");
+    for template in [argument("a={{ b }}"), argument("a=(@= b @)"), format!("# {{{{ if .a }}}}\n{}", argument("a"))] {
+        let file = site.write("template.yaml", template);
+        plan(&site, &["--talos=v1.12.6", "--schematic", &file]).run().fails(2).says("unrendered");
+        site.run(&["seed", "-f", &list]).fails(2).says("unrendered");
+    }
+    site.factory.assert_never_dialled();
+}
