@@ -150,7 +150,7 @@ impl Scanner<'_> {
         } else {
             match Image::read(field) {
                 Err(_) if self.is_custom && field.scalar().is_some() => {
-                    self.needs.add_gap(field, "it is a pattern or a template, not one image")
+                    self.needs.add_gap(field, "it is a pattern or a template, not one image");
                 }
                 image => self.needs.workloads.extend(image?),
             }

@@ -72,7 +72,7 @@ pub(crate) fn plan(request: &Request, factory: &Factory) -> Result<Site, PlanErr
     warnings::gaps(&needs);
     warnings::unsupported_kubernetes(&talos, &kubernetes);
     warnings::boot_files_outside_platforms(&site, request);
-    warnings::unmirrored_registries(&site, &needs);
+    warnings::unmirrored_registries(&site, &needs, factory.names());
     warnings::other_factories(&site, factory.names());
     Ok(site)
 }

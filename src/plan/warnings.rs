@@ -49,12 +49,13 @@ pub(super) fn boot_files_outside_platforms(site: &Site, request: &Request) {
     }
 }
 
-pub(super) fn unmirrored_registries(site: &Site, needs: &Needs) {
+/// `factories` are known to be factories. Any other host of an installer may be the cache itself.
+pub(super) fn unmirrored_registries(site: &Site, needs: &Needs, factories: &[String]) {
     let mut hosts: BTreeSet<&str> = site.images.union(&site.other_installers).map(|image| image.host()).collect();
     if site.factory_names.is_empty() && site.builds.values().any(|build| !build.installers.is_empty()) {
         hosts.insert(FACTORY_HOST);
     }
-    hosts.extend(site.factory_names.iter().map(String::as_str));
+    hosts.extend(site.factory_names.iter().filter(|host| factories.contains(host)).map(String::as_str));
     hosts.retain(|host| needs.machines.iter().any(|node| !node.mirrors.contains(*host) && !node.mirrors.contains("*")));
     if !hosts.is_empty() {
         tracing::warn!(

@@ -29,7 +29,8 @@ impl SeedProgress {
     pub(super) fn begin(&self, list: &[Reference]) {
         let mut state = self.0.lock();
         state.unfinished = list.iter().map(|reference| reference.root().clone()).collect();
-        state.unexplored = state.unfinished.clone();
+        let State { unexplored, unfinished, .. } = &mut *state;
+        unexplored.clone_from(unfinished);
     }
 
     pub(super) fn expect_no_more(&self, root: &Key) {

@@ -35,6 +35,13 @@ enum Signatures {
     Known,
 }
 
+impl Signatures {
+    /// Behind a silent upstream, each lookup that the peer cannot answer takes all of its patience.
+    fn lookups_at_once(self) -> usize {
+        if self == Self::AtPeer { 8 } else { 1 }
+    }
+}
+
 /// One name on its way in.
 struct Pull<'a> {
     seeder: &'a Seeder,
@@ -140,14 +147,18 @@ impl Pull<'_> {
             let fetches = stream::iter(due.clone()).map(|part| async move { this.fetch_part(&part).await });
             fetches.buffered(PARTS_AT_ONCE).try_collect::<()>().await?;
 
+            let mut signed = Vec::new();
             for part in due.into_iter().filter(|part| part.name.kind() == Kind::Manifest) {
                 let manifest = part.name.clone();
                 let stated = self.with_store(move |store, _| stated_sizes(store, &manifest)).await?;
                 self.sizes.extend(stated);
                 if part.role != Role::Attached && signatures != Signatures::Known {
-                    self.fetch_attachments(&part.name, signatures).await?;
+                    signed.push(part.name);
                 }
             }
+            let this = &*self;
+            let looks = stream::iter(signed).map(|name| async move { this.fetch_attachments(&name, signatures).await });
+            looks.buffered(signatures.lookups_at_once()).try_collect::<()>().await?;
         }
     }
 
@@ -229,11 +240,11 @@ impl Pull<'_> {
 
     async fn fetch_attachments(&self, manifest: &Key, signatures: Signatures) -> Result<(), CommandError> {
         let Some((repository, digest)) = manifest.repository().zip(manifest.digest()) else { return Ok(()) };
-        let at_once = if signatures == Signatures::AtPeer { usize::MAX } else { 1 };
         let look = |key: Key| async move {
             Ok::<_, CommandError>(self.fetch_signature(&key, signatures).await?.then_some(key))
         };
-        let mut places = stream::iter(Key::attachments(repository, digest)).map(look).buffered(at_once).boxed();
+        let mut places =
+            stream::iter(Key::attachments(repository, digest)).map(look).buffered(signatures.lookups_at_once()).boxed();
         while let Some(found) = places.try_next().await? {
             let Some(key) = found else { continue };
             // The first release listed no attestation or SBOM under a manifest, so its pin would not cover them.

@@ -301,6 +301,9 @@ fn a_site_answers_for_the_host_of_a_self_hosted_factory() {
     let node = format!("machine: {{type: worker, install: {{image: 'factory.corp.invalid/{installer}:v1.12.6'}}}}");
     let planned = plan(&site, &["--machine-config=-"]).input(node.as_bytes()).run();
     let file = site.write("site.yaml", &planned.succeeds().says("--upstream").stdout);
+    let known =
+        plan(&site, &["--machine-config=-", "--factory-name=factory.corp.invalid"]).input(node.as_bytes()).run();
+    known.succeeds().says("no mirror for factory.corp.invalid");
     site.factory.publish(&installer, "v1.12.6", &crate::support::mirror::small_image(1));
     site.run(&["seed", &format!("factory.talos.dev/{installer}:v1.12.6")]).succeeds();
     let cache = site.serve(&["--offline", "--config", &file]);
