@@ -21,7 +21,7 @@ upstream:
 #   - docker.io=https://harbor.lan/v2/proxy-docker
 # registry_auth_file: docker-config.json    # reread when it changes; every client can pull what it unlocks
 
-# Open no outbound connection, except to the shared store.
+# Open no outbound connection, except to peers and the shared store.
 offline: false
 
 # Seeds bring images only for these platforms. The default is all.
@@ -51,7 +51,7 @@ offline: false
 # max_size: 50GiB
 max_object_size: 16GiB
 max_disk_size: 64GiB
-max_fills: 32         # in each of three queues, so that builds hold up nothing else
+max_fills: 32         # of each kind from each source, so that one holds up no other
 fill_connections: 4   # for one fill, from a source that can send ranges
 # Bytes a second for all fills together. The default is no limit.
 # max_upstream_rate: 1MiB

@@ -101,6 +101,10 @@ async fn collect_whole(
     loop {
         let (body, download) = collect(context.clone(), allowance, 0).await?;
         let first = download.so_far().clone();
+        let has_upstream = context.policy().candidates.iter().any(|candidate| candidate.source.is_upstream());
+        if context.key.kind().is_changeable() && has_upstream && download.source().is_some_and(Source::is_peers) {
+            tracing::warn!("upstream is failing or slow, so {} is a peer's, and may be out of date", context.key);
+        }
         let is_paged = first.next_page.is_some() && matches!(context.key.kind(), Kind::Tags | Kind::Referrers);
         let Some(source) = download.source().filter(|_| is_paged).cloned() else { return Ok((body, first)) };
         drop(download);

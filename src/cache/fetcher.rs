@@ -28,6 +28,8 @@ use crate::upstream::{Favour, Source, Upstreams};
 const LONGEST_REFRESH: Duration = Duration::from_secs(10);
 /// Enough to ride out a brief failure with one build. After it the peer asks its own upstream, which may be another.
 const PEER_PATIENCE: Duration = Duration::from_millis(1_500);
+/// For a connection to a peer that breaks.
+const OFFLINE_PATIENCE: Duration = Duration::from_secs(5);
 /// A command outwaits its own patience by this much, so that a fill that serves only it gives up first and says why.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -53,6 +55,11 @@ pub(super) enum Purpose {
     Replace(Digest),
 }
 
+/// Each pass is a fetch of its own, and so may be another build. A peer that is refused finds one that has room.
+fn may_pass_through(key: &Key, caller: &Caller) -> bool {
+    !caller.is_peer || key.digest().is_some()
+}
+
 impl Fetcher {
     pub(super) fn upstreams_for<'a>(&'a self, caller: &'a Caller) -> &'a Arc<Upstreams> {
         caller.overrides.upstreams.as_ref().unwrap_or(&self.upstreams)
@@ -75,15 +82,20 @@ impl Fetcher {
         let CacheSettings { stall_timeout, mut build_timeout, max_object_size, .. } = self.settings;
         sources.retain(|source| match purpose {
             Purpose::Fill => true,
-            Purpose::Refresh => source.is_upstream(),
+            Purpose::Refresh => source.is_upstream() || matches!(source, Source::Peers(_, Favour::Vouch)),
             Purpose::Replace(_) => matches!(source, Source::Shared(_)),
         });
         let sponsor = match &caller.overrides.upstreams {
             Some(own) => Sponsor::Command(Arc::as_ptr(own).addr()),
             None => Sponsor::Server,
         };
-        // Offline, a miss is answered at once even if the shared store is failing.
-        let persists = purpose == Purpose::Fill && !self.upstreams_for(caller).is_offline();
+        let upstreams = self.upstreams_for(caller);
+        let retries = match purpose {
+            Purpose::Fill if !upstreams.is_offline() => self.retries_for(caller),
+            // Offline, a miss is answered at once even if the shared store is failing.
+            Purpose::Fill if upstreams.shared().is_none() => Retries::For(OFFLINE_PATIENCE),
+            _ => Retries::None,
+        };
         if purpose == Purpose::Refresh && caller.is_client() {
             build_timeout = build_timeout.min(LONGEST_REFRESH);
         }
@@ -91,7 +103,7 @@ impl Fetcher {
             candidates: Candidate::all(sources, sponsor),
             requesters: vec![caller.requester.clone()],
             via: caller.via.through(self.id),
-            retries: if persists { self.retries_for(caller) } else { Retries::None },
+            retries,
             build_timeout,
             stall_timeout,
             max_object_size,
@@ -103,7 +115,13 @@ impl Fetcher {
     }
 
     fn wish_for(&self, key: &Key, caller: &Caller, purpose: Purpose) -> Result<Policy, FetchError> {
-        self.wish(self.sources(key, caller), caller, purpose)
+        let upstreams = self.upstreams_for(caller);
+        let sources = match upstreams.peers().filter(|_| purpose == Purpose::Refresh && upstreams.is_offline()) {
+            // An unpinned copy may be as old as our own.
+            Some(peers) => vec![Source::Peers(Arc::clone(peers), Favour::Vouch)],
+            None => self.sources(key, caller),
+        };
+        self.wish(sources, caller, purpose)
     }
 
     fn sources(&self, key: &Key, caller: &Caller) -> Vec<Source> {
@@ -120,6 +138,7 @@ impl Fetcher {
         need: Need,
     ) -> Result<Option<Served>, CacheError> {
         if need == Need::Length
+            && may_pass_through(key, caller)
             && let Some(whole) = self.too_large.get(key)
         {
             let store = Arc::clone(&self.ingester.store);
@@ -217,6 +236,7 @@ impl Fetcher {
             Phase::Done(complete) if complete.entry.is_some() => (Object::Complete(complete), outcome),
             Phase::Done(_) if self.ingester.store.get(key).is_some() => return Ok(None),
             Phase::Done(complete) => (Object::Complete(complete), Outcome::Bypass),
+            Phase::Unstorable(handoff) if !may_pass_through(key, caller) => return Err(handoff.overflow.cause.clone()),
             Phase::Unstorable(handoff) => {
                 let bypass = Box::pin(handoff.start(need, self.requisites(key, caller)?)).await?;
                 (Object::Bypass(Box::new(bypass)), Outcome::Bypass)

@@ -371,10 +371,12 @@ impl Cache {
     /// A pinned tag stays where it is for clients, since its new image would not be complete. Only a seed moves it.
     fn wants_refresh(&self, entry: &Entry, caller: &Caller) -> bool {
         let frozen = entry.pinned && entry.name.kind() == Kind::Tag && caller.is_client();
+        let upstreams = self.fetcher.upstreams_for(caller);
+        let follows_peers = upstreams.peers().is_some() && entry.name.kind() == Kind::Tag && !entry.is_covered_by_pin();
         entry.name.kind().is_changeable()
             && !frozen
             && !caller.is_peer
-            && !self.fetcher.upstreams_for(caller).is_offline()
+            && (!upstreams.is_offline() || follows_peers)
             && self.is_past_ttl(entry, caller)
     }
 

@@ -186,6 +186,11 @@ impl Race {
     }
 
     fn on_alarm(&mut self, so_far: &Checkpoint) {
+        // A peer that is filling goes at upstream's pace, and a second fetch there could only bring another build.
+        let is_filling = so_far.build.is_some() && so_far.promised.is_none();
+        if self.lead.candidate.source.is_peers() && is_filling && self.lead.meter.bytes() > 0 {
+            return;
+        }
         let hedge = self.hedge.as_ref().map_or(0, |hedge| hedge.attempt.meter.bytes());
         match self.umpire.on_alarm(Standing { lead: self.lead.meter.bytes(), hedge }) {
             Ruling::KeepHedge => {}

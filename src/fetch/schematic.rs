@@ -9,7 +9,7 @@ use super::retry::{Break, Retry};
 use super::{FetchError, Policy, Retries};
 use crate::model::{LARGEST_DOCUMENT, asset, to_usize};
 use crate::telemetry::RetryReason;
-use crate::upstream::AttemptError;
+use crate::upstream::{AttemptError, QUESTION_PATIENCE};
 
 /// The factory's answer.
 #[derive(Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub(crate) struct Created {
     pub(crate) schematic: String,
 }
 
-/// Posts to the first of the policy's sources that answers, and takes no longer than `patience`. The ID is checked.
+/// Posts to the first of the policy's sources that answers, and gives the factories no longer than `patience`. The ID is checked.
 pub(crate) async fn post_schematic(
     mut policy: Policy,
     body: &Bytes,
@@ -28,9 +28,11 @@ pub(crate) async fn post_schematic(
 ) -> Result<Created, FetchError> {
     // Giving up before the deadline lets the error name its cause.
     policy.retries = policy.retries.min(Retries::For(patience.mul_f32(0.9)));
-    // A factory that is silent must leave time for its fallback.
-    policy.build_timeout = patience / u32::try_from(policy.candidates.len()).unwrap_or(u32::MAX).max(1);
-    let Ok(answer) = tokio::time::timeout(patience, post_with_retries(&policy, body)).await else {
+    // A factory that is silent must leave time for its fallback, and the peers have time of their own.
+    let factories = policy.candidates.iter().filter(|candidate| candidate.source.is_upstream()).count();
+    policy.build_timeout = patience / u32::try_from(factories).unwrap_or(u32::MAX).max(1);
+    let in_all = if factories < policy.candidates.len() { patience + QUESTION_PATIENCE } else { patience };
+    let Ok(answer) = tokio::time::timeout(in_all, post_with_retries(&policy, body)).await else {
         return Err(FetchError::Unavailable(format!("no answer within {}s", patience.as_secs())));
     };
     let no_id = || FetchError::Unusable("upstream's answer has no schematic ID; check --upstream".to_owned());

@@ -27,6 +27,10 @@ impl<Owner> Ledger<Owner> {
         Self { needed: 0, spare: 0, standing: BTreeMap::new(), standing_bytes: 0, recalled_bytes: 0, next_id: 0 }
     }
 
+    pub(super) fn needed(&self) -> usize {
+        self.needed
+    }
+
     pub(super) fn total(&self) -> usize {
         self.needed + self.spare + self.standing_bytes + self.recalled_bytes
     }

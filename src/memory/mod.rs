@@ -34,6 +34,8 @@ static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 static INDEX: AtomicUsize = AtomicUsize::new(0);
 /// Dropping a sender is what recalls its claim.
 static LEDGER: Mutex<Ledger<watch::Sender<()>>> = Mutex::new(Ledger::new());
+/// The part of the needed memory that clients hold. The rest is work's.
+static HELD_BY_CLIENTS: AtomicUsize = AtomicUsize::new(0);
 static STALLING: AtomicUsize = AtomicUsize::new(0);
 /// What has been given back since the last [`tidy`].
 static RETURNED: AtomicUsize = AtomicUsize::new(0);
@@ -46,7 +48,15 @@ pub(crate) struct Exhausted;
 #[derive(Default)]
 pub(crate) struct Lease {
     bytes: usize,
-    is_spare: bool,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Purpose {
+    #[default]
+    Work,
+    Client,
+    Spare,
 }
 
 /// Memory that its holder must drop once it is recalled.
@@ -91,9 +101,10 @@ fn budget() -> usize {
     usable() - INDEX.load(Relaxed).min(usable() / 2)
 }
 
-/// Clients leave this much for the work that they wait for.
+/// Clients leave a sixth for the work that they wait for. Once work has that, they leave only enough for a little more.
 fn room_for_work() -> usize {
-    budget() / 6
+    let held_by_work = LEDGER.lock().needed().saturating_sub(HELD_BY_CLIENTS.load(Relaxed));
+    (budget() / 6).saturating_sub(held_by_work).max(budget() / 12)
 }
 
 /// Takes `bytes` if that leaves `headroom` free.
@@ -111,7 +122,7 @@ fn take_leaving(bytes: usize, headroom: usize) -> Result<Lease, Exhausted> {
     let recalled = ledger.recall(budget);
     drop(ledger);
     drop(recalled);
-    Ok(Lease { bytes, is_spare: false })
+    Ok(Lease { bytes, purpose: Purpose::Work })
 }
 
 /// Makes what has returned to the budget free for any use.
@@ -127,18 +138,18 @@ pub(crate) fn try_take(bytes: usize) -> Result<Lease, Exhausted> {
 
 /// For what a client may hold as long as it likes.
 pub(crate) fn take_for_client(bytes: usize) -> Result<Lease, Exhausted> {
-    take_leaving(bytes, room_for_work())
+    take_leaving(bytes, room_for_work()).map(Lease::for_client)
 }
 
 /// The same, but it waits briefly.
 pub(crate) async fn wait_for_client(bytes: usize) -> Result<Lease, Exhausted> {
-    wait(bytes, room_for_work()).await
+    wait(bytes, room_for_work()).await.map(Lease::for_client)
 }
 
 /// For a larger buffer than the work needs, which it cannot give back on demand. All of these together get little.
 pub(crate) fn take_spare(bytes: usize) -> Option<Lease> {
     let is_granted = LEDGER.lock().claim_spare(bytes, budget());
-    is_granted.then(|| Lease { bytes, is_spare: true })
+    is_granted.then(|| Lease { bytes, purpose: Purpose::Spare })
 }
 
 /// A few such buffers are as large as a crowd of connections, so they leave nearly half of the budget to others.
@@ -193,6 +204,19 @@ pub(crate) fn hold(bytes: Vec<u8>) -> Result<Bytes, Exhausted> {
 }
 
 impl Lease {
+    fn for_client(mut self) -> Self {
+        HELD_BY_CLIENTS.fetch_add(self.bytes, Relaxed);
+        self.purpose = Purpose::Client;
+        self
+    }
+
+    fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        if self.purpose == Purpose::Client {
+            HELD_BY_CLIENTS.fetch_add(bytes, Relaxed);
+        }
+    }
+
     /// Grows by `bytes` if there is as much again to spare.
     pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
         let budget = budget();
@@ -200,7 +224,7 @@ impl Lease {
         let has_grown =
             ledger.total().saturating_add(bytes.saturating_mul(2)) <= budget && ledger.claim_needed(bytes, 0, budget);
         if has_grown {
-            self.bytes += bytes;
+            self.add(bytes);
         }
         has_grown
     }
@@ -209,7 +233,7 @@ impl Lease {
     pub(crate) async fn grow_to(&mut self, bytes: usize, eventually: usize) -> Result<(), Exhausted> {
         if bytes > self.bytes {
             let mut more = wait(bytes - self.bytes, eventually.saturating_sub(bytes)).await?;
-            self.bytes += std::mem::take(&mut more.bytes);
+            self.add(std::mem::take(&mut more.bytes));
         }
         Ok(())
     }
@@ -228,7 +252,10 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.is_spare {
+        if self.purpose == Purpose::Client {
+            HELD_BY_CLIENTS.fetch_sub(self.bytes, Relaxed);
+        }
+        if self.purpose == Purpose::Spare {
             LEDGER.lock().release_spare(self.bytes);
         } else if self.bytes > 0 {
             LEDGER.lock().release_needed(self.bytes);
@@ -255,7 +282,7 @@ impl Optional {
     /// For work that has come to be needed. The memory is in use already, so this cannot fail.
     pub(crate) fn into_lease(self) -> Lease {
         LEDGER.lock().claim_needed(self.bytes, 0, usize::MAX);
-        Lease { bytes: self.bytes, is_spare: false }
+        Lease { bytes: self.bytes, purpose: Purpose::Work }
     }
 }
 

@@ -299,8 +299,8 @@ impl Pull<'_> {
         self.expect(&files);
         self.seeder.progress.expect_no_more(self.root);
         let missing = files.iter().filter(|part| part.is_missing());
-        let needed = missing.map(|part| self.stated_size(part)).fold(0, u64::saturating_add);
-        let claim = self.seeder.claim_room(needed).await?;
+        let layers = missing.filter_map(|part| Some((part.name.digest()?, self.stated_size(part)))).collect();
+        let claim = self.seeder.claim_room(layers).await?;
         let fetches = stream::iter(files).map(|part| async move { self.fetch_part(&part).await });
         fetches.buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await?;
         Ok(claim)

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use super::seeder::Seeder;
 use crate::cache::{CacheError, blocking};
+use crate::model::Digest;
 use crate::store::{Reclaimable, StoreError};
 
 /// Room for the layers of an image that is on its way in. Dropping it lets those that wait for room look again.
@@ -23,29 +24,38 @@ impl Drop for Claim<'_> {
 
 impl Seeder {
     /// Images that fit only one at a time take turns. Together they would evict for layers of which some then fail.
-    pub(super) async fn claim_room(&self, needed: u64) -> Result<Claim<'_>, CacheError> {
+    pub(super) async fn claim_room(&self, layers: HashMap<Digest, u64>) -> Result<Claim<'_>, CacheError> {
+        let layers = Arc::new(layers);
         let mut claimed = self.claimed.subscribe();
-        if needed == 0 {
-            return Ok(Claim { all: &self.claimed, bytes: 0 });
-        }
         loop {
-            let others = {
-                let _only_claimant = self.claiming.lock().await;
-                let others = *claimed.borrow_and_update();
-                let fits = if others == 0 {
-                    self.making_room(Reclaimable::RetiredAndDerived, || self.check_room(needed)).await?;
-                    true
-                } else {
-                    self.check_room(needed.saturating_add(others)).await.is_ok()
-                };
-                if fits {
+            let only_claimant = self.claiming.lock().await;
+            let others = *claimed.borrow_and_update();
+            let needed = self.size_of_absent(Arc::clone(&layers)).await?;
+            if needed == 0 {
+                return Ok(Claim { all: &self.claimed, bytes: 0 });
+            }
+            let all = needed.saturating_add(others);
+            match self.making_room(Reclaimable::RetiredAndDerived, || self.check_room(all)).await {
+                Err(CacheError::NoRoom(_)) if others > 0 => {}
+                Err(error) => return Err(error),
+                Ok(()) => {
                     self.claimed.send_modify(|all| *all += needed);
                     return Ok(Claim { all: &self.claimed, bytes: needed });
                 }
-                others
-            };
+            }
+            drop(only_claimant);
             let _ = claimed.wait_for(|now| *now != others).await;
         }
+    }
+
+    /// Another image may have brought some of the same layers.
+    async fn size_of_absent(&self, layers: Arc<HashMap<Digest, u64>>) -> Result<u64, CacheError> {
+        let store = Arc::clone(self.cache.store());
+        blocking(move || {
+            let absent = layers.iter().filter(|(digest, _)| store.addressed_names(**digest).is_empty());
+            absent.map(|(_, size)| *size).fold(0, u64::saturating_add)
+        })
+        .await
     }
 
     pub(super) async fn check_room(&self, needed: u64) -> Result<(), CacheError> {

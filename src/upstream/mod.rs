@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use answer::{Answer, Answered, AttemptError};
 pub(crate) use error::SetupError;
 pub(crate) use headers::{BUILD_HEADER, LONGEST_SERVER, LOOP_HEADER, PEER_HEADER, REGISTRY_HEADER};
-pub(crate) use peers::{Favour, Holding, LOOKUP_PATH, Lookup, PeerView, Peers};
+pub(crate) use peers::{Favour, Holding, LOOKUP_PATH, Lookup, PeerView, Peers, QUESTION_PATIENCE};
 pub(crate) use receive_buffer::ReceiveBuffer;
 pub(crate) use request::{Hop, Part, Request};
 pub(crate) use shared::{SharedError, SharedName, SharedStore, SharedStoreUrl, SharedUrlError};

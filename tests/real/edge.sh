@@ -48,12 +48,11 @@ shop_has_the_new_till() {
 
 # The page plans for one release, whichever talosctl is installed.
 plan_the_site() {
-    cat >"$work/bin/talosctl" <<END
+    publish /talosctl/v1.12.6/talosctl-linux-amd64 <<END
 #!/bin/sh
 $(command -v talosctl) "\$@" | sed 's/^Talos v.*/Talos v1.12.6/'
 END
-    chmod +x "$work/bin/talosctl"
-    run_block "$work/centre" '1. Say what a site needs' 1
+    TALOS_IMAGE_CACHE_UPSTREAM=$factory run_block "$work/centre" '1. Say what a site needs' 1
     sed -i "s|^registry: \[|&${till%%/*}, |" "$work/centre/site.yaml"
     echo "  - $till" >>"$work/centre/site.yaml"
 }

@@ -4,6 +4,8 @@ use super::field::{Field, FieldError};
 use super::template;
 use super::tree::{TreeError, first_document};
 
+const PASTED_SPACE: &str = ":\u{a0}";
+
 /// The text of one document.
 struct Source<'a> {
     first_line: usize,
@@ -81,9 +83,11 @@ impl Source<'_> {
         };
         // A line of a template can break the YAML many lines further on.
         let broken = syntax.marker().line().saturating_sub(1);
-        let index = self.text.lines().take(broken).position(template::starts_with_marker).unwrap_or(broken);
+        let is_suspect = |line: &str| template::starts_with_marker(line) || line.contains(PASTED_SPACE);
+        let index = self.text.lines().take(broken).position(is_suspect).unwrap_or(broken);
         let cause = match self.text.lines().nth(index).unwrap_or_default() {
             line if line.trim_start_matches(' ').starts_with('\t') => "it is indented with a tab; use spaces",
+            line if line.contains(PASTED_SPACE) => "it has a non-breaking space, as from a web page; type a plain one",
             line if template::has_marker(line) || template::starts_with_marker(line) => template::UNRENDERED,
             line if line.contains("${") => Field::UNEXPANDED,
             _ => "it is not valid YAML; check the indent, quotes and anchors there",

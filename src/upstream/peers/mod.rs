@@ -18,8 +18,8 @@ use futures_util::stream::FuturesUnordered;
 
 pub(crate) use lookup::{Holding, LOOKUP_PATH, Lookup};
 use members::Members;
-pub(crate) use peer::PeerView;
 use peer::{Miss, Peer, Reply};
+pub(crate) use peer::{PeerView, QUESTION_PATIENCE};
 
 use super::credentials::Credentials;
 use super::login_file::LoginFile;
@@ -78,9 +78,9 @@ impl Peers {
             match peer.fetch(request, holding).await {
                 Ok(answer) => return Ok(answer),
                 Err(_) if failed.len() == MOST_FAILED => break,
-                // The next in rank takes its place, so that the survivors still fetch once.
-                Err(Miss::Gone) => {}
-                // Another may have given up on it sooner, and be filling by now.
+                // The next in rank takes its place, so that the others still fetch once.
+                Err(Miss::Failed) => {}
+                // Upstream would most likely tell another the same.
                 Err(Miss::Refused) => favour = Favour::Share,
             }
             failed.push(peer.address);

@@ -27,7 +27,7 @@ const PING_TIMEOUT: Duration = Duration::from_millis(1_500);
 /// A release that has no lookups starts a fill at a `HEAD`, so it is not waited for as long.
 const OLD_RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 /// A release that has no peers first gives its own upstream 2 s.
-const QUESTION_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const QUESTION_PATIENCE: Duration = Duration::from_secs(3);
 /// A peer that has the whole object has nothing to wait for.
 const LONGEST_STALL_OF_A_HOLDER: Duration = Duration::from_secs(2);
 const LARGEST_LOOKUP: usize = 4 << 10;
@@ -65,14 +65,15 @@ pub(super) enum Reply {
 
 /// Why a peer did not send an object. Neither is final: a refusal may come from the peer's own settings.
 pub(super) enum Miss {
-    Gone,
+    /// It has died, its upstream is failing, or it has no room.
+    Failed,
     Refused,
 }
 
 impl Miss {
     fn of(error: &AttemptError) -> Self {
         match error {
-            AttemptError::Transient { reason: RetryReason::Network, .. } => Self::Gone,
+            AttemptError::Transient { .. } => Self::Failed,
             _ => Self::Refused,
         }
     }
@@ -174,7 +175,7 @@ impl Peer {
     pub(super) async fn fetch(self: &Arc<Self>, request: &Request<'_>, holding: Holding) -> Result<Answer, Miss> {
         let mut answer = tokio::select! {
             answer = self.client.get(&self.origin, request) => answer.map_err(|error| Miss::of(&error))?,
-            () = self.until_silent() => return Err(Miss::Gone),
+            () = self.until_silent() => return Err(Miss::Failed),
         };
         let body = std::mem::replace(&mut answer.body, stream::empty().boxed());
         let watched = stream::unfold((Arc::clone(self), body), move |(peer, mut body)| async move {

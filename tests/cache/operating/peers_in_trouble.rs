@@ -162,3 +162,49 @@ fn a_new_offline_cache_finds_the_releases_of_a_range_at_its_predecessor() {
     soon("the seed", || cache.get("/readyz").status == 200);
     assert!(new.is_pinned(KERNEL));
 }
+
+#[test]
+fn a_fetcher_with_no_room_leaves_the_fetch_to_one_that_has() {
+    let (factory, peers, sites) = (Origin::new(), Peers::new(3), [Site::new(), Site::new(), Site::new()]);
+    let mut build = 0;
+    factory.intercept(move |_| {
+        build += 1;
+        Some(Answer::ok(kernel(build)).delayed(Duration::from_millis(200)))
+    });
+    let quotas = ["100KiB", "1GiB", "1GiB"];
+    let caches =
+        [0, 1, 2].map(|own| peers.serve(own, &sites[own], &["--upstream", &factory.url, "--max-size", quotas[own]]));
+    // The small one is first in rank for about a third of these.
+    for path in (0..12).map(numbered) {
+        let [one, other] = [1, 2].map(|own| caches[own].start(&path));
+        one.finish().assert_whole(other.finish().body);
+    }
+}
+
+#[test]
+fn a_peer_that_fills_slowly_is_not_raced() {
+    let (factory, other, site) = (Origin::new(), Site::new(), Site::new());
+    let slow = &kernel(1)[..48 * KIB];
+    factory.script(KERNEL, [Answer::ok(slow).at_rate(16 * KIB), Answer::ok(kernel(2))]);
+    let peer = other.serve(&["--upstream", &factory.url]);
+    let cache = site.serve(&["--upstream", &factory.url, "--peers", &peer.url(), "--stall-timeout", "1500ms"]);
+    cache.get(KERNEL).assert_whole(slow);
+    assert_eq!(factory.fetches(KERNEL), 1);
+}
+
+#[test]
+fn an_offline_cache_goes_on_after_a_break_and_follows_a_peers_tag() {
+    let (site, peer) = (Site::new(), Origin::new());
+    peer.on("/peers/lookup", Answer::json(&json!({"is_you": false, "holding": "stored", "would_fetch": false})));
+    peer.script(KERNEL, [Answer::ok(kernel(1)).cut_at(MIB / 2), Answer::ok(kernel(1))]);
+    site.serve(&["--offline", "--peers", &peer.url]).get(KERNEL).assert_whole(kernel(1));
+
+    let (other, site, tag) = (Site::new(), Site::new(), format!("/v2/{INSTALLER}/manifests/v1.13.6"));
+    let holder = other.serve(&[]);
+    let cache = site.serve(&["--offline", "--tag-ttl", "0s", "--peers", &holder.url()]);
+    for image in [small_image(1), small_image(2)] {
+        other.factory.publish(INSTALLER, "v1.13.6", &image);
+        other.run(&["seed", &tag, "--tag-ttl", "0s"]).succeeds();
+        cache.await_whole(&tag, image.index.as_ref());
+    }
+}

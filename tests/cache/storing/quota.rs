@@ -212,3 +212,13 @@ fn of_two_images_that_do_not_fit_together_only_one_evicts() {
     site.run(&["seed", &names[0], &names[1]]).fails(1).says("quota");
     assert_eq!(site.entries().keys().filter(|name| name.starts_with("/image/")).count(), 3);
 }
+
+#[test]
+fn images_that_share_their_layers_need_room_for_them_once() {
+    let (site, image) = (Site::new(), Image::with_layers_of(1, MIB));
+    let names = ["v1.13.1", "v1.13.2"].map(|tag| {
+        site.factory.publish(INSTALLER, tag, &image);
+        format!("factory.talos.dev/{INSTALLER}:{tag}")
+    });
+    site.run(&["seed", &names[0], &names[1], "--max-size", "5MiB"]).succeeds();
+}

@@ -218,6 +218,7 @@ fn bad_input_is_named_by_line_or_field_and_never_quoted() {
         ("--machine-config", "machine: {type: worker}\n".into(), "--talos"),
         ("--machine-config", nodes("{}"), "--talconfig"),
         ("--machine-config", "machine:\n\ttype: worker\n".into(), "line 2: it is indented with a tab"),
+        ("--talconfig", "clusterName:\u{a0}lab\ntalosVersion: ${v}\n".into(), "line 1: it has a non-breaking space"),
         ("--machine-config", String::new(), "it is empty"),
         ("--talconfig", config.clone(), "--machine-config"),
         ("--talconfig", nodes("{}").replace("v1.12.6", "${talosVersion}"), "talosVersion: it holds an unexpanded"),
