@@ -183,6 +183,8 @@ impl Reporter {
         if let (Some(cause), Some(stored_at)) = (&served.refresh_failure, stored_at) {
             let time = humantime::format_rfc3339_seconds(stored_at);
             self.warn(format_args!("using the old answer for {name}, stored {time}, since there is no newer: {cause}"));
+        } else if served.as_complete().is_ok_and(|answer| answer.is_another_caches) {
+            self.warn(format_args!("using another cache's old answer for {name}, since upstream is failing or slow"));
         }
     }
 }

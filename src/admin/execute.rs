@@ -59,9 +59,10 @@ async fn run(running: &Arc<Running>, command: Command, file: Option<File>) -> Re
                 running.on_own_thread(|running| Inventory::take(running.cache.verifier(), &running.reporter));
             return inventory.await.map(Output::Inventory);
         }
-        Command::Export { selection, platforms, known } => {
+        Command::Export { selection, platforms, requires_platforms, known } => {
             let (named, others) = selection.named_and_others(cache).await?;
-            let wanted = Wanted { named: sources(named), others, platforms };
+            selection.warn_of_unfinished_releases(cache, &running.reporter).await?;
+            let wanted = Wanted { named: sources(named), others, platforms, requires_platforms };
             let file = file()?;
             let (digest, size) = running.on_own_thread(move |running| export(running, file, &wanted, &known)).await?;
             return Ok(Output::Exported { digest, size });

@@ -16,13 +16,15 @@ pub(super) struct Wanted {
     /// By a filter or by default, so any that is not whole is left out.
     pub(super) others: Vec<Key>,
     pub(super) platforms: Platforms,
+    /// Whether a named image must have every one of them.
+    pub(super) requires_platforms: bool,
 }
 
 /// Returns the bundle's digest and size. Blocks.
 pub(super) fn export(
     running: &Running,
     file: File,
-    Wanted { named, others, platforms }: &Wanted,
+    Wanted { named, others, platforms, requires_platforms }: &Wanted,
     known: &BTreeSet<Digest>,
 ) -> Result<(Digest, u64), CommandError> {
     let Running { cache, reporter, hold, .. } = running;
@@ -37,7 +39,9 @@ pub(super) fn export(
         Err(survey) => Some(format!("{name} {}", survey.shortfall(platforms))),
         Ok(survey) => {
             let absent = survey.not_offered(platforms);
-            if !absent.is_empty() {
+            if !absent.is_empty() && *requires_platforms && named.contains(name) {
+                return Some(format!("{name} has no {}; leave that out of --platform", Platform::join(absent)));
+            } else if !absent.is_empty() {
                 reporter.warn(format_args!("{name} has no {}", Platform::join(absent)));
             } else if *platforms == Platforms::All && !survey.is_complete() {
                 let shortfall = survey.shortfall(&survey.as_brought());

@@ -28,10 +28,17 @@ pub(crate) struct Listed {
     pub(crate) used: String,
     pub(crate) retired: bool,
     /// Those that it is whole for.
+    #[serde(default)]
     pub(crate) platforms: BTreeSet<Platform>,
     /// Whether it is whole: for some platform, and for each that it was brought for.
+    #[serde(default = "is_taken_as_complete")]
     pub(crate) complete: bool,
     pub(crate) extensions: Option<Vec<String>>,
+}
+
+/// A running server of an earlier release does not say.
+fn is_taken_as_complete() -> bool {
+    true
 }
 
 /// What keeps a thing from being evicted.

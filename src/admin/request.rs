@@ -52,6 +52,9 @@ pub(crate) enum Command {
     Export {
         selection: Selection,
         platforms: Platforms,
+        /// A flag asked for them. A site file's are for a mixed list, in which an image may be for only some.
+        #[serde(default)]
+        requires_platforms: bool,
         known: BTreeSet<Digest>,
     },
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, blocking};
-use crate::command::{CommandError, Context, refuse};
+use crate::command::{CommandError, Context, Reporter, refuse};
 use crate::model::{Key, Reference, VersionRange, parse_version, text};
 use crate::seed::{Newest, SeedSpec, from_store};
 
@@ -53,6 +53,24 @@ impl Selection {
         self.check_tags(cache)?;
         let given: HashSet<Key> = stored_names(cache, self.references.clone()).into_iter().collect();
         Ok(self.require(cache).await?.into_iter().partition(|key| self.listed.is_some() || given.contains(key)))
+    }
+
+    /// A range means the newest release that is whole, which is not the one that a failed seed was bringing.
+    pub(super) async fn warn_of_unfinished_releases(
+        &self,
+        cache: &Cache,
+        reporter: &Reporter,
+    ) -> Result<(), CommandError> {
+        for spec in self.listed.iter().flatten().filter(|spec| spec.follows_releases()) {
+            let whole = from_store(cache, spec, Newest::Whole).await?.unwrap_or_default();
+            let begun = from_store(cache, spec, Newest::WholeOrArriving).await?.unwrap_or_default();
+            if let Some(newer) = begun.iter().find(|name| !whole.contains(name)) {
+                reporter.warn(format_args!(
+                    "{spec} means an older release, since that of {newer} is not whole; seed it again"
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn filter(&self, cache: &Arc<Cache>) -> Result<Vec<Key>, CommandError> {

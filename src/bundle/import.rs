@@ -24,6 +24,8 @@ use crate::upstream::LONGEST_SERVER;
 
 /// What a name takes until the change is committed: its staged blob, and its record or the entry that this becomes.
 const NAME_COST: usize = 1 << 10;
+/// A blob up to this size may be an image's configuration, which tells its platform.
+const LARGEST_CONFIGURATION: u64 = 256 << 10;
 const NO_BASE: &str = "it is a delta, and this store lacks some of its base; import the earlier bundle first, or export \
     again with --since this site's `list --inventory`, or give --partial to take all but";
 
@@ -76,6 +78,8 @@ struct Import<'a> {
     conflict: Conflict,
     /// The blobs to stage, once the catalog is known.
     wanted: Option<HashSet<Digest>>,
+    /// Those of them that are documents, and larger than any usual configuration.
+    documents: HashSet<Digest>,
     /// The blobs that were hashed and not staged.
     hashed: HashSet<Digest>,
     lease: Lease,
@@ -101,6 +105,7 @@ pub(crate) fn import(
         candidates: None,
         conflict: if options.replace { Conflict::Replace } else { Conflict::Refuse { except: Kind::is_document } },
         wanted: None,
+        documents: HashSet::new(),
         hashed: HashSet::new(),
         lease: Lease::default(),
         imported: Imported::default(),
@@ -163,9 +168,15 @@ impl Import<'_> {
             self.refuse_early(catalog, &lacking, &mut carried)?;
         }
         if self.options.dry_run {
+            // It stages only some of them, so it would not find this out as the import does.
+            let verdict = self.store.check_room_now(self.unstaged_size(&carried));
+            self.check(verdict.map_err(CommandError::from))?;
             // A layer has no check but its digest.
             carried.retain(|object| object.name.kind() != Kind::Blob || object.size <= LARGEST_DOCUMENT);
         }
+        let large_documents =
+            carried.iter().filter(|object| object.name.kind().is_document() && object.size > LARGEST_CONFIGURATION);
+        self.documents = large_documents.map(|object| object.digest).collect();
         self.wanted = Some(carried.iter().map(|object| object.digest).collect());
         Ok(())
     }
@@ -189,11 +200,15 @@ impl Import<'_> {
             let verdict =
                 self.conflict.refuse(incoming.map(|object| (&object.name, object.digest)), |key| self.store.get(key));
             self.check(verdict.map_err(CommandError::from))?;
-            let unstaged = carried.iter().filter(|object| !self.ingest.has(object.digest));
-            let sizes: HashMap<Digest, u64> = unstaged.map(|object| (object.digest, object.size)).collect();
-            self.store.check_room(sizes.into_values().fold(0, u64::saturating_add))?;
+            self.store.check_room(self.unstaged_size(carried))?;
         }
         Ok(())
+    }
+
+    fn unstaged_size(&self, objects: &[&Object]) -> u64 {
+        let unstaged = objects.iter().filter(|object| !self.ingest.has(object.digest));
+        let sizes: HashMap<Digest, u64> = unstaged.map(|object| (object.digest, object.size)).collect();
+        sizes.into_values().fold(0, u64::saturating_add)
     }
 
     fn receive_blob(&mut self, digest: Digest, size: u64, content: &mut dyn Read) -> Result<(), CommandError> {
@@ -202,7 +217,9 @@ impl Import<'_> {
             None => !self.stored.has(digest),
         };
         // A dry run evicts nothing, so it checks less of a large file for which the volume has no free space.
-        let has_room = || !self.options.dry_run || size <= LARGEST_DOCUMENT || self.store.has_free_space(size);
+        let must_be_read = size <= LARGEST_CONFIGURATION || self.documents.contains(&digest) || self.wanted.is_none();
+        let has_room =
+            || !self.options.dry_run || (must_be_read && size <= LARGEST_DOCUMENT) || self.store.has_free_space(size);
         let found = if is_wanted && !self.ingest.has(digest) && has_room() {
             self.ingest.read(content, Some(size))
         } else {

@@ -30,9 +30,13 @@ fn numbers(whole: &Path) -> io::Result<Vec<usize>> {
     Ok(numbers)
 }
 
-/// The parts of `whole` that exist, from the number `first` up to any gap.
+/// The parts of `whole` that exist, from the number `first` on.
 pub(crate) fn existing(whole: &Path, first: usize) -> impl Iterator<Item = PathBuf> {
-    (first..).map(|number| part(whole, number)).take_while(|path| path.is_file())
+    let mut numbers = numbers(whole).unwrap_or_default();
+    // Past a gap, a name such as site.2027 is no part.
+    let unbroken = (first..first + numbers.len()).take_while(|number| numbers.binary_search(number).is_ok()).count();
+    numbers.retain(|number| *number >= first && *number < (first + unbroken).max(100));
+    numbers.into_iter().map(|number| part(whole, number)).filter(|path| path.is_file())
 }
 
 /// A bundle's start has the digest of its catalog, which covers all the rest.

@@ -22,6 +22,8 @@ pub(crate) struct Complete {
     pub(crate) media_type: Option<Arc<str>>,
     /// `None` if it is not stored.
     pub(crate) entry: Option<Arc<Entry>>,
+    /// Upstream gave no answer in time, so this is a parent's or a peer's copy, and may be old.
+    pub(crate) is_another_caches: bool,
     pub(super) content: Content,
 }
 
@@ -46,7 +48,7 @@ impl Complete {
         let size = entry.size;
         let identity = Identity::Digest(entry.digest);
         let media_type = entry.media_type.clone();
-        Self { size, identity, media_type, entry: Some(entry), content: Content::File(blob) }
+        Self { size, identity, media_type, entry: Some(entry), is_another_caches: false, content: Content::File(blob) }
     }
 
     /// Counts as a use. `None` if the blob turns out to be lost.
@@ -66,7 +68,14 @@ impl Complete {
     pub(crate) fn in_memory(bytes: impl Into<Vec<u8>>, media_type: Option<Arc<str>>) -> Result<Self, CacheError> {
         let bytes = memory::hold(bytes.into())?;
         let identity = Identity::Digest(Digest::of(&bytes));
-        Ok(Self { size: bytes.len() as u64, identity, media_type, entry: None, content: Content::Memory(bytes) })
+        Ok(Self {
+            size: bytes.len() as u64,
+            identity,
+            media_type,
+            entry: None,
+            is_another_caches: false,
+            content: Content::Memory(bytes),
+        })
     }
 
     pub(crate) fn modified(&self) -> Option<SystemTime> {

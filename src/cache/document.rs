@@ -43,7 +43,7 @@ pub(super) async fn fetch(ingester: Arc<Ingester>, context: FetchContext) -> Res
         if let Some(entry) = stored.entry.as_ref().filter(|_| key.kind() == Kind::Versions) {
             let _ = ingester.store.update(entry, |record| record.server = first.server.map(Arc::from));
         }
-        Ok(stored)
+        Ok(Complete { is_another_caches: first.is_stale, ..stored })
     })
     .await?
 }
@@ -100,11 +100,10 @@ async fn collect_whole(
 ) -> Result<(Vec<u8>, Checkpoint), CacheError> {
     loop {
         let (body, download) = collect(context.clone(), allowance, 0).await?;
-        let first = download.so_far().clone();
+        let mut first = download.so_far().clone();
         let has_upstream = context.policy().candidates.iter().any(|candidate| candidate.source.is_upstream());
-        if context.key.kind().is_changeable() && has_upstream && download.source().is_some_and(Source::is_peers) {
-            tracing::warn!("upstream is failing or slow, so {} is a peer's, and may be out of date", context.key);
-        }
+        first.is_stale |=
+            context.key.kind().is_changeable() && has_upstream && download.source().is_some_and(Source::is_peers);
         let is_paged = first.next_page.is_some() && matches!(context.key.kind(), Kind::Tags | Kind::Referrers);
         let Some(source) = download.source().filter(|_| is_paged).cloned() else { return Ok((body, first)) };
         drop(download);

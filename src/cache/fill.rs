@@ -170,6 +170,7 @@ fn commit(
         identity: Identity::Digest(digest),
         media_type: None,
         entry,
+        is_another_caches: false,
         content: Content::File(Arc::clone(file.blob())),
     })
 }

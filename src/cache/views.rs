@@ -176,6 +176,7 @@ impl Views {
             identity,
             media_type: None,
             entry: zstd.entry,
+            is_another_caches: false,
             content: Content::Disk(DiskView { disk, qcow2, file }),
         })
     }

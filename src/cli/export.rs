@@ -64,12 +64,16 @@ struct Written {
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (selection, list) = args.selection.with(&args.references)?;
     let mut settings = args.store.load().map_err(Failure::usage)?;
+    let requires_platforms = args.images.is_given();
     args.images.apply(&mut settings).map_err(Failure::usage)?;
     let platforms = list.platforms_unless_given(&settings.platform);
     let path = &args.output;
     let known = read_bases(&args.since, path)?;
-    let export = |file| match store::run_offline(settings, Command::Export { selection, platforms, known }, Some(file))?
-    {
+    let export = |file| match store::run_offline(
+        settings,
+        Command::Export { selection, platforms, requires_platforms, known },
+        Some(file),
+    )? {
         Output::Exported { digest, size } => Ok(Written { digest, size }),
         _ => Err(Failure::failed("the running server gave no digest; use its own binary, or stop it")),
     };
@@ -86,7 +90,8 @@ fn read_bases(since: &[PathBuf], output: &Path) -> Result<BTreeSet<Digest>, Fail
     let mut known = BTreeSet::new();
     for earlier in since {
         let (Input { file, diagnosis, .. }, whole) = Input::open(earlier)?;
-        if is_at_stake(earlier) || parts::existing(&whole, 0).any(|part| is_at_stake(&part)) {
+        let is_stdin_at_stake = at_stake.iter().any(|other| same_file(file.metadata(), other.metadata()));
+        if is_stdin_at_stake || is_at_stake(earlier) || parts::existing(&whole, 0).any(|part| is_at_stake(&part)) {
             return Err(Failure::usage("the delta would replace its own base; give -o another name than --since"));
         }
         let blobs = blobs_at_site(file).map_err(|cause| {

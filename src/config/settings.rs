@@ -172,3 +172,9 @@ settings! {
         wait_for_lock: Option<Time> = "TIME",
     }
 }
+
+impl PlatformFlags {
+    pub(crate) fn is_given(&self) -> bool {
+        !self.platform.is_empty()
+    }
+}

@@ -171,6 +171,7 @@ impl Opening {
             so_far.media_type.clone_from(&answer.media_type);
             so_far.next_page.clone_from(&answer.next_page);
             so_far.server.clone_from(&answer.server);
+            so_far.is_stale = answer.is_stale;
         } else if so_far.unconfirmed || answer.size.zip(so_far.size).is_some_and(|(new, old)| new != old) {
             // A login page is no reason to give up bytes that could be resumed.
             if so_far.build.is_some() {

@@ -44,6 +44,8 @@ pub(crate) struct Checkpoint {
     pub(crate) media_type: Option<String>,
     pub(crate) next_page: Option<String>,
     pub(crate) server: Option<String>,
+    /// The source said that its answer is old.
+    pub(crate) is_stale: bool,
     pub(super) hasher: Hasher,
     /// The last [`OVERLAP`] bytes.
     pub(super) tail: Vec<u8>,

@@ -97,7 +97,7 @@ impl Download {
             Request { key: &errand.key, part: None, page: None, via: &policy.via.header(), headers_only: true };
         // Whatever else happens, the `GET` that follows has the retries, the fallbacks and the log.
         match tokio::time::timeout(HEAD_PATIENCE.min(policy.header_timeout()), source.fetch(&request)).await {
-            Ok(Ok(answer)) => Ok(answer.digest),
+            Ok(Ok(answer)) => Ok(answer.digest.filter(|_| !answer.is_stale)),
             Ok(Err(_)) | Err(_) => Ok(None),
         }
     }

@@ -1,6 +1,7 @@
 //! Seeding a list once: each of its names, and then what tools ask for beside them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -10,7 +11,7 @@ use super::check::Judged;
 use super::seeder::Seeder;
 use super::source::SeedSource;
 use super::spec::{SeedSpec, companions};
-use crate::cache::CacheError;
+use crate::cache::{CacheError, blocking};
 use crate::command::{CommandError, refuse};
 use crate::fetch::{FetchError, Retries};
 use crate::model::{Digest, Key, Reference};
@@ -39,6 +40,21 @@ impl Seeder {
         summary("could not be seeded", &failures)
     }
 
+    /// So that neither the earlier names' fills nor a `prune` takes what a later name relies on.
+    async fn hold_what_is_stored(&self, references: &[Reference]) -> Option<Hold> {
+        let store = Arc::clone(self.cache.store());
+        let names = references.iter().map(Reference::root).filter(|name| store.get(name).is_some());
+        let names: Vec<Key> = names.cloned().collect();
+        let hold_all = move || {
+            let hold = store.hold();
+            for name in &names {
+                hold.add(name);
+            }
+            hold
+        };
+        blocking(hold_all).await.ok()
+    }
+
     /// Returns a line for each failure.
     async fn seed_all(&self, specs: &[SeedSpec], hold: &Hold) -> Vec<String> {
         let mut failures = Vec::new();
@@ -50,6 +66,7 @@ impl Seeder {
             }
         }
         failures.extend(settle_digests(&mut references));
+        let _stored = self.hold_what_is_stored(&references).await;
         self.progress.begin(&references);
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for reference in references {

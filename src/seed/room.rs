@@ -52,7 +52,7 @@ impl Seeder {
     async fn size_of_absent(&self, layers: Arc<HashMap<Digest, u64>>) -> Result<u64, CacheError> {
         let store = Arc::clone(self.cache.store());
         blocking(move || {
-            let absent = layers.iter().filter(|(digest, _)| store.addressed_names(**digest).is_empty());
+            let absent = layers.iter().filter(|(digest, _)| !store.has_blob(**digest));
             absent.map(|(_, size)| *size).fold(0, u64::saturating_add)
         })
         .await

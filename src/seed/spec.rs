@@ -60,7 +60,7 @@ pub(crate) enum Schematic {
 
 impl SeedSpec {
     /// Whether a new release can change what it names.
-    pub(super) fn follows_releases(&self) -> bool {
+    pub(crate) fn follows_releases(&self) -> bool {
         matches!(self, Self::Matrix { matrix, .. } if matrix.follows_releases())
     }
 }

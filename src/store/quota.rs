@@ -33,6 +33,12 @@ impl Store {
         volume.check(needed, 0, evictable + self.reservations.lock().written)
     }
 
+    /// Fails if `needed` bytes could not be promised at this moment.
+    pub(crate) fn check_room_now(&self, needed: u64) -> Result<(), StoreError> {
+        let graph = self.lock_graph();
+        self.check_beside_promises(needed, graph.bytes(), graph.kept_bytes())
+    }
+
     /// Whether `needed` more bytes could be written without evicting anything from the volume.
     pub(crate) fn has_free_space(&self, needed: u64) -> bool {
         let unwritten = self.reservations.lock().unwritten();

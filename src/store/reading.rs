@@ -68,6 +68,10 @@ impl Store {
         schematic::extensions(&self.read_document(&entry)?)
     }
 
+    pub(crate) fn has_blob(&self, digest: Digest) -> bool {
+        self.graph.lock().blob_size(digest).is_some()
+    }
+
     /// Opens a stored blob by its digest, and returns its size too.
     pub(crate) fn open_digest(&self, digest: Digest) -> Result<(Arc<Blob>, u64), StoreError> {
         let size = self.graph.lock().blob_size(digest).ok_or(StoreError::Lost("missing"))?;

@@ -211,6 +211,8 @@ pub(crate) struct Answer {
     pub(crate) digest: Option<Digest>,
     pub(crate) media_type: Option<String>,
     pub(crate) server: Option<String>,
+    /// A parent cache gave an old answer, since its own upstream is failing or slow.
+    pub(crate) is_stale: bool,
     /// Whether a cut body can be told from a whole one: not so when only the connection's end marks it.
     pub(crate) framed: bool,
     /// The query of a list's next page.
@@ -243,6 +245,7 @@ impl Answer {
             digest: get("repr-digest").and_then(Digest::from_repr_digest).or(registry_digest),
             media_type: get("content-type").map(str::to_owned),
             server: get("server").filter(|server| server.len() <= super::LONGEST_SERVER).map(str::to_owned),
+            is_stale: get("x-cache") == Some("STALE"),
             framed: length.is_some() || get("transfer-encoding").is_some_and(|how| how.eq_ignore_ascii_case("chunked")),
             next_page: get("link").and_then(next_page),
             receive_buffer: watch.handle(),

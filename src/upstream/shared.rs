@@ -237,6 +237,7 @@ impl SharedStore {
             digest: Some(name.digest),
             media_type: name.media_type,
             server: None,
+            is_stale: false,
             framed: true,
             next_page: None,
             receive_buffer: watch.handle(),

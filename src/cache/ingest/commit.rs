@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::staging::Ingest;
 use super::terms::{Breakage, Conflict, Route};
 use crate::cache::error::CacheError;
-use crate::model::{Key, Kind, Storage};
+use crate::model::{Key, Kind, Platform, Storage};
 use crate::store::{Edit, PinOwner, Record, StoreError};
 
 /// How many objects of a capped kind are kept. Each costs memory, but next to no quota.
@@ -85,16 +85,30 @@ impl Ingest {
 
         let pinned_before = edit.pinned_bytes();
         let mut roots = records.roots();
-        let leaves_something_whole = |record: &&Record| {
-            let moves = edit.get(&record.name).is_some_and(|stored| stored.digest != record.digest);
-            moves && !record.name.is_signature() && edit.survey(&record.name).is_usable()
+        let moves = |record: &&Record| {
+            !record.name.is_signature() && edit.get(&record.name).is_some_and(|stored| stored.digest != record.digest)
         };
-        let mut kept_back: Vec<Key> =
-            records.iter().filter(leaves_something_whole).map(|record| record.name.clone()).collect();
+        let surveys = records.iter().filter(moves).map(|record| (record.name.clone(), edit.survey(&record.name)));
+        let were_whole: Vec<_> = surveys
+            .filter(|(_, survey)| survey.is_usable())
+            .map(|(name, survey)| (name, survey.whole_platforms()))
+            .collect();
         for record in records.into_storing_order() {
             self.put(edit, record, conflict);
         }
-        kept_back.retain(|name| !edit.survey(name).is_complete());
+        let mut kept_back = Vec::new();
+        let mut narrowed = Vec::new();
+        for (name, before) in were_whole {
+            let survey = edit.survey(&name);
+            let after = survey.whole_platforms();
+            let lost: Vec<&Platform> = before.difference(&after).filter(|_| !after.is_empty()).collect();
+            if !survey.is_complete() || (!lost.is_empty() && lost.len() == before.len()) {
+                kept_back.push(name);
+            } else if !lost.is_empty() {
+                let shortfall = format!("no longer has the layers of {}", Platform::join(lost));
+                narrowed.push(Incomplete { name, shortfall, is_pinned: true });
+            }
+        }
         if breakage == Breakage::Refuse && !kept_back.is_empty() {
             return Err(CacheError::WouldBreak(kept_back));
         }
@@ -102,7 +116,8 @@ impl Ingest {
             edit.take_back(name);
         }
         roots.retain(|name| !kept_back.contains(name));
-        let incomplete = pin_usable(edit, roots);
+        let mut incomplete = pin_usable(edit, roots);
+        incomplete.extend(narrowed);
 
         let limit = self.shared.store.limit();
         if self.route.sender().is_some() && edit.pinned_bytes() > limit.max(pinned_before) {

@@ -4,5 +4,6 @@ mod approval;
 mod export_import;
 mod image_signatures;
 mod many_sites;
+mod platforms;
 mod random_images;
 mod wholeness;

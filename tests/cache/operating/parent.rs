@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::content::kernel;
 use crate::support::mirror::{KUBELET, MIRRORED, manifest, small_image};
 use crate::support::{
-    Answer, ClosedPort, Gate, KERNEL, KIB, Origin, Peers, Registry, Site, eventually, numbered, side_by_side,
+    Answer, ClosedPort, Gate, INSTALLER, KERNEL, KIB, Origin, Peers, Registry, Site, eventually, numbered, side_by_side,
 };
 
 #[test]
@@ -103,4 +103,15 @@ fn one_registrys_trouble_behind_a_parent_holds_up_no_other() {
     let _stuck = [0, 1].map(|number| edge.start(&troubled.endless_layer(number, &stalling)));
     eventually("the fills to be stuck", || troubled.origin.seen().len() == 2);
     edge.get_soon(&healthy.offer_layer(&kernel(2))).assert_whole(kernel(2));
+}
+
+#[test]
+fn a_seed_says_when_the_parents_answer_is_old() {
+    let (hub, site, tag) = (Site::new(), Site::new(), manifest(INSTALLER, "v1.13.6"));
+    hub.factory.publish(INSTALLER, "v1.13.6", &small_image(1));
+    let parent = hub.serve(&["--tag-ttl", "0s"]);
+    let seed = || site.run(&["seed", &tag, "--upstream", &parent.url(), "--tag-ttl", "0s"]);
+    assert!(!seed().succeeds().stderr.contains("old answer"));
+    hub.factory.answer_everything(Answer::status(503));
+    seed().succeeds().says("another cache's old answer");
 }

@@ -222,3 +222,17 @@ fn images_that_share_their_layers_need_room_for_them_once() {
     });
     site.run(&["seed", &names[0], &names[1], "--max-size", "5MiB"]).succeeds();
 }
+
+#[test]
+fn a_seed_does_not_evict_a_later_name_of_its_own_list() {
+    let site = Site::new();
+    let cache = site.serve(&["--max-size", "6500KiB"]);
+    warm_numbered(&site, &cache, 0..6);
+    site.factory.on(&numbered(0), Answer::status(404));
+    let mut names: Vec<String> = (10..15).map(numbered).collect();
+    for (name, seed) in names.iter().zip(10..) {
+        site.factory.offer(name, kernel(seed));
+    }
+    names.push(numbered(0));
+    site.run(&["seed", "-f", &site.write("list", names.join("\n"))]).succeeds();
+}
