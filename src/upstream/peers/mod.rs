@@ -85,6 +85,12 @@ impl Peers {
             }
             failed.push(peer.address);
         }
+        // One that failed may have got through to upstream while the next was being waited for.
+        if !failed.is_empty()
+            && let Some((peer, Holding::Filling)) = self.search(request, Favour::Share, &[]).await
+        {
+            return peer.fetch(request, Holding::Filling).await.map_err(|_| AttemptError::Absent);
+        }
         Err(AttemptError::Absent)
     }
 

@@ -208,3 +208,12 @@ fn an_offline_cache_goes_on_after_a_break_and_follows_a_peers_tag() {
         cache.await_whole(&tag, image.index.as_ref());
     }
 }
+
+#[test]
+fn a_peer_that_failed_and_has_since_got_through_is_followed() {
+    let (site, peer) = (Site::offering(KERNEL, kernel(2)), Origin::new());
+    let holding = |what: &str| Answer::json(&json!({"is_you": false, "holding": what, "would_fetch": true}));
+    peer.script("/peers/lookup", [holding("nothing"), holding("filling")]);
+    peer.script(KERNEL, [Answer::status(502), Answer::ok(kernel(1))]);
+    site.serve(&["--peers", &peer.url]).get(KERNEL).assert_whole(kernel(1));
+}
