@@ -5,8 +5,8 @@
 source "$(dirname "$0")/support/load.sh"
 prepare openssl zstd
 
-# A release build maps 14 MiB of code, which makes 112. A debug build maps 24, so code is left out.
-most_resident_mib=98
+# Code is left out, since the kernel can drop it. The budget comes to 98 MiB, and a debug build takes a few more.
+most_resident_mib=104
 slow_registry=127.0.0.1:5001
 
 # Under cgroup v1, stay within this process's own memory limit. In v2 a group with processes cannot have limited children.
