@@ -20,6 +20,8 @@ make_bases() {
     buildah commit "$base" localhost/stand-in-runtime
     [[ -n $binary ]] || buildah run "$base" apt-get install --yes --no-install-recommends gcc libc6-dev
     buildah config --env PATH=/toolchain/bin:/usr/bin --env CARGO_HOME=/cargo "$base"
+    # Full optimisation would be CI's longest step, and nothing that runs this image measures its speed.
+    buildah config --env CARGO_PROFILE_RELEASE_OPT_LEVEL=1 --env CARGO_PROFILE_RELEASE_LTO=off "$base"
     buildah commit --rm "$base" localhost/stand-in-build
 }
 
